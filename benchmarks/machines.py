@@ -21,17 +21,17 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
 from bids_painpredict.cli.main import main
 from bids_painpredict.cli.parser import parse
-from bids_painpredict.dataset.outputs.cohort import read_cohort
-from bids_painpredict.dataset.ratings.targets import Targets, read_targets
 from bids_painpredict.evaluation.crossval import cross_validate
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.inputs.ratings.targets import Targets, read_targets
 from bids_painpredict.machines.filters import RIDGE_PENALTIES
 from bids_painpredict.machines.kernels import kernel_grid
 from bids_painpredict.machines.registry import MACHINES, load_machine
 from bids_painpredict.machines.tuning import Problem
 from bids_painpredict.models.features import Extractor
 from bids_painpredict.models.recipe import Recipe
+from bids_painpredict.outputs.cohort import read_cohort
 from bids_painpredict.settings import Analysis
 from bids_painpredict.simulation import Scenario, simulate_study
 

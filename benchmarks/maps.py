@@ -13,20 +13,20 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_painpredict.dataset.ratings.targets import Targets
 from bids_painpredict.evaluation.crossval import cross_validate
 from bids_painpredict.evaluation.folds import make_folds
 from bids_painpredict.evaluation.maps.searchlight import searchlight_map
 from bids_painpredict.evaluation.maps.voxels import VoxelSamples
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.group.maps import make_maps
-from bids_painpredict.group.plan import Row
-from bids_painpredict.group.testing import cheap_test
+from bids_painpredict.inputs.ratings.targets import Targets
 from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.parallel import limited_threads
 from bids_painpredict.settings import MAPS, Analysis, Execution
 from bids_painpredict.simulation import Scenario, simulate_study
+from bids_painpredict.workflows.analysis.maps import make_maps
+from bids_painpredict.workflows.analysis.plan import Row
+from bids_painpredict.workflows.analysis.significance import cheap_test
 
 
 def nilearn():

@@ -15,8 +15,8 @@ from bids_painpredict.simulation import Scenario
 TIME_A_PAGE = """
 import sys, time
 from pathlib import Path
-import bids_painpredict.group, bids_painpredict.participant
-from bids_painpredict.dataset.outputs.results import Results
+import bids_painpredict.workflows.analysis, bids_painpredict.workflows.extraction
+from bids_painpredict.outputs.results import Results
 out, name = Path(sys.argv[1]), sys.argv[2]
 start = time.perf_counter()
 if name.startswith("sub-"):

@@ -12,8 +12,8 @@ _HOMES = {
     "Analysis": "settings",
     "Recipe": "models.recipe",
     "cross_validate": "evaluation.crossval",
-    "load_model": "dataset.outputs.model_files",
-    "load_study": "dataset.outputs.cohort",
+    "load_model": "outputs.model_files",
+    "load_study": "outputs.cohort",
 }
 __all__ = sorted(_HOMES)
 

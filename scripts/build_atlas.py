@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import SimpleITK as sitk
 
-from bids_painpredict.dataset.writing import write_image, write_json, write_text
+from bids_painpredict.outputs.writing import write_image, write_json, write_text
 
 DATA = Path(__file__).resolve().parents[1] / "bids_painpredict" / "data"
 ICBM, FSL = "MNI152NLin2009cAsym", "MNI152NLin6Asym"

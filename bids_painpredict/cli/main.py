@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from functools import partial
 
 from bids_painpredict.cli.parser import parse
 from bids_painpredict.errors import UserError
@@ -38,18 +37,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(level: str, settings: Settings) -> None:
     if level == "group":
-        from bids_painpredict.group import run_group
+        from bids_painpredict.workflows.group import run_group
 
         return run_group(settings)
-    from bids_painpredict.participant import run_participants
+    if settings.apply_model:
+        from bids_painpredict.workflows.apply_model import predict_participants
 
-    if not settings.apply_model:
-        return run_participants(settings)
-    from bids_painpredict.dataset.outputs.model_files import load_model
-    from bids_painpredict.dataset.outputs.model_settings import settings_for_model
-    from bids_painpredict.external import predict_run
+        return predict_participants(settings)
+    from bids_painpredict.workflows.participant import run_participants
 
-    saved = load_model(settings.apply_model)
-    settings = settings_for_model(settings, saved)
-    atlas = None if saved.personal_atlases else saved.atlas
-    return run_participants(settings, atlas, partial(predict_run, saved, settings))
+    return run_participants(settings)

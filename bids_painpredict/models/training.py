@@ -140,5 +140,5 @@ class Training:
         position = np.full((len(atlas.voxel_regions), per_voxel), -1)
         voxel, part = np.divmod(scaling.kept, per_voxel)
         position[voxels[voxel], part] = np.arange(len(scaling.kept))
-        edges = position[atlas.edges].reshape(2, -1)
+        edges = position[atlas.grid.edges].reshape(2, -1)
         return np.asarray(edges[:, (edges >= 0).all(axis=0)])

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from bids_painpredict.dataset.layout import Dataset
+from bids_painpredict.inputs.layout import Dataset
 
 
 def participant_page(output_dir: Path, participant: str) -> Path:

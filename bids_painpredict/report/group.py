@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from bids_painpredict.dataset.outputs.results import Results
+from bids_painpredict.outputs.results import Results
 from bids_painpredict.report import group_tables, maps, prediction_figures, score_figures
 from bids_painpredict.report.methods_group import group_methods
 from bids_painpredict.report.page import Page

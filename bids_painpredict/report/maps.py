@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bids_painpredict.dataset.outputs.glossary import NO_LOCAL_INFERENCE
-from bids_painpredict.dataset.reading import opening, read_json
+from bids_painpredict.inputs.reading import opening, read_json
+from bids_painpredict.outputs.glossary import NO_LOCAL_INFERENCE
 from bids_painpredict.report import regions
 from bids_painpredict.report.canvas import Figure
 from bids_painpredict.report.map_figures import Layer, maps_figure

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from bids_painpredict.dataset.outputs.runs import RunReader
-from bids_painpredict.dataset.outputs.status import Record
-from bids_painpredict.dataset.scans.confounds import COMPCOR, MOTION, SCRUBBING_MM, TISSUE
+from bids_painpredict.inputs.scans.confounds import COMPCOR, MOTION, SCRUBBING_MM, TISSUE
+from bids_painpredict.outputs.runs import RunReader
+from bids_painpredict.outputs.status import Record
 from bids_painpredict.report.words import counted, joined, span
 from bids_painpredict.signals.denoising import DRIFT_CUTOFF_HZ, LEAST_COVERAGE
 

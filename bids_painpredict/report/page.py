@@ -13,7 +13,7 @@ from typing import Any
 
 import jinja2
 
-from bids_painpredict.dataset.writing import write_text
+from bids_painpredict.outputs.writing import write_text
 from bids_painpredict.report.canvas import Figure, to_svg
 from bids_painpredict.report.files import figures_of
 from bids_painpredict.report.references import cited_in

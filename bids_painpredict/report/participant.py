@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from bids_painpredict.dataset.outputs import status
-from bids_painpredict.dataset.outputs.runs import RunReader
-from bids_painpredict.dataset.reading import listed, read_json
-from bids_painpredict.dataset.scans.confounds import FD, SCRUBBING_MM
-from bids_painpredict.dataset.scans.images import read_volume
 from bids_painpredict.errors import UserError
+from bids_painpredict.inputs.reading import listed, read_json
+from bids_painpredict.inputs.scans.confounds import FD, SCRUBBING_MM
+from bids_painpredict.inputs.scans.images import read_volume
+from bids_painpredict.outputs import status
+from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.report import files, run_figures
 from bids_painpredict.report.canvas import Figure, spread
 from bids_painpredict.report.methods_signals import participant_methods

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.dataset.scans.confounds import FD, SCRUBBING_MM
+from bids_painpredict.inputs.scans.confounds import FD, SCRUBBING_MM
 from bids_painpredict.report.canvas import (
     BLUE,
     GREY,
@@ -37,8 +37,8 @@ def atlas_figure(runs: Sequence[SavedRun]) -> Figure:
     atlas = runs[0].run.atlas
     field = None if is_mni(atlas.space) else runs[0].mean
     pixels = 1200 if len(runs) <= 3 else 800
-    views = Views.through((atlas.labels > 0, atlas.affine), field, pixels=pixels)
-    labels, step = views.sample((atlas.labels, atlas.affine)), views.inches[1] + 0.22
+    views = Views.through((atlas.labels > 0, atlas.grid.affine), field, pixels=pixels)
+    labels, step = views.sample((atlas.labels, atlas.grid.affine)), views.inches[1] + 0.22
     outline, across = borders(labels), max(1, int(WIDTH / (views.inches[0] + 0.05)))
     sheet = Sheet(0.28 + step * -(-len(runs) // across), f"Atlas {atlas.name} over the mean BOLD")
     for index, saved in enumerate(runs):

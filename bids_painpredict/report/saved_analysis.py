@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from bids_painpredict.dataset.outputs.results import Results, model_entities
-from bids_painpredict.dataset.outputs.status import Record, read_records
+from bids_painpredict.outputs.results import Results, model_entities
+from bids_painpredict.outputs.status import Record, read_records
 
 Row = dict[str, Any]  # of the summary
 BASELINE_NAMES = {

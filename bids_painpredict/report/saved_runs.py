@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from bids_painpredict.dataset.outputs.status import Record, run_file
-from bids_painpredict.dataset.reading import opening
+from bids_painpredict.inputs.reading import opening
+from bids_painpredict.outputs.status import Record, run_file
 from bids_painpredict.report.slices import Volume, read_if_present
 from bids_painpredict.study import Run
 

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.colors import to_rgb
 from scipy import ndimage
 
-from bids_painpredict.dataset.scans.atlases import DATA
-from bids_painpredict.dataset.scans.images import read_volume
+from bids_painpredict.inputs.scans.atlases import DATA
+from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.report.canvas import WIDTH, Sheet
 from bids_painpredict.report.words import number
 from bids_painpredict.study import Array

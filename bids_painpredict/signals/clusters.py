@@ -41,14 +41,14 @@ def find_clusters(statistic: Array, threshold: float, atlas: Atlas, min_mm3: flo
     A cluster is a set of voxels of one region and sign, at or past the threshold, that share faces.
     """
     signs = (np.sign(statistic) * (np.abs(statistic) >= threshold)).astype(np.int8)
-    first, second = atlas.edges_within_regions
+    first, second = atlas.grid.edges_within_regions
     joined = signs[first] * signs[second] > 0
     count = len(signs)
     pointers = np.append(0, np.bincount(first[joined], minlength=count).cumsum())
     graph = sparse.csr_array((np.ones(pointers[-1]), second[joined], pointers), (count, count))
     _, component = connected_components(graph, directed=False)
     # The slack lets 50 voxels of 8 mm3 reach 400 mm3 when the affine is stored in float32.
-    large = np.bincount(component) * atlas.voxel_mm3 >= min_mm3 * (1 - 1e-6)
+    large = np.bincount(component) * atlas.grid.voxel_mm3 >= min_mm3 * (1 - 1e-6)
     return np.asarray(signs * large[component], np.int8)
 
 

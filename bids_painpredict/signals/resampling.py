@@ -16,7 +16,7 @@ VOLUMES_PER_BLOCK = 32
 
 def voxel_positions(atlas: Atlas, affine: Array) -> Array:
     """Where the atlas's voxels lie (3, voxels), in the indices of the grid with `affine`."""
-    transform = np.linalg.solve(affine, atlas.affine)
+    transform = np.linalg.solve(affine, atlas.grid.affine)
     positions = transform[:3, :3] @ np.array(np.nonzero(atlas.labels)) + transform[:3, 3:]
     nearest = np.rint(positions)
     return np.where(np.abs(positions - nearest) < SAME_PLACE, nearest, positions)

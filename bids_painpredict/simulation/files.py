@@ -8,14 +8,14 @@ import pandas as pd
 from isal import isal_zlib
 
 from bids_painpredict import __version__
-from bids_painpredict.dataset.writing import (
+from bids_painpredict.errors import UsageError
+from bids_painpredict.outputs.writing import (
     atomic,
     write_image,
     write_json,
     write_table,
     write_text,
 )
-from bids_painpredict.errors import UsageError
 from bids_painpredict.simulation.scenario import SPACE, Scenario
 
 NAME = "Simulated pain study"

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from bids_painpredict.dataset.scans.atlases import DATA, read_atlas
+from bids_painpredict.inputs.scans.atlases import DATA, read_atlas
 from bids_painpredict.signals.clusters import average_voxels
-from bids_painpredict.study import Array, Atlas, Run, Study
+from bids_painpredict.study import Array, GridAtlas, Run, Study
 
 SPACE = "MNI152NLin2009cAsym"
 SOURCES = {
@@ -48,7 +48,7 @@ class Scenario:
     seed: int = 0
 
     @cached_property
-    def atlas(self) -> Atlas:
+    def atlas(self) -> GridAtlas:
         """The bundled regions on the scan's grid, which is the box around them."""
         fine = read_atlas(DATA / f"tpl-{SPACE}_atlas-Pain40_dseg.nii.gz", "Pain40")
         inside = np.argwhere(fine.labels)
@@ -57,7 +57,7 @@ class Scenario:
         to_fine = np.diag([step, step, step, 1.0])
         to_fine[:3, 3] = corner
         labels = ndimage.affine_transform(fine.labels, to_fine, output_shape=shape, order=0)
-        return Atlas("simulated", fine.regions, labels, fine.affine @ to_fine, SPACE)
+        return GridAtlas("simulated", fine.regions, labels, fine.affine @ to_fine, space=SPACE)
 
     def scan(self, person: int, run: int) -> tuple[Array, pd.DataFrame, pd.DataFrame]:
         """One run's scan (x, y, z, volumes), its samples and its motion parameters."""

@@ -11,8 +11,8 @@ from distributed import Client
 
 from bids_painpredict import parallel
 from bids_painpredict.cli.main import main
-from bids_painpredict.dataset.outputs.results import Checkpoint
 from bids_painpredict.evaluation import permutation
+from bids_painpredict.outputs.results import Checkpoint
 from tests.deployment.support import tables
 
 # The observed score, and five pairs of draws under each of two nulls: enough to start processes.

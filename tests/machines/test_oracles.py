@@ -20,7 +20,7 @@ from bids_painpredict.machines.registry import load_machine
 from bids_painpredict.machines.relevance_vectors import relevance_weights
 from bids_painpredict.machines.tuning import Problem
 from bids_painpredict.settings import Analysis
-from bids_painpredict.study import Atlas
+from bids_painpredict.study import GridAtlas
 
 ROWS, SIGMA = 60, 3.0
 GAMMA = 1 / (2 * SIGMA**2)
@@ -33,7 +33,7 @@ Y = X[:, :4].sum(axis=1) + np.sin(2 * X[:, 5]) + 0.5 * RNG.normal(size=ROWS)
 Y = (Y - Y.mean()) / Y.std()
 RARE = np.where(np.quantile(Y, 0.7) < Y, 1.0, -1.0)
 K = rbf_kernel(X, gamma=GAMMA)
-EDGES = Atlas("box", ("box",), np.ones((3, 4, 1), int)).edges
+EDGES = GridAtlas("box", ("box",), np.ones((3, 4, 1), int)).edges
 
 
 def solve(name, x, y, value, classify=False, **fields):

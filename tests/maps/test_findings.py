@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from bids_painpredict.dataset.ratings.targets import Targets
 from bids_painpredict.evaluation.crossval import cross_validate
 from bids_painpredict.evaluation.maps.correction import ALPHA
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.group.maps import make_maps
-from bids_painpredict.group.plan import Row
-from bids_painpredict.group.testing import cheap_test
+from bids_painpredict.inputs.ratings.targets import Targets
 from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.settings import MAPS, Analysis, Execution
 from bids_painpredict.simulation import SOURCES
+from bids_painpredict.workflows.analysis.maps import make_maps
+from bids_painpredict.workflows.analysis.plan import Row
+from bids_painpredict.workflows.analysis.significance import cheap_test
 from tests.studies import SMALL, TRIALS, study_of
 
 CONTINUOUS = replace(SMALL, people=6, volumes=80, tr=15.0, voxel_mm=8.0, noise=0.3, drift=0.4)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from bids_painpredict import load_study
-from bids_painpredict.dataset.scans import atlases
 from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.scans import atlases
 from tests.participant.builders import (
     AFFINE,
     LABELS,

@@ -10,8 +10,8 @@ import pytest
 
 from bids_painpredict import load_study
 from bids_painpredict.cli.parser import parse
-from bids_painpredict.dataset.outputs.cohort import read_cohort
 from bids_painpredict.errors import DataError, MissingInputError, NothingSelectedError, UsageError
+from bids_painpredict.outputs.cohort import read_cohort
 from bids_painpredict.settings import Ratings, Signals
 from tests.participant.builders import LABELS, LITERAL, rows, write, write_atlas
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from bids_painpredict import load_study
-from bids_painpredict.dataset.ratings import recordings
+from bids_painpredict.inputs.ratings import recordings
 from tests.participant.builders import rows, write
 
 TIMES = range(0, 120, 2)

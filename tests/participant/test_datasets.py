@@ -12,7 +12,7 @@ import pytest
 
 from bids_painpredict import load_study
 from bids_painpredict.cli.main import main
-from bids_painpredict.dataset.layout import Dataset
+from bids_painpredict.inputs.layout import Dataset
 from tests.participant.builders import LITERAL, SPACE, region_means, rows, write, write_image
 
 

@@ -12,10 +12,10 @@ import pytest
 
 from bids_painpredict import load_study
 from bids_painpredict.cli.parser import parse
-from bids_painpredict.dataset.outputs.cohort import read_cohort
 from bids_painpredict.errors import DataError
-from bids_painpredict.participant import run_participants
-from bids_painpredict.study import Atlas
+from bids_painpredict.outputs.cohort import read_cohort
+from bids_painpredict.study import GridAtlas, ParcelAtlas
+from bids_painpredict.workflows.participant import run_participants
 from tests.participant.builders import (
     AFFINE,
     LABELS,
@@ -152,7 +152,7 @@ def apply(study, atlas, *options, on_run=None):
 
 def test_a_models_atlas_is_applied_to_an_unrated_run_each_time(study):
     files = study.add(events=False)
-    atlas = Atlas("model", ("only",), (LABELS == 7).astype(np.int32), AFFINE, SPACE)
+    atlas = GridAtlas("model", ("only",), (LABELS == 7).astype(np.int32), AFFINE, space=SPACE)
     for _ in range(2):
         run = apply(study, atlas, "--design", "continuous")[files.outputs / files.name]
         assert run.samples["rating"].isna().sum() == 60
@@ -164,11 +164,11 @@ def test_a_models_atlas_is_applied_to_an_unrated_run_each_time(study):
 
 def test_a_models_parcels_are_matched_by_name(study):
     files = study.add_parcels(events=rows("onset duration trial_type / 9 4 heat / 20 3 rating"))
-    (run,) = apply(study, Atlas("toy", ("c", "a")), "--design", "trials").values()
+    (run,) = apply(study, ParcelAtlas("toy", ("c", "a")), "--design", "trials").values()
     np.testing.assert_equal(run.regions, files.data[["c", "a"]].to_numpy())
     assert run.samples[["onset", "rating_onset"]].to_numpy().tolist() == [[9, 20]]
     with pytest.raises(DataError, match="lacks the model's parcels z"):
-        apply(study, Atlas("toy", ("a", "z")), "--design", "trials")
+        apply(study, ParcelAtlas("toy", ("a", "z")), "--design", "trials")
 
 
 def test_a_fault_while_predicting_belongs_to_its_run(study):
@@ -178,5 +178,5 @@ def test_a_fault_while_predicting_belongs_to_its_run(study):
 
     runs = study.add_parcels(), study.add_parcels("sub-02_task-pain")
     with pytest.raises(DataError, match="does not fit"):
-        apply(study, Atlas("toy", ("a",)), on_run=refuse_first)
+        apply(study, ParcelAtlas("toy", ("a",)), on_run=refuse_first)
     assert [run.status["Status"] for run in runs] == ["failed", "done"]

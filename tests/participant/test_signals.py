@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from bids_painpredict import load_study
 from bids_painpredict.signals.resampling import Resampler
-from bids_painpredict.study import Atlas
+from bids_painpredict.study import GridAtlas
 from tests.participant.builders import (
     AFFINE,
     LABELS,
@@ -86,7 +86,7 @@ def test_resampling_is_trilinear_interpolation(size, angle, shift, fwhm):
     affine = np.eye(4)
     affine[:3, :3] = nib.eulerangles.euler2mat(angle, angle / 2) * size
     affine[:3, 3] = shift - 10 * size
-    values = Resampler(Atlas("toy", ("a",), LABELS, AFFINE), volume.shape, affine, fwhm)(volume)
+    values = Resampler(GridAtlas("toy", ("a",), LABELS, AFFINE), volume.shape, affine, fwhm)(volume)
     places = nib.affines.apply_affine(np.linalg.inv(affine) @ AFFINE, np.argwhere(LABELS))
     smooth = ndimage.gaussian_filter(volume, fwhm / 2.35482 / size)
     expected = ndimage.map_coordinates(smooth, places.T, order=1, mode="nearest")

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from bids_painpredict.dataset.tables import find_column, numbers, read_participant_table, read_table
 from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.tables import find_column, numbers, read_participant_table, read_table
 from tests.participant.builders import rows, write
 
 HARMLESS = {

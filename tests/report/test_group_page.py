@@ -2,7 +2,7 @@ import shutil
 
 import pandas as pd
 
-from bids_painpredict.dataset.outputs.results import Results
+from bids_painpredict.outputs.results import Results
 from bids_painpredict.report import prediction_figures
 from bids_painpredict.report.group import write_group_report
 from bids_painpredict.report.saved_analysis import SavedAnalysis

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bids_painpredict.dataset.outputs.results import Results
+from bids_painpredict.outputs.results import Results
 from bids_painpredict.report import words
 from bids_painpredict.report.saved_analysis import SavedAnalysis
 from bids_painpredict.report.verdict import verdict_on

@@ -29,7 +29,7 @@ MOST_VOXELS_PER_SPHERE = 600
 
 def sphere_size(atlas: Atlas, radius: float) -> int:
     """About how many voxels a whole sphere holds."""
-    return min(round(4 / 3 * np.pi * radius**3 / atlas.voxel_mm3), len(atlas.voxel_regions))
+    return min(round(4 / 3 * np.pi * radius**3 / atlas.grid.voxel_mm3), len(atlas.voxel_regions))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Searchlight:
 
     @cached_property
     def _tree(self) -> KDTree:
-        return KDTree(self._indices @ self.statistic.study.atlas.affine[:3, :3].T)
+        return KDTree(self._indices @ self.statistic.study.atlas.grid.affine[:3, :3].T)
 
     @cached_property
     def _y(self) -> Array:

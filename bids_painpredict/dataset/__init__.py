@@ -1,1 +1,0 @@
-"""All file access: inputs, participant outputs, group outputs and saved models."""

@@ -1,0 +1,1 @@
+"""Finding and reading what users give: scans, ratings and tables."""

@@ -1,0 +1,126 @@
+"""BIDS file names and the inheritance principle, reading only the folders that a run lies in."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bids_painpredict.inputs.reading import opening, read_json
+
+Entities = Mapping[str, str]
+
+# These tell one acquisition from another. Any other entity tells versions of the same one apart.
+RUN_ENTITIES = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run")
+INDEX_ENTITIES = ("run", "echo", "res")
+IMAGE_EXTENSIONS = (".nii.gz", ".nii")
+
+
+@dataclass(frozen=True)
+class BidsFile:
+    path: Path
+    entities: Entities
+    suffix: str
+    extension: str
+
+
+def parse_name(path: Path) -> BidsFile:
+    stem, dot, extension = path.name.partition(".")
+    parts = stem.split("_")
+    entities = dict(part.split("-", 1) for part in parts if "-" in part)
+    return BidsFile(path, entities, parts[-1], dot + extension)
+
+
+def canonical(key: str, value: str) -> str:
+    """The spelling under which run-01 and run-1 are the same."""
+    return str(int(value)) if key in INDEX_ENTITIES and value.isdecimal() else value
+
+
+def run_entities(entities: Entities) -> dict[str, str]:
+    return {key: entities[key] for key in RUN_ENTITIES if key in entities}
+
+
+def run_key(entities: Entities) -> tuple[str, ...]:
+    """Identifies a run, and sorts run-2 before run-10."""
+    labels = {key: canonical(key, entities.get(key, "")) for key in RUN_ENTITIES}
+    return tuple(label.zfill(12) if key == "run" else label for key, label in labels.items())
+
+
+def run_name(entities: Entities) -> str:
+    return "_".join(f"{key}-{value}" for key, value in run_entities(entities).items())
+
+
+def applies_to(general: Entities, specific: Entities, ignoring: tuple[str, ...] = ()) -> bool:
+    return all(
+        key in ignoring or canonical(key, value) == canonical(key, specific.get(key, ""))
+        for key, value in general.items()
+    )
+
+
+def folders_of(root: Path, entities: Entities, datatype: str = "func") -> list[Path]:
+    """The folders from the dataset's root down to the run's own."""
+    folders = [root]
+    for name in [f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities]:
+        folders.append(folders[-1] / name)
+    return [*folders, folders[-1] / datatype]
+
+
+class Dataset:
+    """A raw or derivative dataset. Each folder is listed once, when it is first needed."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._listings: dict[Path, list[str]] = {}
+
+    def names_in(self, folder: Path) -> list[str]:
+        if folder not in self._listings:
+            with opening(folder):
+                names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
+            self._listings[folder] = sorted(name for name in names if not name.startswith("."))
+        return self._listings[folder]
+
+    def files_in(self, folder: Path) -> list[BidsFile]:
+        return [parse_name(folder / name) for name in self.names_in(folder) if "." in name]
+
+    def _labelled_folders(self, folder: Path, key: str) -> list[str]:
+        names = self.names_in(folder)
+        return [name for name in names if name.startswith(f"{key}-") and not {".", "_"} & set(name)]
+
+    def participants(self) -> list[str]:
+        return self._labelled_folders(self.root, "sub")
+
+    def files_of(self, participant: str, datatype: str = "func") -> Iterator[BidsFile]:
+        """One person's files, over all sessions."""
+        home = self.root / participant
+        for session in ["", *self._labelled_folders(home, "ses")]:
+            for file in self.files_in(home / session / datatype):
+                if f"sub-{file.entities.get('sub')}" == participant:
+                    named = {"ses": session.removeprefix("ses-")} if session else {}
+                    entities = named | dict(file.entities)
+                    yield BidsFile(file.path, entities, file.suffix, file.extension)
+
+    def inherited(
+        self,
+        entities: Entities,
+        suffixes: tuple[str, ...],
+        extensions: tuple[str, ...],
+        ignoring: tuple[str, ...] = (),
+    ) -> list[BidsFile]:
+        """The files that apply to a run, from the most general to the most specific."""
+        found = []
+        for folder in folders_of(self.root, entities):
+            here = [
+                file
+                for file in self.files_in(folder)
+                if file.suffix in suffixes
+                and file.extension in extensions
+                and applies_to(file.entities, entities, ignoring)
+            ]
+            found += sorted(here, key=lambda file: len(file.entities))
+        return found
+
+    def metadata(self, entities: Entities, suffix: str) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for sidecar in self.inherited(entities, (suffix,), (".json",)):
+            merged |= read_json(sidecar.path)
+        return merged

@@ -1,0 +1,154 @@
+"""A run's events file: its rows in order of time, the filters on them, and their kinds."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.errors import DataError, UserError
+from bids_painpredict.inputs.ratings.scales import describe_column, rating_column
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.scans.discovery import Source
+from bids_painpredict.inputs.tables import (
+    as_number,
+    find_column,
+    is_numeric,
+    numbers,
+    read_table,
+    require_column,
+    same_label,
+)
+from bids_painpredict.signals.alignment import Timing
+from bids_painpredict.study import Array
+
+RATING_KIND = re.compile(
+    r"rating|(?<![a-z])(rate|(co)?vas|nrs|resp|report|scale|answer|slider|question|judg)", re.I
+)
+# Logs often run a little longer than the scan. Past the larger of these, the clock is wrong.
+OVERHANG_SECONDS, OVERHANG_SHARE = 30.0, 0.1
+
+
+class SkippedRun(Exception):
+    """A run that is sound, but has nothing to analyse. `reason` is raised if all runs are so."""
+
+    def __init__(self, reason: UserError) -> None:
+        super().__init__(str(reason))
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Events:
+    path: Path
+    table: pd.DataFrame  # text, indexed by line
+    onsets: Array
+    durations: Array
+    sidecar: Mapping[str, Any]
+
+    def column(self, name: str) -> str:
+        """The file's spelling of a column without which the run is skipped."""
+        if column := find_column(self.table, name):
+            return column
+        raise SkippedRun(
+            DataError(
+                f'{self.path} has no column "{name}". Its columns are: {listed(self.table, 40)}. '
+                "Name one of these."
+            )
+        )
+
+    def rating_column(self, wanted: str | None) -> str | None:
+        name = rating_column(self.table, wanted, self.path, self._holds_only_text)
+        return name and find_column(self.table, name)
+
+    def _holds_only_text(self, column: str) -> bool:
+        cells = self.table[column].dropna()
+        return len(cells) > 0 and np.isnan([as_number(cell) for cell in cells]).all().item()
+
+    def matching(self, filters: Sequence[str]) -> Array:
+        """The rows for which every COLUMN or COLUMN=VALUE[,VALUE] holds."""
+        rows = np.ones(len(self.table), bool)
+        for name, equals, values in (text.partition("=") for text in filters):
+            cells = self.table[self.column(name)]
+            rows &= cells.notna().to_numpy()
+            if equals:
+                wanted = {same_label(value) for value in values.split(",")}
+                rows &= [same_label(str(cell)) in wanted for cell in cells]
+        return rows
+
+    def kind_column(self, filters: Sequence[str] = ()) -> str | None:
+        """The column that tells sorts of row apart: trial_type, or one that a filter uses so."""
+        typed = find_column(self.table, "trial_type")
+        filtered = [self.column(text.partition("=")[0]) for text in filters if "=" in text]
+        named = [name for name in filtered if not is_numeric(self.table[name].fillna(""))]
+        for column in ([typed] if typed else []) + named:
+            cells = self.table[column]
+            if cells.nunique(dropna=False) > 1 and (column == typed or not cells.hasnans):
+                return column
+        return None
+
+    def kinds(self, column: str | None) -> Array:
+        if column is None:
+            return np.full(len(self.table), "")
+        return np.array([same_label(cell or "") for cell in self.table[column]])
+
+    def refuse_outside(self, rows: Array, timing: Timing) -> None:
+        """Refuse onsets that cannot be on the scan's clock."""
+        onsets = self.onsets[rows & np.isfinite(self.onsets)]
+        beyond = np.maximum(-onsets, onsets - timing.end)
+        overhang = max(OVERHANG_SECONDS, OVERHANG_SHARE * timing.end)
+        if len(onsets) and (beyond.max() > overhang or np.mean(beyond > 0) > 0.5):
+            if timing.end < onsets.max() / 50 and onsets.max() / 1000 < timing.end + overhang:
+                fault = "They seem to be in milliseconds"
+            else:
+                fault = f"Some lie {'before its start' if -onsets.min() > 0 else 'past its end'}"
+            raise DataError(
+                f"{self.path} has onsets from {onsets.min():g} to {onsets.max():g} s, outside the "
+                f"run, which lasts {timing.end:g} s. {fault}. Give onsets in seconds from this "
+                "run's first volume."
+            )
+
+    def refuse_longer(self, rows: Array, seconds: float, timing: Timing) -> None:
+        if (self.durations[rows] > seconds).any():
+            raise DataError(
+                f"{self.path} has durations of up to {np.nanmax(self.durations):g} s, in a run of "
+                f"{timing.end:g} s. They seem to be in milliseconds. Give them in seconds."
+            )
+
+
+def named_like(pattern: re.Pattern[str], kinds: Array) -> Array:
+    return np.array([bool(pattern.search(kind)) for kind in kinds], bool)
+
+
+def read_events(source: Source) -> Events | None:
+    """The most specific events file that the run inherits, if there is one."""
+    for dataset in (source.origin.raw, source.origin.scans):
+        files = dataset.inherited(source.entities, ("events",), (".tsv",), ("echo", "part"))
+        if files:
+            break
+    else:
+        return None
+    path = files[-1].path
+    table = read_table(path)
+    for twin in files[:-1]:
+        as_specific = len(twin.entities) == len(files[-1].entities)
+        if (
+            as_specific
+            and twin.path.parent == path.parent
+            and not table.equals(read_table(twin.path))
+        ):
+            raise DataError(f"{path} and {twin.path.name} both apply to one run. Remove one.")
+    sidecar = dataset.metadata({**files[-1].entities, **source.entities}, "events")
+    if table.empty:
+        return Events(path, table, np.zeros(0), np.zeros(0), sidecar)
+    for name in ("onset", "duration"):
+        if re.match("ms|milli", str(describe_column(sidecar, name).get("Units")), re.I):
+            raise DataError(f"The sidecar of {path} gives {name} in milliseconds. Use seconds.")
+    onsets = numbers(table[require_column(table, "onset")])
+    duration = find_column(table, "duration")
+    durations = numbers(table[duration]) if duration else np.full(len(table), np.nan)
+    # A row with no onset stays behind the row above it, so it still separates its neighbours.
+    order = np.argsort(pd.Series(onsets).ffill().fillna(-np.inf).to_numpy(), kind="stable")
+    return Events(path, table.iloc[order], onsets[order], durations[order], sidecar)

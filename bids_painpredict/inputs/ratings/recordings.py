@@ -1,0 +1,144 @@
+"""Ratings that were recorded at a fixed rate: _stim, _physio and _resp files."""
+
+import csv
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.ratings.scales import rating_column
+from bids_painpredict.inputs.reading import json_number, listed, opening
+from bids_painpredict.inputs.scans.discovery import Source
+from bids_painpredict.inputs.tables import MISSING, numbers
+from bids_painpredict.notes import note
+from bids_painpredict.signals.alignment import Timing
+from bids_painpredict.study import Array
+
+SUFFIXES = ("stim", "physio", "resp")
+MAX_ROWS = 10_000_000
+ROWS_PER_CHUNK = 200_000
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: Path
+    sidecar: dict[str, Any]
+
+    @property
+    def columns(self) -> list[str]:
+        names = self.sidecar.get("Columns")
+        return [str(name).strip() for name in names] if isinstance(names, list) else []
+
+    def clock(self) -> tuple[float, float]:
+        """The time of the first sample, and the samples per second."""
+        start, rate = (
+            json_number(self.sidecar, key, self.path) for key in ("StartTime", "SamplingFrequency")
+        )
+        if start is None or rate is None or rate <= 0:
+            raise DataError(
+                f"The sidecar of {self.path} must give StartTime, in seconds from the first "
+                "volume, and a positive SamplingFrequency, in Hz. Add them."
+            )
+        return start, rate
+
+
+def find_recordings(source: Source) -> list[Recording]:
+    """The most specific file of each suffix and recording label. Only sidecars are read."""
+    dataset = source.origin.raw
+    files = dataset.inherited(source.entities, SUFFIXES, (".tsv", ".tsv.gz"), ("recording", "echo"))
+    latest = {(file.suffix, file.entities.get("recording")): file for file in files}
+    return [
+        Recording(file.path, dataset.metadata({**file.entities, **source.entities}, file.suffix))
+        for file in latest.values()
+    ]
+
+
+def rated_recording(
+    recordings: list[Recording], wanted: str | None
+) -> tuple[Recording, str] | None:
+    found = [
+        (recording, column)
+        for recording in recordings
+        if (column := rating_column(recording.columns, wanted, recording.path))
+    ]
+    if len(found) > 1:
+        raise DataError(
+            "Several recordings of one run may hold the ratings: "
+            f"{listed(f'{column} in {one.path}' for one, column in found)}. Choose a column with "
+            "--rating-column, or remove a recording."
+        )
+    return found[0] if found else None
+
+
+def read_recording(recording: Recording, column: str, timing: Timing) -> Array:
+    start, rate = recording.clock()
+    values = _read_column(recording, column)
+    end = start + len(values) / rate
+    # Recorders often start early and stop late, but hardly by half a run.
+    if start >= timing.end or end <= 0 or end - timing.end > max(60, timing.end / 2):
+        raise DataError(
+            f"{recording.path} spans {start:g} to {end:g} s, outside the run, which lasts "
+            f"{timing.end:g} s. Correct StartTime (seconds) or SamplingFrequency (Hz) in its "
+            "sidecar, or cut the recording to this run."
+        )
+    if clock := rating_column(recording.columns, "time", recording.path):
+        with suppress(DataError):
+            stamps = _read_column(recording, clock)
+            if abs(stamps[-1] - stamps[0] - (len(values) - 1) / rate) > timing.tr:
+                note(
+                    f'Column "{clock}" of {recording.path} spans {stamps[-1] - stamps[0]:g}, but '
+                    f"SamplingFrequency, which is used, makes that {end - start:g} s."
+                )
+    return values
+
+
+def _read_column(recording: Recording, column: str) -> Array:
+    path, names = recording.path, recording.columns
+    parts: list[Array] = []
+    with opening(path):
+        try:
+            with pd.read_csv(
+                path,
+                sep="\t",
+                header=None,
+                dtype=object,
+                na_filter=False,
+                encoding="utf-8-sig",
+                quoting=csv.QUOTE_NONE,
+                # With one column, an empty line is a missing sample and keeps its place in time.
+                skip_blank_lines=len(names) > 1,
+                chunksize=ROWS_PER_CHUNK,
+            ) as chunks:
+                for chunk in chunks:
+                    parts.append(_values(chunk, recording, column, first=not parts))
+                    if sum(map(len, parts)) > MAX_ROWS:
+                        raise DataError(
+                            f"{path} is longer than the limit of {MAX_ROWS:,} rows. Downsample it."
+                        )
+        except (pd.errors.ParserError, pd.errors.EmptyDataError, zlib.error) as error:
+            raise DataError(
+                f"{path} is no table of {len(names)} columns ({str(error).strip()}). Correct it."
+            ) from error
+    return np.concatenate(parts)
+
+
+def _values(chunk: pd.DataFrame, recording: Recording, column: str, first: bool) -> Array:
+    names = [name.casefold() for name in recording.columns]
+    header = [str(cell).strip(' "').casefold() for cell in chunk.iloc[0]]
+    if len(header) < len(names) or (chunk.iloc[:, len(names) :] != "").any(axis=None):
+        raise DataError(
+            f"{recording.path} has {len(header)} tab-separated columns, but its sidecar names "
+            f"{len(names)}. Correct Columns there."
+        )
+    # BIDS forbids a header here, but _resp files may have one.
+    if first and header[: len(names)] == names:
+        chunk = chunk.iloc[1:]
+    text = [cell.strip() for cell in chunk[names.index(column.casefold())]]
+    cells = pd.Series([None if t in MISSING else t for t in text], chunk.index + 1, object, column)
+    cells.attrs["path"] = str(recording.path)
+    return numbers(cells)

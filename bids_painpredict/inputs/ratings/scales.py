@@ -1,0 +1,83 @@
+"""Which column holds the ratings, and the scale that its sidecar declares."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.tables import as_number
+from bids_painpredict.notes import note
+from bids_painpredict.study import Array
+
+# Compared in lower case, with no spaces or punctuation.
+USUAL_NAME = re.compile(
+    "(pain)?(vas|nrs|covas|(vas|nrs|intensity)?ratings?)|(vas|nrs|rating)pain|pain(intensity|score)?"
+)
+UNANSWERED = re.compile("miss|no ?(response|answer|rating)|not rated|unanswered|time ?out", re.I)
+
+
+def rating_column(
+    columns: Iterable[str],
+    wanted: str | None,
+    owner: object,
+    is_text: Callable[[str], bool] = lambda name: False,
+) -> str | None:
+    """The wanted column, or else the one with a usual name."""
+    if wanted:
+        return next((name for name in columns if name.casefold() == wanted.casefold()), None)
+    usual = [name for name in columns if USUAL_NAME.fullmatch(re.sub(r"[\W_]", "", name.lower()))]
+    usual = [name for name in usual if not is_text(name)]
+    if len({name.casefold() for name in usual}) > 1:
+        raise DataError(
+            f"{owner} has several columns that may hold the ratings: {listed(usual)}. "
+            "Choose one with --rating-column."
+        )
+    return usual[0] if usual else None
+
+
+def describe_column(sidecar: Mapping[str, Any], column: str) -> Mapping[str, Any]:
+    matches = (value for key, value in sidecar.items() if key.strip().lower() == column.lower())
+    return next((value for value in matches if isinstance(value, Mapping)), {})
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float = -np.inf
+    high: float = np.inf
+    unanswered: tuple[float, ...] = ()  # codes that Levels describes as no answer
+
+    @classmethod
+    def declared(cls, sidecar: Mapping[str, Any], column: str) -> "Scale":
+        """From Minimum and Maximum, or else from the span of two or more numeric Levels."""
+        description = describe_column(sidecar, column)
+        levels = description.get("Levels")
+        texts = levels.items() if isinstance(levels, Mapping) else []
+        codes = {as_number(key): str(text) for key, text in texts if np.isfinite(as_number(key))}
+        unanswered = tuple(code for code, text in codes.items() if UNANSWERED.search(text))
+        anchors = [code for code in codes if code not in unanswered]
+        low, high = (
+            as_number(description.get(key, description.get(other)))
+            for key, other in (("Minimum", "MinValue"), ("Maximum", "MaxValue"))
+        )
+        if np.isnan([low, high]).all() and len(anchors) > 1:
+            low, high = min(anchors), max(anchors)
+        return cls(float(np.fmax(low, -np.inf)), float(np.fmin(high, np.inf)), unanswered)
+
+    def screen(self, values: Array, owner: object) -> Array:
+        """`values` with NaN for each that is no rating on this scale."""
+        values = np.where(np.isin(values, self.unanswered), np.nan, values)
+        outside = (values < self.low) | (values > self.high)
+        if outside.any():
+            shown = (f"{value:g}" for value in np.unique(values[outside]))
+            fault = (
+                f"{owner} has {outside.sum()} rating(s) outside its sidecar's scale of "
+                f"{self.low:g} to {self.high:g}: {listed(shown)}."
+            )
+            if outside.sum() == np.isfinite(values).sum():
+                raise DataError(f"{fault} None is left. Correct the ratings or the sidecar.")
+            note(f"{fault} They are left out.")
+        return np.where(outside, np.nan, values)

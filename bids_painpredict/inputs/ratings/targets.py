@@ -1,0 +1,123 @@
+"""What is predicted: ratings, classes from an events column, or a column of participants.tsv."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.errors import DataError, UsageError
+from bids_painpredict.inputs import tables
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.settings import Target
+from bids_painpredict.study import Array, Study
+
+log = logging.getLogger(__name__)
+
+MOST_CLASSES = 30
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A value for each row of `study`, or NaN. A class is its position in `classes`."""
+
+    study: Study
+    values: Array
+    classes: tuple[str, ...] = ()
+
+
+def read_targets(
+    study: Study, target: Target, bids_dir: Path, classes: Sequence[str] | None = None
+) -> Targets:
+    """`classes` are a saved model's; without them, the data tell."""
+    if target.rating_threshold is not None:
+        high = np.where(np.isnan(study.ratings), np.nan, study.ratings >= target.rating_threshold)
+        return Targets(study, high, ("low", "high"))
+    if target.target_column:
+        column = tables.find_column(study.samples, target.target_column)
+        if study.design != "trials" or column is None:
+            raise UsageError(
+                f'The stored samples have no column "{target.target_column}". They have: '
+                f"{listed(study.samples)}. Run the participant level with this --target-column."
+            )
+        return _classes(study, study.samples[column], classes)
+    if not target.target_participants:
+        return Targets(study, study.ratings)
+    study = study.by_run()
+    owners = [run.participant for run in study.runs]
+    cells = participant_column(bids_dir, target.target_participants).reindex(owners)
+    # Two distinct numbers, such as 0 and 1, are classes too.
+    numeric = cells.dropna().map(tables.as_number).notna().mean() > 0.5
+    distinct = cells.dropna().map(tables.same_label).nunique()
+    if classes == () or (classes is None and numeric and distinct > 2):
+        return Targets(study, tables.numbers(cells))
+    return _classes(study, cells, classes)
+
+
+def participant_column(bids_dir: Path, name: str) -> pd.Series:
+    table = tables.read_participant_table(bids_dir / "participants.tsv")
+    return table[tables.require_column(table, name)]
+
+
+def sites_of(study: Study, bids_dir: Path) -> list[str]:
+    cells = participant_column(bids_dir, "site").reindex(study.participants)
+    if cells.isna().any():
+        raise DataError(
+            f"{bids_dir / 'participants.tsv'} gives no site for "
+            f"{listed(cells.index[cells.isna()])}. Fill it in, or leave these people out."
+        )
+    return [tables.same_label(cell) for cell in cells]
+
+
+def read_measures(path: Path, people: Sequence[str]) -> pd.DataFrame:
+    table = tables.read_participant_table(path)
+    if absent := sorted(set(people) - set(table.index)):
+        raise DataError(f"{path} has no row for {listed(absent)}. Add it, or leave them out.")
+    table = table.loc[list(people)]
+    names = [name for name in table if table[name].map(tables.as_number).notna().any()]
+    if len(names) < len(table.columns):
+        log.warning("%s has no number in %s: left out.", path, listed(table.columns.drop(names)))
+    measures = pd.DataFrame({name: tables.numbers(table[name]) for name in names}, table.index)
+    if measures.empty or measures.isna().any(axis=None):
+        gaps = measures.columns[measures.isna().any()]
+        raise DataError(
+            f"{path} needs a number in every cell, and at least one measure. "
+            f"Columns with gaps: {listed(gaps)}. Fill them in, or remove them."
+        )
+    return measures
+
+
+def with_parsed_column(study: Study, column: str) -> Study:
+    """The study with one events column as numbers, or as labels that ignore letter case."""
+    numeric = tables.is_numeric(study.samples[column])
+    parse = tables.as_number if numeric else tables.same_label
+    runs = []
+    for run in study.runs:
+        cells = run.samples.reindex(columns=[column])[column].map(parse, na_action="ignore")
+        parsed = cells.astype(float if numeric else object)
+        runs.append(replace(run, samples=run.samples.assign(**{column: parsed})))
+    return replace(study, runs=runs)
+
+
+def _classes(study: Study, cells: pd.Series, known: Sequence[str] | None) -> Targets:
+    keys = cells.map(tables.same_label, na_action="ignore")
+    if known is None:
+        spellings = cells.astype(object).groupby(keys.to_numpy()).first().astype(str)
+        known = sorted(spellings, key=lambda s: (np.nan_to_num(tables.as_number(s)), s.casefold()))
+        if not 2 <= len(known) <= MOST_CLASSES:
+            raise DataError(
+                f'Column "{cells.name}" has {len(known)} distinct values ({listed(known)}), but a '
+                f"classification needs 2 to {MOST_CLASSES}. Choose another column, or more data."
+            )
+        unit = "person" if study.design == "none" else "trial"
+        owners = study.person_of_row if unit == "person" else np.arange(len(keys))
+        members = pd.Series(owners).groupby(keys.to_numpy()).nunique()
+        if members.min() < 2:
+            raise DataError(
+                f'In column "{cells.name}", only one {unit} is "{spellings[members.idxmin()]}", so '
+                "that class cannot be both learnt and tested. Correct the spelling, or write n/a."
+            )
+    codes = keys.map({tables.same_label(name): code for code, name in enumerate(known)})
+    return Targets(study, codes.to_numpy(float, na_value=np.nan), tuple(known))

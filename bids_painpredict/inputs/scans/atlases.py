@@ -1,0 +1,216 @@
+"""Atlases: the bundled ones, users' files, and one file for each participant."""
+
+import logging
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from bids_painpredict.errors import DataError, MissingInputError, UsageError
+from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, applies_to, parse_name
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.scans.discovery import STANDARD_SPACES, Source
+from bids_painpredict.inputs.scans.images import read_volume
+from bids_painpredict.inputs.scans.named_atlases import fetch_atlas
+from bids_painpredict.inputs.tables import find_column, numbers, read_table, require_column
+from bids_painpredict.notes import note
+from bids_painpredict.signals.resampling import Resampler
+from bids_painpredict.study import Array, Atlas, GridAtlas
+
+log = logging.getLogger(__name__)
+
+DATA = Path(__file__).parents[2] / "data"
+BUNDLED = ("Pain40", "brain")
+SUBJECT = "{subject}"
+FINEST_MM = 2.0
+# Up to this many voxels, an atlas is used on its own grid, however fine.
+MANY_VOXELS = 100_000
+
+
+def is_personal(option: str | None) -> bool:
+    return (
+        option is not None
+        and option not in BUNDLED
+        and (SUBJECT in option or Path(option).is_dir())
+    )
+
+
+class Atlases:
+    """What --atlas, or a saved model, means for each run. A file is read once."""
+
+    def __init__(self, option: str | None, model_atlas: Atlas | None = None) -> None:
+        self.option = option or BUNDLED[0]
+        self.model_atlas = model_atlas
+        self.personal = model_atlas is None and is_personal(option)
+        self._is_path = self.personal or ".nii" in self.option or "/" in self.option
+        self._loaded: dict[Path, Atlas] = {}
+        self._fetched: dict[str, Path] = {}
+
+    @property
+    def space(self) -> str | None:
+        """The space that the atlas asks for, if it names one."""
+        return self.model_atlas.space if self.model_atlas else _named_space(Path(self.option))
+
+    def check(self, spaces: Collection[str | None]) -> None:
+        """Fail before any older output is replaced, if the fault would strike every run."""
+        if self.personal or self.model_atlas or self.option in BUNDLED:
+            return
+        if self._is_path:
+            self._load(Path(self.option))
+        elif space := next((space for space in STANDARD_SPACES if space in spaces), None):
+            self._load(self._fetch(space))
+
+    def _fetch(self, space: str) -> Path:
+        if space not in self._fetched:
+            self._fetched[space] = fetch_atlas(self.option, space)
+        return self._fetched[space]
+
+    def for_run(self, source: Source) -> Atlas:
+        scan, space = source.file.path, source.space
+        if source.origin.kind == "raw":
+            space = self.space or STANDARD_SPACES[0]
+        if self.model_atlas:
+            if not self.model_atlas.has_voxels or self.model_atlas.space != space:
+                needs = f"space {self.space}" if self.model_atlas.has_voxels else "parcel series"
+                raise DataError(
+                    f"{scan} is in space {space}, but the model needs {needs}. Give such input."
+                )
+            return self.model_atlas
+        path = self._path_for(source, space)
+        atlas = self._load(path)
+        if space and atlas.space not in (None, space):
+            fault = f"{path} is in space {atlas.space}, but {scan.name} is in {space}."
+            if not (space.startswith("MNI") and str(atlas.space).startswith("MNI")):
+                raise DataError(f"{fault} Give an atlas in the data's space, or another --space.")
+            note(f"{fault} These templates differ by a few millimetres.")
+        return replace(atlas, space=space)
+
+    def _path_for(self, source: Source, space: str | None) -> Path:
+        if self.personal:
+            return _personal_path(self.option, source)
+        if self._is_path:
+            return Path(self.option)
+        if self.option not in BUNDLED and space:
+            return self._fetch(space)
+        if space not in STANDARD_SPACES:
+            raise DataError(
+                f"{source.file.path} is in {f'space {space}' if space else 'no named space'}, and "
+                f"the atlas {self.option} is in {' and '.join(STANDARD_SPACES)}. Give --atlas FILE "
+                "in the data's space, or preprocess into one of those."
+            )
+        return DATA / f"tpl-{space}_atlas-{self.option}_dseg.nii.gz"
+
+    def _load(self, path: Path) -> Atlas:
+        if path not in self._loaded:
+            name = re.sub(r"\.nii(\.gz)?$", "", Path(self.option).name)
+            self._loaded = {path: read_atlas(path, name)}
+        return self._loaded[path]
+
+
+def _named_space(path: Path) -> str | None:
+    entities = parse_name(path).entities
+    return entities.get("space") or entities.get("tpl")
+
+
+def _personal_path(option: str, source: Source) -> Path:
+    if SUBJECT in option:
+        return Path(option.replace(SUBJECT, source.entities["sub"]))
+    pattern = f"{source.participant}_*dseg.nii*"
+    paths = [*Path(option).glob(pattern), *Path(option, source.participant).rglob(pattern)]
+    files = [
+        file
+        for file in map(parse_name, sorted(paths))
+        if file.extension in IMAGE_EXTENSIONS
+        and applies_to(file.entities, source.file.entities, ("desc", "seg", "atlas", "res"))
+    ]
+    if len(files) != 1:
+        raise (UsageError if files else MissingInputError)(
+            f"{option} must hold one {pattern} for {source.file.path.name}, and has "
+            f"{listed(file.path.name for file in files)}. Add it, or name the files, as in "
+            f"--atlas 'rois/sub-{SUBJECT}_dseg.nii.gz'."
+        )
+    return files[0].path
+
+
+def read_atlas(path: Path, name: str) -> GridAtlas:
+    """Regions come in the order of the table, so one that the image lacks still has its column."""
+    volume, affine = read_volume(path)
+    table_path = _find_table(path)
+    names = _region_names(table_path)
+    inside = np.isfinite(volume) & (volume != 0)
+    values, inverse = np.unique(volume[inside], return_inverse=True)
+    if np.abs(values - np.rint(values)).max(initial=0) > 0.01:
+        raise DataError(
+            f"{path} holds values that are no whole numbers. Give an image of labels, and "
+            "resample labels only by nearest neighbour."
+        )
+    places = {index: place for place, index in enumerate(names, start=1)}
+    indices = [round(float(value)) for value in values]
+    if unnamed := [index for index in indices if index not in places]:
+        log.warning(
+            "%s does not name the labels %s, so they are left out.", table_path, listed(unnamed)
+        )
+    labels = np.zeros(volume.shape, np.int32)
+    labels[inside] = np.array([places.get(index, 0) for index in indices], np.int32)[inverse]
+    if not labels.any():
+        raise DataError(f"{path} has no voxel with an index of {table_path}. Give a matching pair.")
+    if np.count_nonzero(labels) > MANY_VOXELS:
+        steps = np.maximum(1, np.rint(FINEST_MM / np.linalg.norm(affine[:3, :3], axis=0)))
+        labels = labels[tuple(slice(None, None, int(step)) for step in steps)].copy()
+        affine = affine @ np.diag([*steps, 1])
+    return GridAtlas(name, tuple(names.values()), labels, affine, space=_named_space(path))
+
+
+def _find_table(image: Path) -> Path:
+    """The table of the same name, or else the most specific one that the image inherits."""
+    beside = image.with_name(image.name.removesuffix(".gz")).with_suffix(".tsv")
+    if beside.exists() or beside.is_symlink():
+        return beside
+    entities = parse_name(image).entities
+    for folder in image.absolute().parents:
+        tables = map(parse_name, sorted(folder.glob("*dseg.tsv")))
+        fitting = [
+            table
+            for table in tables
+            if applies_to(table.entities, entities)
+            and (table.entities or table.path.name == "dseg.tsv")
+        ]
+        if fitting:
+            return max(fitting, key=lambda table: len(table.entities)).path
+        if not folder.name.startswith(("sub-", "ses-", "anat", "func")):
+            break
+    raise MissingInputError(
+        f"{beside} does not exist. Write it, with the columns index and name for each region."
+    )
+
+
+def _region_names(path: Path) -> dict[int, str]:
+    table = read_table(path).dropna(how="all")
+    indices = numbers(table[require_column(table, "index")])
+    column = find_column(table, "name") or find_column(table, "label")
+    regions: dict[int, str] = {}
+    names = table[column or require_column(table, "name")]
+    for line, index, name in zip(table.index, indices, names, strict=True):
+        if index == 0 or (name and regions.get(index) == name):
+            continue
+        if not (index.is_integer() and name) or index in regions or name in regions.values():
+            raise DataError(
+                f'Line {line} of {path} has index {index:g} and name "{name or "n/a"}". Give '
+                "each region a whole number and a name, and repeat neither."
+            )
+        regions[int(index)] = name
+    return regions
+
+
+def sample_map(path: Path, atlas: Atlas) -> Array:
+    """A 3D weight map at the atlas's voxels, and zero where the map has no value."""
+    volume, affine = read_volume(path)
+    weights = np.nan_to_num(Resampler(atlas, volume.shape, affine)(volume))
+    if not weights.any():
+        raise DataError(
+            f"{path} has no weight inside the atlas {atlas.name}. Give a map in the data's space, "
+            "and run the participant level on volumes, with --atlas brain."
+        )
+    return weights

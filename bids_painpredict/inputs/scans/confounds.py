@@ -1,0 +1,110 @@
+"""Confounds tables, and what each denoising strategy takes from them."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.errors import DataError, MissingInputError
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.scans.discovery import Source
+from bids_painpredict.inputs.tables import numbers, read_table
+from bids_painpredict.notes import note
+from bids_painpredict.signals.denoising import framewise_displacement
+from bids_painpredict.study import Array
+
+MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
+TISSUE = ("white_matter", "csf")
+COMPCOR = tuple(f"a_comp_cor_{index:02}" for index in range(5))
+FD = "framewise_displacement"
+NON_STEADY = "non_steady_state"
+REGRESSORS = {
+    "none": (),
+    "motion": MOTION,
+    "motion-whitened": MOTION,
+    "wm-csf": MOTION + TISSUE,
+    "acompcor": MOTION + COMPCOR,
+    "scrubbing": MOTION,
+}
+SCRUBBING_MM = 0.5
+ENDINGS = (
+    "desc-confounds_timeseries.tsv",
+    "desc-confounds_regressors.tsv",
+    "_confounds.tsv",
+    "_motion.tsv",
+)
+# Older names, such as RotX and aCompCor00, differ only in case and underscores, but for X, Y, Z.
+KNOWN = {name.replace("_", ""): name for name in (*MOTION, *TISSUE, *COMPCOR, FD)}
+KNOWN |= {axis: f"trans_{axis}" for axis in "xyz"}
+
+
+def find_confounds(source: Source) -> Path | None:
+    return source.companion(*ENDINGS)
+
+
+def read_confounds(path: Path, count: int) -> pd.DataFrame:
+    """The columns that we know, under fMRIPrep's current names, and NON_STEADY as 0 or 1."""
+    table = read_table(path)
+    if len(table) != count:
+        raise DataError(
+            f"{path} has {len(table)} rows, but the scan has {count} volumes. Use the confounds "
+            "of this very scan, with a row for each volume."
+        )
+    columns = {NON_STEADY: np.zeros(count)}
+    for column in table:
+        bare = re.sub("[^a-z0-9]", "", column.lower())
+        if bare.startswith("nonsteadystate"):
+            columns[NON_STEADY][numbers(table[column]) > 0] = 1
+        elif bare in KNOWN:
+            columns[KNOWN[bare]] = numbers(table[column])
+    return pd.DataFrame(columns)
+
+
+@dataclass(frozen=True)
+class Nuisance:
+    """One run's confounds under one strategy."""
+
+    available: pd.DataFrame  # motion, tissue and displacement, whether or not they are removed
+    regressors: pd.DataFrame
+    kept: Array
+    mean_fd: float | None
+
+
+def apply_strategy(confounds: pd.DataFrame, strategy: str, insist: bool, origin: Path) -> Nuisance:
+    """`confounds` is as from `read_confounds`. Unless `insist`, absent columns are no fault."""
+    kept = confounds.get(NON_STEADY, pd.Series(0, confounds.index)).to_numpy() == 0
+    table = confounds.drop(columns=NON_STEADY, errors="ignore").dropna(axis=1, how="all")
+    # Differences have no first value, and some signals none before the steady state.
+    leading = np.cumsum(kept & (np.arange(len(kept)) > 0)) == 0
+    table = table.where(
+        np.broadcast_to(~leading[:, None], table.shape) | table.notna(), table.bfill()
+    )
+    if FD not in table and set(MOTION) <= set(table):
+        table[FD] = framewise_displacement(table[list(MOTION)].to_numpy())
+    elif FD in table and np.isnan(confounds[FD].iloc[0]):
+        table.loc[0, FD] = 0.0
+    names = list(REGRESSORS[strategy])
+    if absent := [name for name in names if name not in table]:
+        fault = f"No confounds table gives {listed(absent)} for {origin}"
+        if insist:
+            raise (DataError if len(confounds.columns) else MissingInputError)(
+                f"{fault}, which --denoise {strategy} needs. Supply them in the run's "
+                "_desc-confounds_timeseries.tsv, or choose another --denoise."
+            )
+        note(f"{fault}, so these are not removed.")
+        names = [name for name in names if name in table]
+    for name in names + [FD] * (strategy == "scrubbing"):
+        if len(gaps := np.flatnonzero(table[name].isna())):
+            raise DataError(
+                f'{origin} has n/a in column "{name}" for volume {gaps[0] + 1}. Only the first '
+                "row may be n/a. Fill it in, or choose another --denoise."
+            )
+    if strategy == "scrubbing":
+        kept = kept & (table[FD].to_numpy() <= SCRUBBING_MM)
+    complete = [
+        name for name in (*MOTION, *TISSUE, FD) if name in table and not table[name].hasnans
+    ]
+    mean_fd = float(table[FD].iloc[1:].mean()) if FD in table else None
+    return Nuisance(table[complete], table[names], kept, mean_fd)

@@ -1,0 +1,166 @@
+"""The runs of a dataset, and the one file that stands for each."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bids_painpredict.errors import DataError, MissingInputError
+from bids_painpredict.inputs import layout
+from bids_painpredict.inputs.layout import BidsFile, Entities
+from bids_painpredict.inputs.reading import json_number, listed
+from bids_painpredict.inputs.scans.origins import Origin, is_scan
+from bids_painpredict.inputs.selection import (
+    bold_query,
+    chosen_participants,
+    file_query,
+    nothing_selected,
+)
+from bids_painpredict.settings import Selection
+
+log = logging.getLogger(__name__)
+
+STANDARD_SPACES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym")
+BEST_ECHO_SECONDS = 0.03  # BOLD contrast peaks near the T2* of grey matter at 3 T
+
+
+@dataclass(frozen=True)
+class Source:
+    """One run's scan, in the dataset that it comes from."""
+
+    origin: Origin
+    file: BidsFile
+
+    @property
+    def entities(self) -> dict[str, str]:
+        return layout.run_entities(self.file.entities)
+
+    @property
+    def participant(self) -> str:
+        return f"sub-{self.file.entities['sub']}"
+
+    @property
+    def space(self) -> str | None:
+        return self.file.entities.get("space")
+
+    def metadata(self) -> dict[str, Any]:
+        return self.origin.scans.metadata(self.file.entities, self.file.suffix)
+
+    def companion(self, *endings: str) -> Path | None:
+        """This run's file in the scans' dataset whose name has the first of `endings` found."""
+        files = [
+            file
+            for file in self.origin.scans.files_of(self.participant)
+            if layout.run_key(file.entities) == layout.run_key(self.file.entities)
+        ]
+        # Tables of this very echo come first, and those of another echo last.
+        files.sort(key=lambda f: not layout.applies_to(f.entities, self.file.entities, ("desc",)))
+        return next((f.path for end in endings for f in files if f.path.name.endswith(end)), None)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """A run, and its versions in other spaces, resolutions or echoes. It may have none."""
+
+    entities: Entities
+    versions: Sequence[BidsFile]
+
+
+def find_runs(origin: Origin, selection: Selection) -> dict[str, list[Candidates]]:
+    """The selected runs of each selected participant."""
+    present = {*origin.raw.participants(), *origin.scans.participants()}
+    query = bold_query(selection)
+    space = (selection.space or "").partition(":")[0]
+    runs, seen = {}, []
+    for participant in chosen_participants(selection, present, origin.raw.root):
+        scans = [f for f in origin.scans.files_of(participant) if is_scan(f, origin.kind)]
+        seen += [file.entities for file in scans]
+        versions: dict[tuple[str, ...], list[BidsFile]] = {}
+        for file in scans:
+            in_space = origin.kind == "raw" or space in ("", file.entities.get("space"))
+            if query.matches(file.entities) and in_space:
+                versions.setdefault(layout.run_key(file.entities), []).append(file)
+        found = [Candidates(layout.run_entities(v[0].entities), v) for v in versions.values()]
+        for file in origin.raw.files_of(participant):
+            entities = layout.run_entities(file.entities)
+            expected = file.suffix in ("bold", "events") and file.extension != ".json"
+            known = any(layout.applies_to(entities, run.entities) for run in found)
+            if expected and not known and "task" in entities and query.matches_run(entities):
+                found.append(Candidates(entities, []))
+        runs[participant] = sorted(found, key=lambda run: layout.run_key(run.entities))
+    if not seen:
+        raise MissingInputError(
+            f"{origin.scans.root} has no scan for {listed(runs) if runs else 'any participant'}: "
+            "no sub-*/[ses-*/]func/*_task-*_bold.nii.gz or *_timeseries.tsv. Check BIDS_DIR, or "
+            "name the preprocessed data with --derivatives."
+        )
+    if not any(run.versions for found in runs.values() for run in found):
+        raise nothing_selected(origin.scans.root, seen)
+    return runs
+
+
+def choose_version(
+    origin: Origin, run: Candidates, selection: Selection, atlas_name: str, atlas_space: str | None
+) -> Source:
+    """Pick one version, so that no run counts twice."""
+    files = list(run.versions)
+    resolution = (selection.space or "").partition(":res-")[2]
+    for key, order in (
+        ("part", (None, "mag")),
+        ("space", (atlas_space or STANDARD_SPACES[0], *STANDARD_SPACES)),
+        ("desc", ("preproc", None)),
+        ("seg", (atlas_name,)),
+        ("atlas", (atlas_name,)),
+        ("stat", ("mean",)),
+        ("echo", (None,)),
+        ("res", (layout.canonical("res", resolution), "2", None, "native")),
+    ):
+        files = _prefer(files, key, order)
+    files = _least(files, lambda file: _echo_rank(origin, file))
+    files = _least(files, lambda file: (file.entities.get("res", ""), file.extension == ".nii"))
+    if len(files) > 1:
+        raise DataError(
+            f"{files[0].path.parent} has several versions of one run: "
+            f"{listed((file.path.name for file in files), 6)}. Choose one with --space, with "
+            "--atlas for a parcellation, or with --bids-filter-file."
+        )
+    if files[0].entities.get("part", "mag") != "mag":
+        raise DataError(f"{files[0].path} is no magnitude image. Add this run's part-mag image.")
+    if len(run.versions) > 1:
+        log.info("Of %d versions of the run, reading %s", len(run.versions), files[0].path.name)
+    return Source(origin, files[0])
+
+
+def _prefer(files: list[BidsFile], key: str, order: tuple[str | None, ...]) -> list[BidsFile]:
+    def rank(file: BidsFile) -> int:
+        label = layout.canonical(key, file.entities[key]) if key in file.entities else None
+        return order.index(label) if label in order else len(order)
+
+    return _least(files, rank)
+
+
+def _least(files: list[BidsFile], rank: Callable[[BidsFile], Any]) -> list[BidsFile]:
+    best = min(map(rank, files))
+    return [file for file in files if rank(file) == best]
+
+
+def _echo_rank(origin: Origin, file: BidsFile) -> tuple[float, str]:
+    if "echo" not in file.entities:
+        return 0, ""
+    seconds = json_number(Source(origin, file).metadata(), "EchoTime", file.path)
+    return abs((seconds or 0) - BEST_ECHO_SECONDS), file.entities["echo"]
+
+
+def find_anatomy(source: Source, selection: Selection) -> Path | None:
+    """The T1w image for a raw run: from its own session if there is one."""
+    query = file_query(selection, "t1w")
+    images = [
+        file
+        for file in source.origin.raw.files_of(source.participant, "anat")
+        if file.suffix == "T1w"
+        and file.extension in layout.IMAGE_EXTENSIONS
+        and file.entities.get("part", "mag") == "mag"
+        and query.matches(file.entities)
+    ]
+    return _prefer(images, "ses", (source.entities.get("ses"),))[0].path if images else None

@@ -1,0 +1,107 @@
+"""NIfTI images, read one volume at a time so that a scan is never in memory as a whole."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from isal import igzip, isal_zlib
+
+from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.reading import damaged, opening
+from bids_painpredict.study import Array
+
+MAX_VOLUMES = 20_000
+MAX_GRID_VOXELS = 100_000_000
+DAMAGE: Any = (zlib.error, isal_zlib.error, nib.spatialimages.HeaderDataError)
+SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
+
+
+@dataclass(frozen=True)
+class Image:
+    """An image's header. Its data are read on request."""
+
+    path: Path
+    shape: tuple[int, int, int]
+    count: int
+    affine: Array
+    tr: float | None
+    _proxy: Any
+
+    def volumes(self, threads: int = 1) -> Iterator[Array]:
+        """Each volume in turn, as float32. A spare thread inflates one while another is in use."""
+        size = math.prod(self.shape) * self._proxy.dtype.itemsize
+        opener: Any = igzip.open if self.path.suffix == ".gz" else open
+        with _decoding(self.path), opener(self.path, "rb") as file, ThreadPoolExecutor(1) as pool:
+            file.read(self._proxy.offset)
+            ahead = pool.submit(file.read, size) if threads > 1 else None
+            for index in range(self.count):
+                data = ahead.result() if ahead else file.read(size)
+                if len(data) < size:
+                    raise damaged(self.path, f"it ends in volume {index + 1} of {self.count}")
+                ahead = pool.submit(file.read, size) if ahead else None
+                yield self._decode(data)
+            # The checksum is verified only by reading past the end.
+            _ = ahead.result() if ahead else file.read(size)
+
+    def _decode(self, data: bytes) -> Array:
+        volume = np.frombuffer(data, self._proxy.dtype).reshape(self.shape, order="F")
+        if (self._proxy.slope, self._proxy.inter) != (1, 0):
+            return volume * np.float32(self._proxy.slope) + np.float32(self._proxy.inter)
+        return volume.astype(np.float32, copy=False)
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[None]:
+    with opening(path):
+        try:
+            yield
+        except DAMAGE as error:
+            raise damaged(path, error) from error
+        except nib.filebasedimages.ImageFileError as error:
+            raise DataError(
+                f"{path} is no NIfTI image: it is empty, truncated or of another format. Copy it "
+                "again, or in a DataLad dataset fetch it with datalad get."
+            ) from error
+
+
+def open_image(path: Path) -> Image:
+    with _decoding(path):
+        image: Any = nib.load(path)
+    if not isinstance(image, nib.Nifti1Image) or image.get_data_dtype().kind not in "iuf":
+        raise DataError(f"{path} is no NIfTI volume of real numbers. Convert it to one.")
+    x, y, z, count, *rest = (*map(int, image.shape), 1, 1, 1)
+    if math.prod(rest) != 1 or min(x, y, z, count) < 1:
+        raise DataError(f"{path} has the shape {image.shape}. Give a 3D or 4D image.")
+    if count > MAX_VOLUMES or x * y * z > MAX_GRID_VOXELS:
+        raise DataError(
+            f"{path} has the shape {image.shape}, past the limit of {MAX_VOLUMES:,} volumes of "
+            f"{MAX_GRID_VOXELS:,} voxels. Split the run, or resample it."
+        )
+    if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
+        raise DataError(f"{path} has no usable affine. Correct the sform in its header.")
+    return Image(path, (x, y, z), count, image.affine, _header_tr(image.header), image.dataobj)
+
+
+def _header_tr(header: Any) -> float | None:
+    step = float(str(header["pixdim"][4]))  # by way of text, so that 0.8 stays 0.8
+    unit = str(nib.nifti1.unit_codes.label.get(int(header["xyzt_units"]) & 0x38))
+    # Software that knows no repetition time leaves a 1 with no unit.
+    if not step > 0 or (step == 1 and unit not in SECONDS_PER_UNIT):
+        return None
+    return step * SECONDS_PER_UNIT.get(unit, 1.0)
+
+
+def read_volume(path: Path) -> tuple[Array, Array]:
+    """A 3D image's values and affine."""
+    image = open_image(path)
+    if image.count != 1:
+        raise DataError(f"{path} has {image.count} volumes. Give an image with one.")
+    (volume,) = image.volumes()
+    return volume, image.affine

@@ -1,0 +1,105 @@
+"""Which runs the options select: labels, the task, and a filter file like fMRIPrep's."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from bids_painpredict.errors import NothingSelectedError, UsageError
+from bids_painpredict.inputs.layout import RUN_ENTITIES, Entities, canonical
+from bids_painpredict.inputs.reading import listed, read_json
+from bids_painpredict.settings import Selection
+
+LONG_NAMES = {
+    "subject": "sub",
+    "session": "ses",
+    "acquisition": "acq",
+    "ceagent": "ce",
+    "reconstruction": "rec",
+    "direction": "dir",
+    "resolution": "res",
+    "density": "den",
+    "description": "desc",
+    "segmentation": "seg",
+}
+VERSION_ENTITIES = ("echo", "part", "space", "res", "den", "desc", "seg", "atlas", "stat", "cohort")
+IMPLIED = ("datatype", "suffix", "extension")
+QUERIES = ("bold", "t1w", "t2w", "flair", "fmap", "sbref", "roi", "pet")
+
+# An entity, and the labels that it may have: None stands for absent, and "*" for any label.
+Condition = tuple[str, frozenset[str | None]]
+
+
+@dataclass(frozen=True)
+class Query:
+    conditions: tuple[Condition, ...] = ()
+
+    def matches(self, entities: Entities) -> bool:
+        return all(
+            canonical(key, entities[key]) in labels or "*" in labels
+            if key in entities
+            else None in labels
+            for key, labels in self.conditions
+        )
+
+    def matches_run(self, entities: Entities) -> bool:
+        """Like `matches`, but whichever version of the run the filter asks for."""
+        return Query(tuple(c for c in self.conditions if c[0] in RUN_ENTITIES)).matches(entities)
+
+
+def bold_query(selection: Selection) -> Query:
+    conditions = list(file_query(selection, "bold").conditions)
+    if selection.session_label:
+        conditions.append(("ses", frozenset(selection.session_label)))
+    if selection.task:
+        conditions.append(("task", frozenset([selection.task])))
+    return Query(tuple(conditions))
+
+
+def file_query(selection: Selection, name: str) -> Query:
+    """One section of --bids-filter-file."""
+    path = selection.bids_filter_file
+    if path is None:
+        return Query()
+    sections = {key.lower(): value for key, value in read_json(path).items()}
+    section = sections.get(name, {})
+    if (sections and sections.keys().isdisjoint(QUERIES)) or not isinstance(section, Mapping):
+        raise UsageError(
+            f'{path} is no filter file. Write it as for fMRIPrep: {{"bold": {{"run": [1, 2]}}}}.'
+        )
+    return Query(
+        tuple(_condition(path, *item) for item in section.items() if item[0] not in IMPLIED)
+    )
+
+
+def _condition(path: Path, name: str, value: object) -> Condition:
+    key = LONG_NAMES.get(name, name)
+    if key not in RUN_ENTITIES + VERSION_ENTITIES:
+        known = sorted({*RUN_ENTITIES, *VERSION_ENTITIES, *LONG_NAMES} - {*LONG_NAMES.values()})
+        raise UsageError(f'{path} filters on "{name}". Use one of: {listed(known, 30)}.')
+    values = value if isinstance(value, list) else [value]
+    return key, frozenset(
+        None if item is None else canonical(key, str(item).removeprefix(f"{key}-"))
+        for item in values
+    )
+
+
+def chosen_participants(selection: Selection, present: Collection[str], folder: Path) -> list[str]:
+    wanted = {f"sub-{label.removeprefix('sub-')}" for label in selection.participant_label}
+    if unknown := wanted.difference(present):
+        raise NothingSelectedError(
+            f"{folder} has no participant {listed(sorted(unknown))}. It has: "
+            f"{listed(sorted(present))}. Correct --participant-label."
+        )
+    return sorted(wanted or present)
+
+
+def nothing_selected(folder: Path, runs: Collection[Entities]) -> NothingSelectedError:
+    offers = [
+        f"{name}: {listed(labels)}"
+        for name, key in (("tasks", "task"), ("sessions", "ses"), ("spaces", "space"))
+        if (labels := sorted({run[key] for run in runs if key in run}))
+    ]
+    return NothingSelectedError(
+        f"The options select no run in {folder}, which has these {'; '.join(offers)}. "
+        "Correct --task, --session-label, --space or --bids-filter-file."
+    )

@@ -1,0 +1,162 @@
+"""The participant outputs of one task, read back as a study."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.errors import DataError, MissingInputError, NothingSelectedError, UsageError
+from bids_painpredict.inputs.layout import Dataset
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected
+from bids_painpredict.inputs.tables import read_participant_table
+from bids_painpredict.outputs.consistency import refuse_contradictions, refuse_mixtures
+from bids_painpredict.outputs.runs import RunReader, stored_settings
+from bids_painpredict.outputs.status import Record, read_records
+from bids_painpredict.settings import Ratings, Selection, Settings, Signals, Target
+from bids_painpredict.study import ParcelAtlas, Run, Study
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    study: Study
+    task: str
+    ratings: Ratings
+    signals: Signals
+    left_out: list[dict[str, Any]]  # participant_id, run (None for a whole person) and reason
+    rating_column_given: bool = False
+
+
+def cohort_without_scans(people: list[str]) -> Cohort:
+    """People who are known by a table of measures alone."""
+    nothing, atlas = pd.DataFrame(), ParcelAtlas("none", ())
+    runs = [
+        Run(name, {}, "none", 1, 0, nothing, np.ones(1, bool), np.zeros((1, 0)), nothing, atlas)
+        for name in people
+    ]
+    return Cohort(Study(runs), "none", Ratings(), Signals(), [])
+
+
+def read_cohort(settings: Settings) -> Cohort:
+    needs_ratings = (
+        not settings.apply_model and replace(settings.target, rating_threshold=None) == Target()
+    )
+    cohort = _read(settings.output_dir, settings.selection, needs_ratings, settings.bids_dir)
+    refuse_contradictions(settings, cohort.ratings, cohort.signals)
+    return cohort
+
+
+def load_study(output_dir: str | Path, **selection: Any) -> Study:
+    """The participant level's outputs. Keywords are those of `Selection`, such as task="pain"."""
+    for name, key in (("participant_label", "sub-"), ("session_label", "ses-")):
+        labels = selection.get(name, ())
+        labels = [labels] if isinstance(labels, str) else labels
+        selection[name] = tuple(label.removeprefix(key) for label in labels)
+    if path := selection.get("bids_filter_file"):
+        selection["bids_filter_file"] = Path(path)
+    return _read(Path(output_dir), Selection(**selection), needs_ratings=False).study
+
+
+def _read(
+    output_dir: Path, selection: Selection, needs_ratings: bool, bids_dir: Path | None = None
+) -> Cohort:
+    people, records = _find_records(output_dir, selection, bids_dir)
+    task = _only_task(records, output_dir)
+    records = [record for record in records if record.entities["task"] == task]
+    reasons = [(record, _why_left_out(record, selection, needs_ratings)) for record in records]
+    left_out: list[dict[str, Any]] = [
+        {"participant_id": record.participant, "run": record.prefix.name, "reason": reason}
+        for record, reason in reasons
+        if reason
+    ]
+    usable = [record for record, reason in reasons if not reason]
+    if not usable:
+        by_choice = any(record.fault is None and _moves(record, selection) for record in records)
+        raise (NothingSelectedError if by_choice else DataError)(
+            f"{output_dir} has no usable run:\n"
+            + "\n".join(f"{entry['run']}: {entry['reason']}" for entry in left_out[:12])
+        )
+    reason = f"There is no participant-level output for task {task}."
+    left_out += [
+        {"participant_id": person, "run": None, "reason": reason}
+        for person in sorted(set(people) - {record.participant for record in records})
+    ]
+    reader = RunReader(output_dir)
+    refuse_mixtures(usable, reader)
+    runs = [reader.run(record) for record in usable]
+    runs = [_in_order_of(runs[0], run) for run in runs]
+    settings = [stored_settings(record) for record in usable]
+    ratings, signals = next((pair for pair in settings if pair[0].rating_column), settings[0])
+    named = any(record.content["RatingColumnGiven"] for record in usable)
+    return Cohort(Study(runs), task, ratings, signals, left_out, named)
+
+
+def _find_records(
+    output_dir: Path, selection: Selection, bids_dir: Path | None
+) -> tuple[list[str], list[Record]]:
+    known = set(Dataset(output_dir).participants())
+    first = f"Run the participant level first, with {output_dir} as its OUTPUT_DIR."
+    if not known:
+        raise MissingInputError(f"{output_dir} holds no participant-level output. {first}")
+    if bids_dir and (bids_dir / "participants.tsv").is_file():
+        known.update(read_participant_table(bids_dir / "participants.tsv").index)
+    people = chosen_participants(selection, known, output_dir)
+    records = [record for person in people for record in read_records(output_dir, person)]
+    if not records:
+        raise MissingInputError(f"{output_dir} holds no output for {listed(people)}. {first}")
+    query = bold_query(selection)
+    if selected := [record for record in records if query.matches_run(record.entities)]:
+        return people, selected
+    raise nothing_selected(output_dir, [record.entities for record in records])
+
+
+def _only_task(records: list[Record], output_dir: Path) -> str:
+    done = [record for record in records if record.content["Status"] == "done"]
+    tasks = sorted({record.entities["task"] for record in done or records})
+    if done and len(tasks) > 1:
+        raise UsageError(
+            f"{output_dir} has several tasks: {listed(tasks)}. Choose one with --task."
+        )
+    return tasks[0]
+
+
+def _moves(record: Record, selection: Selection) -> str | None:
+    return too_much_motion(
+        record.content["MeanFramewiseDisplacement"], selection.max_fd, record.prefix.name
+    )
+
+
+def too_much_motion(mean_fd: float | None, max_fd: float | None, run: str) -> str | None:
+    """The reason to leave a run out under --max-fd, if there is one."""
+    if max_fd is not None and mean_fd is None:
+        log.warning("%s has no motion estimates, so --max-fd cannot judge it, and keeps it.", run)
+    if max_fd is None or mean_fd is None or mean_fd <= max_fd:
+        return None
+    return f"Its mean framewise displacement of {mean_fd:.3g} mm exceeds --max-fd {max_fd:g}."
+
+
+def _why_left_out(record: Record, selection: Selection, needs_ratings: bool) -> str | None:
+    if fault := record.fault:
+        return fault
+    if needs_ratings and not record.content["RatedSamples"]:
+        return (
+            "It has no ratings. Give the participant level's --target-column or "
+            "--target-participants here too, or run that level again without."
+        )
+    space = (selection.space or "").partition(":")[0]
+    if space and record.content["Space"] not in (None, space):
+        return f"It is in space {record.content['Space']}, not in --space {space}."
+    return _moves(record, selection)
+
+
+def _in_order_of(first: Run, run: Run) -> Run:
+    """Parcel tables may list the same parcels in another order."""
+    if run.atlas.regions == first.atlas.regions:
+        return run
+    order = [run.atlas.regions.index(name) for name in first.atlas.regions]
+    return replace(run, atlas=first.atlas, regions=run.regions[:, order])

@@ -1,0 +1,103 @@
+"""Stored runs must agree with each other, and with the options that the group level is given."""
+
+import logging
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from bids_painpredict.errors import DataError, UsageError
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.outputs.runs import RunReader
+from bids_painpredict.outputs.status import Record
+from bids_painpredict.settings import Ratings, Settings, Signals, flag
+
+log = logging.getLogger(__name__)
+
+REDO = "Run the participant level again with one set of options, or use another OUTPUT_DIR."
+
+
+def refuse_contradictions(settings: Settings, ratings: Ratings, signals: Signals) -> None:
+    stored = asdict(ratings) | asdict(signals)
+    asked = asdict(settings.ratings) | asdict(settings.signals)
+    clashes = [
+        f"{flag(name)} {_shown(asked[name])} (they have {_shown(stored[name])})"
+        for name in stored
+        if name in settings.given
+        and asked[name] != "auto"
+        and not (name == "rating_column" and stored[name] is None)
+        and not (name == "design" and stored[name] == "auto")
+        and _comparable(name, asked[name]) != _comparable(name, stored[name])
+    ]
+    if clashes:
+        preset = f", which --preset {settings.analysis.preset} sets" * bool(
+            settings.analysis.preset
+        )
+        raise UsageError(
+            f"The participant outputs in {settings.output_dir} were not made with "
+            f"{', '.join(clashes)}{preset}. Run the participant level with the same options first."
+        )
+
+
+def refuse_mixtures(records: list[Record], reader: RunReader) -> None:
+    def setting(name: str) -> Callable[[Record], Hashable]:
+        return lambda record: _comparable(name, record.content["Settings"].get(name))
+
+    def grid(record: Record) -> str:
+        atlas = reader.atlas(record)
+        if record.content["PersonalAtlas"]:
+            return f"personal atlases of {listed(atlas.regions, len(atlas.regions))}"
+        if not atlas.has_voxels:
+            return (
+                f"{atlas.name} with the parcels {listed(sorted(atlas.regions), len(atlas.regions))}"
+            )
+        return f"{atlas.name} in space {atlas.space}, with grid {atlas.digest[:12]}"
+
+    names = [
+        name for name in records[0].content["Settings"] if name not in ("rating_column", "design")
+    ]
+    faults = [_difference(flag(name), records, setting(name)) for name in names]
+    faults.append(_difference("--design", records, lambda record: record.content["Design"]))
+    faults.append(_difference("the atlas", records, grid))
+    rated = [record for record in records if setting("rating_column")(record)]
+    columns = _difference("--rating-column", rated, setting("rating_column"))
+    if columns and not any(record.content["RatingColumnGiven"] for record in rated):
+        log.warning("The runs' ratings come from columns of different names. %s", columns)
+    else:
+        faults.append(columns)
+    if any(faults):
+        raise DataError(
+            "The participant outputs were made with different settings.\n"
+            + "\n".join([*filter(None, faults), REDO])
+        )
+
+
+def _difference(what: str, records: Sequence[Record], value: Callable[[Record], Hashable]) -> str:
+    people: dict[Hashable, dict[str, None]] = {}
+    for record in records:
+        people.setdefault(value(record), {})[record.participant] = None
+    if len(people) < 2:
+        return ""
+    sides = [f"{_shown(key)[:200]} for {listed(names, 5)}" for key, names in people.items()]
+    return f"{what} differs: {'; '.join(sides[:6])}."
+
+
+def _comparable(name: str, value: Any) -> Hashable:
+    if isinstance(value, list | tuple):
+        return tuple(sorted(text.casefold() for text in value))
+    if name == "atlas":
+        return atlas_label(value)
+    return value.casefold() if isinstance(value, str) else value
+
+
+def atlas_label(option: str | None) -> str | None:
+    """What --atlas is recorded as: a name, never a path of this machine."""
+    return None if option in (None, "Pain40") else Path(str(option)).name
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, tuple):
+        value = " ".join(value) or None
+    return (
+        "the default" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+    )

@@ -1,0 +1,80 @@
+"""The tables and maps that show a run to people and to other software."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.outputs.status import run_file
+from bids_painpredict.outputs.writing import write_image, write_json, write_table
+from bids_painpredict.signals.clusters import cluster_names, cluster_of_voxel
+from bids_painpredict.study import Array, Run
+
+CIRCULAR = "This run's own ratings picked the voxels, so any agreement with them is circular."
+
+
+def write_series(prefix: Path, run: Run, desc: str, table: pd.DataFrame, description: str) -> None:
+    sidecar = {
+        "Description": description,
+        "RepetitionTime": run.tr,
+        "StartTime": run.start_time,
+        "CensoredVolumes": np.flatnonzero(~run.kept),
+    }
+    write_table(run_file(prefix, f"desc-{desc}_timeseries.tsv"), table, sidecar)
+
+
+def write_signals(prefix: Path, run: Run) -> None:
+    regions = pd.DataFrame(run.regions, columns=list(run.atlas.regions))
+    text = (
+        "Denoised region means, a row per volume; n/a for a region that is not covered. "
+        "Censored volumes, counted from 0, are interpolated."
+    )
+    write_series(prefix, run, "regions", regions, text)
+    if len(run.confounds.columns):
+        text = "The nuisance signals that were available, whether or not they were removed."
+        write_series(prefix, run, "nuisance", run.confounds, text)
+
+
+def write_mean(prefix: Path, mean: Array, affine: Array) -> None:
+    path = run_file(prefix, "desc-mean_boldref.nii.gz")
+    _write_map(path, mean, affine, Description="The mean scan, not denoised.", SkullStripped=False)
+
+
+def write_clusters(
+    prefix: Path, run: Run, correlation: Array, signs: Array, signals: Array
+) -> None:
+    atlas, names = run.atlas, cluster_names(run.atlas)
+    text = f"Means of each region's positive and negative clusters; n/a with none. {CIRCULAR}"
+    write_series(prefix, run, "clusters", pd.DataFrame(signals, columns=names), text)
+    path = run_file(prefix, "desc-correlation_statmap.nii.gz")
+    text = "Pearson's r of each voxel of the atlas with the rating."
+    _write_map(path, atlas.to_volume(correlation), atlas.grid.affine, Description=text)
+    labels = atlas.to_volume((cluster_of_voxel(signs, atlas) + 1).astype(np.int32))
+    write_image(run_file(prefix, "desc-clusters_dseg.nii.gz"), labels, atlas.grid.affine)
+    table = pd.DataFrame({"index": np.arange(len(names)) + 1, "name": names})
+    sidecar = {"Description": f"Odd labels are positive clusters, and even negative. {CIRCULAR}"}
+    write_table(run_file(prefix, "desc-clusters_dseg.tsv"), table, sidecar)
+
+
+def _write_map(path: Path, volume: Array, affine: Array, **sidecar: Any) -> None:
+    write_json(path.with_name(path.name.replace(".nii.gz", ".json")), sidecar)
+    write_image(path, volume, affine)
+
+
+def write_ratings(prefix: Path, run: Run, column: str | None, lag: float) -> None:
+    rated = run.samples[run.samples["rating"].notna()]
+    rating = f'Column "{column}" of the source'
+    if run.design == "continuous":
+        onset, rating = "The volume's time.", f"{rating}, {lag:g} s before the volume"
+    else:
+        onset = "The stimulus's onset."
+    sidecar = {
+        "Description": "A row for each sample that has a rating.",
+        "onset": {"Description": onset, "Units": "s"},
+        "rating": {"Description": f"{rating}."},
+    }
+    if run.design == "trials":
+        sidecar["rating_onset"] = {"Description": "The first rating's onset.", "Units": "s"}
+    if len(rated):
+        write_table(run_file(prefix, "desc-ratings_timeseries.tsv"), rated, sidecar)

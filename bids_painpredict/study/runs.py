@@ -1,0 +1,107 @@
+"""A study in memory: its runs, and one table of their samples."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.settings import Design
+from bids_painpredict.study.arrays import Array, groups_of
+from bids_painpredict.study.spaces.atlas import Atlas
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One scan's denoised signals, in the scan's own units, and its samples.
+
+    `samples` has `onset` and `rating`, which is NaN where there is none. A continuous run has a
+    row for each kept volume. A trial run has one for each stimulus, rated or not, with `duration`,
+    `rating_onset` and the other events columns as text. A run of design "none" has no rows.
+    """
+
+    participant: str  # with "sub-"
+    entities: Mapping[str, str]  # ses, task, run and the like, as the file name spells them
+    design: Design
+    tr: float
+    start_time: float
+    samples: pd.DataFrame
+    kept: Array  # (volumes,), False where censored; such volumes hold finite filler
+    regions: Array  # (volumes, regions), NaN throughout for a region that is not covered
+    confounds: pd.DataFrame  # (volumes, nuisance signals), finite; may have no columns
+    atlas: Atlas
+    # Maps the float32 (voxels, volumes) array anew on each call, so that a large cohort never
+    # holds more than one. A voxel outside the scan is zero throughout.
+    voxels: Callable[[], Array] | None = None
+
+    @property
+    def times(self) -> Array:
+        return self.start_time + self.tr * np.arange(len(self.kept))
+
+    @property
+    def digest(self) -> str:
+        """Tells this run's signals from any other's, without naming the person."""
+        return hashlib.sha256(self.regions.astype("<f4").tobytes()).hexdigest()[:16]
+
+    @property
+    def sample_volumes(self) -> Array:
+        """For a continuous run, the volume of each sample."""
+        return np.rint((self.samples["onset"].to_numpy() - self.start_time) / self.tr).astype(int)
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Runs sorted by participant, and their samples as consecutive rows."""
+
+    runs: Sequence[Run]
+    # Per-person measures such as cortical thickness, indexed by participant.
+    measures: pd.DataFrame | None = None
+
+    @property
+    def design(self) -> Design:
+        return self.runs[0].design
+
+    @property
+    def atlas(self) -> Atlas:
+        return self.runs[0].atlas
+
+    @cached_property
+    def has_personal_atlases(self) -> bool:
+        return len({run.atlas.digest for run in self.runs}) > 1
+
+    def by_run(self) -> Study:
+        """The same runs with one sample each, for a target that belongs to the person."""
+        sample = pd.DataFrame({"onset": [np.nan], "rating": [np.nan]})
+        return replace(self, runs=[replace(r, design="none", samples=sample) for r in self.runs])
+
+    @cached_property
+    def participants(self) -> list[str]:
+        return sorted({run.participant for run in self.runs})
+
+    @cached_property
+    def run_of_row(self) -> Array:
+        return np.repeat(np.arange(len(self.runs)), [len(run.samples) for run in self.runs])
+
+    @cached_property
+    def person_of_row(self) -> Array:
+        people = np.searchsorted(self.participants, [run.participant for run in self.runs])
+        return people[self.run_of_row]
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        return pd.concat([run.samples for run in self.runs], ignore_index=True)
+
+    @property
+    def ratings(self) -> Array:
+        return self.samples["rating"].to_numpy(float)
+
+    def split_by_run(self, rows: Array) -> Iterator[tuple[Run, Array, Array]]:
+        """For each run among `rows`: the run, its places in `rows`, and its own row numbers."""
+        owners = self.run_of_row[rows]
+        for places in groups_of(owners):
+            index = owners[places[0]]
+            yield self.runs[index], places, rows[places] - np.searchsorted(self.run_of_row, index)

@@ -1,0 +1,1 @@
+"""The recipes of the two levels, and of applying a saved model."""

@@ -1,0 +1,50 @@
+"""P-values for each model and baseline."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from bids_painpredict import __version__
+from bids_painpredict.evaluation.crossval import Validation
+from bids_painpredict.evaluation.inference import Test, fixed_prediction_test
+from bids_painpredict.evaluation.permutation import Refits, permutation_test
+from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.models.memo import fingerprint
+from bids_painpredict.outputs.results import Checkpoint, Results
+from bids_painpredict.settings import Execution
+
+log = logging.getLogger(__name__)
+
+
+def cheap_test(statistic: Statistic, validation: Validation) -> Test | None:
+    recipe = validation.recipe
+    # A circular model's predictions have seen the ratings, so only a refit can test them.
+    if recipe.circular or recipe.machine == "mean-rating":
+        return None
+    return fixed_prediction_test(statistic, validation.predictions, recipe.analysis.random_seed)
+
+
+def refitted_test(
+    statistic: Statistic, validation: Validation, checkpoint: Checkpoint, execution: Execution
+) -> Test:
+    if finished := checkpoint.load():
+        log.info("Resuming the permutations of %s %s.", *validation.recipe.label)
+    refits = Refits(statistic, validation.recipe, validation.folds)
+    test = permutation_test(refits, execution, finished, checkpoint.save)
+    cheap = cheap_test(statistic, validation)
+    return replace(test, per_person=cheap.per_person if cheap else None)
+
+
+def checkpoint_for(results: Results, statistic: Statistic, validation: Validation) -> Checkpoint:
+    """Other data, folds or options never resume from it; more permutations do."""
+    recipe = validation.recipe
+    options = __version__, recipe.label, replace(recipe.analysis, n_permutations=0), recipe.signals
+    digests = [run.digest for run in statistic.study.runs]
+    key = fingerprint(
+        np.array(repr((options, digests))),
+        statistic.targets,
+        validation.decisions.astype(np.float16),
+        *(fold.test for fold in validation.folds),
+    )
+    return results.checkpoint(key.hex()[:16])

@@ -1,0 +1,106 @@
+"""From extracted signals to a denoised run: censor, check coverage, regress, average."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.scans.confounds import Nuisance
+from bids_painpredict.notes import note
+from bids_painpredict.settings import Design
+from bids_painpredict.signals import denoising
+from bids_painpredict.signals.alignment import Timing
+from bids_painpredict.signals.clusters import VOXELS_PER_BLOCK, average_voxels
+from bids_painpredict.signals.denoising import LEAST_COVERAGE
+from bids_painpredict.study import Array, Atlas
+
+FEWEST_AFTER_CENSORING = 10
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    kept: Array
+    regions: Array
+    details: dict[str, Any]
+
+
+def drift_for(design: Design, strategy: str, timing: Timing) -> Array:
+    """A pain episode lasts minutes, so a high-pass filter would remove it with the drift."""
+    # aCompCor components are computed on filtered data, and are valid only beside the cosines.
+    wanted = strategy == "acompcor" or (strategy != "none" and design != "continuous")
+    return denoising.drift_terms(timing.count, timing.tr) if wanted else np.zeros((timing.count, 0))
+
+
+def slow_terms_for(strategy: str, timing: Timing) -> Array | None:
+    """What the fit of the confounds should discount, though it stays in the signals."""
+    return denoising.drift_terms(timing.count, timing.tr) if strategy == "motion-whitened" else None
+
+
+def clean(
+    signals: Array,
+    atlas: Atlas,
+    nuisance: Nuisance,
+    drift: Array,
+    slow: Array | None,
+    scan: Path,
+) -> Cleaned:
+    """Denoise `signals` in place. Those that are not measured become zero throughout."""
+    blocks = np.array_split(signals, len(signals) // VOXELS_PER_BLOCK + 1)
+    present = np.any([np.isfinite(block).any(axis=0) for block in blocks], axis=0)
+    kept = nuisance.kept & present
+    measured = np.concatenate([np.isfinite(block[:, kept]).all(axis=1) for block in blocks])
+    measured &= present.any()
+    if atlas.has_voxels:
+        owners, count = atlas.voxel_regions, len(atlas.regions)
+        coverage = np.bincount(owners, measured, count) / np.bincount(owners, None, count).clip(1)
+        measured &= coverage[owners] >= LEAST_COVERAGE
+    else:
+        # Pipelines fill a parcel that lies outside the scan with a constant.
+        measured &= np.ptp(signals[:, kept], axis=1) > 0 if kept.any() else True
+        coverage = measured.astype(float)
+    _name_uncovered(atlas, coverage, scan)
+    regressors = np.column_stack([nuisance.regressors.to_numpy(float), drift])
+    _refuse_too_few(kept, regressors, scan)
+    signals[~measured] = 0
+    denoising.denoise(signals, regressors, kept, slow)
+    if atlas.has_voxels:
+        regions = average_voxels(signals, atlas.voxel_regions, len(atlas.regions))
+    else:
+        regions = np.where(measured, signals.T, np.nan)
+    details = {
+        "Regressors": list(nuisance.regressors),
+        "DriftTerms": drift.shape[1],
+        "CensoredVolumes": int((~kept).sum()),
+        "MeanFramewiseDisplacement": nuisance.mean_fd,
+        "Coverage": dict(zip(atlas.regions, coverage.round(4), strict=True)),
+    }
+    return Cleaned(kept, regions, details)
+
+
+def _name_uncovered(atlas: Atlas, coverage: Array, scan: Path) -> None:
+    lost = [
+        name for name, share in zip(atlas.regions, coverage, strict=True) if share < LEAST_COVERAGE
+    ]
+    if len(lost) == len(atlas.regions):
+        raise DataError(
+            f"{scan} has signal in no region of {atlas.name}: the best coverage is "
+            f"{coverage.max():.0%}. Check that the scan is not empty, and in the atlas's space."
+        )
+    if lost:
+        note(f"These regions lack coverage, so they are n/a: {listed(lost, 40)}.")
+
+
+def _refuse_too_few(kept: Array, regressors: Array, scan: Path) -> None:
+    count = int(kept.sum())
+    rank = denoising.orthonormal_basis(regressors).shape[1]
+    if count < max(rank + 3, min(FEWEST_AFTER_CENSORING, len(kept) // 2)):
+        raise DataError(
+            f"{scan} keeps {count} of {len(kept)} volumes after scrubbing and other censoring, too "
+            f"few for an analysis with {rank} regressors. Choose another --denoise, or leave the "
+            "run out with --max-fd or --bids-filter-file."
+        )
+    if count < len(kept):
+        note(f"{len(kept) - count} of {len(kept)} volumes are censored.")

@@ -1,0 +1,157 @@
+"""One run, from its input files to its stored outputs."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_painpredict import __version__
+from bids_painpredict.errors import NothingSelectedError
+from bids_painpredict.inputs.ratings.events import SkippedRun
+from bids_painpredict.inputs.ratings.samples import Samples, read_samples
+from bids_painpredict.inputs.reading import opening
+from bids_painpredict.inputs.scans.atlases import Atlases
+from bids_painpredict.inputs.scans.confounds import apply_strategy, find_confounds
+from bids_painpredict.inputs.scans.discovery import Source
+from bids_painpredict.inputs.scans.timing import read_timing, recorded_high_pass
+from bids_painpredict.notes import note
+from bids_painpredict.outputs import run_tables, status
+from bids_painpredict.outputs.cohort import too_much_motion
+from bids_painpredict.outputs.consistency import atlas_label
+from bids_painpredict.outputs.runs import write_run
+from bids_painpredict.settings import Ratings, Settings, Signals
+from bids_painpredict.signals.alignment import Timing
+from bids_painpredict.study import Run
+from bids_painpredict.workflows.extraction import own_ratings
+from bids_painpredict.workflows.extraction.cleaning import clean, drift_for, slow_terms_for
+from bids_painpredict.workflows.extraction.scans import Scan, open_scan
+
+# Larger files are known by size and time, since reading them would be most of the work.
+LARGEST_HASHED_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that can be known about a run without reading its volumes."""
+
+    source: Source
+    scan: Scan
+    timing: Timing
+    samples: Samples
+    ratings: Ratings  # with the column and the design that were found
+    signals: Signals
+    personal_atlas: bool
+
+
+def plan_run(source: Source, atlases: Atlases, settings: Settings) -> Plan:
+    scan = open_scan(source, atlases, settings)
+    timing = read_timing(source, scan.count, scan.header_tr)
+    samples = read_samples(source, timing, settings)
+    ratings = replace(
+        settings.ratings, rating_column=samples.column or settings.ratings.rating_column
+    )
+    if samples.design != "none":
+        ratings = replace(ratings, design=samples.design)
+    signals = replace(settings.signals, atlas=atlas_label(settings.signals.atlas))
+    if source.origin.kind == "parcels":
+        if "denoise" not in settings.given and not settings.apply_model:
+            signals = replace(signals, denoise="none")
+        if signals.smoothing_fwhm:
+            note("Parcel series cannot be smoothed, so --smoothing-fwhm has no effect.")
+    drift = drift_for(samples.design, signals.denoise, timing)
+    own_ratings.refuse_filtered_rating(source, samples, timing, drift)
+    return Plan(source, scan, timing, samples, ratings, signals, atlases.personal)
+
+
+def fingerprint(plan: Plan, settings: Settings) -> str:
+    """Changes whenever an output would."""
+    parts = (
+        __version__,
+        [(path.name, _file_identity(path)) for path in plan.scan.inputs],
+        (plan.scan.atlas.digest, plan.scan.atlas.name, plan.scan.atlas.space),
+        (plan.timing, plan.ratings, plan.signals, plan.samples.design, plan.samples.scale),
+        plan.samples.table.to_csv(),
+        (settings.analysis.trial_window, settings.selection.max_fd, _insists(plan, settings)),
+    )
+    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()
+
+
+def _file_identity(path: Path) -> object:
+    with opening(path):
+        facts = path.stat()
+        if facts.st_size > LARGEST_HASHED_BYTES:
+            return facts.st_size, facts.st_mtime_ns
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _insists(plan: Plan, settings: Settings) -> bool:
+    """Only the default strategy makes do without its confounds."""
+    return "denoise" in settings.given or plan.signals.denoise != Signals.denoise
+
+
+def process_run(plan: Plan, prefix: Path, settings: Settings) -> dict[str, Any]:
+    """Extract, denoise and store a run. Return the entries of its status record."""
+    source, atlas, timing, samples = plan.source, plan.scan.atlas, plan.timing, plan.samples
+    extracted = plan.scan.extract(prefix)
+    nuisance = apply_strategy(
+        extracted.confounds,
+        plan.signals.denoise,
+        _insists(plan, settings),
+        find_confounds(source) or source.file.path,
+    )
+    if reason := too_much_motion(nuisance.mean_fd, settings.selection.max_fd, prefix.name):
+        raise SkippedRun(NothingSelectedError(reason))
+    drift = drift_for(samples.design, plan.signals.denoise, timing)
+    slow = slow_terms_for(plan.signals.denoise, timing)
+    cleaned = clean(extracted.signals, atlas, nuisance, drift, slow, source.file.path)
+    run = Run(
+        participant=source.participant,
+        entities=source.entities,
+        design=samples.design,
+        tr=timing.tr,
+        start_time=timing.start,
+        samples=samples.table[cleaned.kept] if samples.design == "continuous" else samples.table,
+        kept=cleaned.kept,
+        regions=cleaned.regions,
+        confounds=nuisance.available,
+        atlas=atlas,
+        voxels=(lambda: extracted.signals) if atlas.has_voxels else None,
+    )
+    details = write_run(settings.output_dir, prefix, run, plan.ratings, plan.signals)
+    _write_tables(prefix, run, plan, extracted.mean, settings)
+    removed = np.column_stack([nuisance.regressors.to_numpy(float), drift])
+    details |= own_ratings.nuisance_shares(run, removed, settings) | _describe(plan, run, settings)
+    return details | cleaned.details | extracted.details | {"Files": status.run_endings(prefix)}
+
+
+def _write_tables(prefix: Path, run: Run, plan: Plan, mean: Any, settings: Settings) -> None:
+    ratings = run.samples["rating"].dropna()
+    if mean:
+        run_tables.write_mean(prefix, *mean)
+    if run.voxels and len(ratings):
+        own_ratings.write_own_clusters(prefix, run, run.voxels(), settings)
+    if ratings.nunique() == 1:
+        note("The ratings never vary in this run, so its correlations are undefined.")
+    run_tables.write_signals(prefix, run)
+    run_tables.write_ratings(prefix, run, plan.samples.column, plan.ratings.lag)
+
+
+def _describe(plan: Plan, run: Run, settings: Settings) -> dict[str, Any]:
+    source, samples = plan.source, plan.samples
+    scale = asdict(samples.scale)
+    return {
+        "Input": source.origin.kind,
+        "Source": source.file.path.name,
+        "Space": run.atlas.space or source.space,
+        "PersonalAtlas": plan.personal_atlas,
+        "InputHighPass": recorded_high_pass(source, plan.timing),
+        "RatingSource": samples.path and samples.path.name,
+        "RatingColumnGiven": settings.ratings.rating_column is not None,
+        "RatingScale": {"Minimum": scale["low"], "Maximum": scale["high"]},
+        "Volumes": plan.timing.count,
+        "Samples": len(run.samples),
+        "RatedSamples": run.samples["rating"].count(),
+    }
