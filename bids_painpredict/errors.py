@@ -3,6 +3,12 @@
 Exit codes follow the draft BIDS execution specification.
 """
 
+import difflib
+from collections.abc import Iterable
+
+# What other libraries call our choices.
+SYNONYMS = {"rbf": "gaussian", "poly": "polynomial", "svc": "svm"}
+
 
 class UserError(Exception):
     """Shown as a message, with no traceback."""
@@ -16,7 +22,7 @@ class NothingSelectedError(UserError):
     exit_code = 18
 
 
-class UsageError(UserError):
+class UsageError(UserError, ValueError):
     """An option is wrong, or does not fit the others."""
 
     exit_code = 64
@@ -50,3 +56,17 @@ class OutputWriteError(UserError):
     """Writing failed part of the way, as on a full disk."""
 
     exit_code = 74
+
+
+def did_you_mean(value: object, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest choice, with a space before it; empty if none is near."""
+    close = difflib.get_close_matches(SYNONYMS.get(str(value), str(value)), list(choices), n=1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def near_match(name: str, value: object, choices: Iterable[str]) -> UsageError:
+    """The fault of a value that is none of `choices`."""
+    known = list(choices)
+    return UsageError(
+        f"{name} cannot be {value!r}.{did_you_mean(value, known)} Choose from: {', '.join(known)}."
+    )

@@ -70,7 +70,7 @@ class Clock:
     @classmethod
     def _fit(cls, study: Study, train: Array, y: Array, by_run: bool) -> "Clock":
         parts = list(study.split_by_run(train))
-        step = min(run.tr for run, _, _ in parts)
+        step = min(run.seconds_per_volume for run, _, _ in parts)
         grid = np.arange(int(max(_positions(run, step).max() for run, _, _ in parts)) + 2)
         within_person = len({run.participant for run, _, _ in parts}) == 1
         empty = partial(np.zeros, (len(grid), y.shape[1] + 1))
@@ -80,8 +80,10 @@ class Clock:
             at = _positions(run, step)[own_rows]
             curve = np.column_stack([_interpolate(grid, at, y[places]), np.ones(len(grid))])
             # A stretch with no rating adds nothing.
-            after = np.searchsorted(at, grid - max(1, run.tr / step) * 0.999).clip(max=len(at) - 1)
-            curve[np.abs(at[after] - grid) >= max(1, run.tr / step)] = 0
+            after = np.searchsorted(at, grid - max(1, run.seconds_per_volume / step) * 0.999).clip(
+                max=len(at) - 1
+            )
+            curve[np.abs(at[after] - grid) >= max(1, run.seconds_per_volume / step)] = 0
             label = _label(run) if by_run else None
             totals[label] += curve
             shares[label, run if within_person else run.participant] += curve

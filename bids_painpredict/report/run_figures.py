@@ -106,14 +106,21 @@ def timeline_figure(saved: SavedRun) -> Figure:
     if not run.kept.all():
         key["censored"] = "#F7E2B2"
         for panel in panels:
-            _shade(panel, run.times[~run.kept] - run.tr / 2, run.tr, ORANGE)
+            _shade(
+                panel,
+                run.times[~run.kept] - run.seconds_per_volume / 2,
+                run.seconds_per_volume,
+                ORANGE,
+            )
     sheet.key(0.33, key, LEFT)
     return sheet.figure
 
 
 def _time_axes(sheet: Sheet, top: float, height: float, run: Run, label: str, last: bool) -> Axes:
     axes = sheet.axes(LEFT, top, SPAN, height)
-    axes.set_xlim(run.times[0] - run.tr / 2, run.times[-1] + run.tr / 2)
+    axes.set_xlim(
+        run.times[0] - run.seconds_per_volume / 2, run.times[-1] + run.seconds_per_volume / 2
+    )
     sheet.text(0.2, top + height / 2, label, rotation=90, ha="center", ma="center")
     if last:
         sheet.text(LEFT + SPAN / 2, top + height + 0.31, "Time (s)", ha="center")
@@ -133,7 +140,12 @@ def _draw_ratings(axes: Axes, run: Run) -> dict[str, str]:
     onsets, ratings = (run.samples[name].to_numpy(float) for name in ("onset", "rating"))
     unrated, key = np.isnan(ratings), {}
     if run.design == "trials":
-        _shade(axes, onsets, np.fmax(run.samples["duration"].to_numpy(float), run.tr / 2), GREY)
+        _shade(
+            axes,
+            onsets,
+            np.fmax(run.samples["duration"].to_numpy(float), run.seconds_per_volume / 2),
+            GREY,
+        )
         key["stimulus"] = "#D0D0D0"
     if unrated.all():
         axes.text(0.5, 0.5, "No ratings", transform=axes.transAxes, ha="center", va="center")

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bids_painpredict.errors import UsageError
 from bids_painpredict.settings import Design
 from bids_painpredict.study.arrays import Array, groups_of
 from bids_painpredict.study.spaces.atlas import Atlas
@@ -27,7 +28,7 @@ class Run:
     participant: str  # with "sub-"
     entities: Mapping[str, str]  # ses, task, run and the like, as the file name spells them
     design: Design
-    tr: float
+    tr: float | None  # None for a run with no clock, such as a set of images
     start_time: float
     samples: pd.DataFrame
     kept: Array  # (volumes,), False where censored; such volumes hold finite filler
@@ -37,10 +38,19 @@ class Run:
     # Maps the float32 (voxels, volumes) array anew on each call, so that a large cohort never
     # holds more than one. A voxel outside the scan is zero throughout.
     voxels: Callable[[], Array] | None = None
+    scale: tuple[float, float] = (-np.inf, np.inf)  # the ratings' declared ends
+    study: str | None = None  # the name of its study, where several are pooled
+
+    @property
+    def seconds_per_volume(self) -> float:
+        """`tr`, for a step that needs a clock."""
+        if self.tr is None:
+            raise UsageError("This step needs a time series, but the input has no clock.")
+        return self.tr
 
     @property
     def times(self) -> Array:
-        return self.start_time + self.tr * np.arange(len(self.kept))
+        return self.start_time + self.seconds_per_volume * np.arange(len(self.kept))
 
     @property
     def digest(self) -> str:
@@ -50,7 +60,9 @@ class Run:
     @property
     def sample_volumes(self) -> Array:
         """For a continuous run, the volume of each sample."""
-        return np.rint((self.samples["onset"].to_numpy() - self.start_time) / self.tr).astype(int)
+        return np.rint(
+            (self.samples["onset"].to_numpy() - self.start_time) / self.seconds_per_volume
+        ).astype(int)
 
 
 @dataclass(frozen=True, eq=False)
