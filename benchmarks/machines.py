@@ -27,6 +27,7 @@ from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.inputs.ratings.targets import Targets, read_targets
 from bids_painpredict.machines.filters import RIDGE_PENALTIES
 from bids_painpredict.machines.kernels import kernel_grid
+from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.registry import MACHINES, load_machine
 from bids_painpredict.machines.tuning import Problem
 from bids_painpredict.models.features import Extractor
@@ -119,7 +120,7 @@ def gridsearch():
     print(f"| `GridSearchCV` | {theirs:.2f} | | |")
     for label, exact in (("`kernel-ridge`", False), ("`kernel-ridge --exact`", True)):
         start = time.perf_counter()
-        problem = Problem(x, y[:, None, None], people, Analysis(exact=exact))
+        problem = Problem(x, y[:, None, None], people, MachineOptions(exact=exact))
         loss = load_machine("kernel-ridge").fit(problem).tuning.loss
         ours = time.perf_counter() - start
         print(f"| {label} | {ours:.2f} | {theirs / ours:.0f}x | {abs(loss - expected).max():.0e} |")

@@ -53,7 +53,7 @@ class PathMachine:
         if solver is None:
             kind = "classify" if problem.classify else "predict a number"
             raise UsageError(f"This machine cannot {kind}. Choose another --machine.")
-        if problem.analysis.exact:
+        if problem.options.exact:
             refuse_large(len(problem.x) if self.on_kernel else min(problem.x.shape))
         fitting = _Fitting(self, solver, problem)
         weights, tuning, boundaries = fitting.tune()
@@ -87,9 +87,9 @@ class _Fitting:
 
     @cached_property
     def kernels(self) -> list[Kernel]:
-        analysis = self.problem.analysis
-        name = analysis.kernel if self.machine.on_kernel else "linear"
-        return kernel_grid(name, self.x, analysis.sigmas)
+        options = self.problem.options
+        name = options.kernel if self.machine.on_kernel else "linear"
+        return kernel_grid(name, self.x, options.sigmas)
 
     def tune(self) -> tuple[Array, Tuning | None, Array]:
         """The candidates' weights (columns, kernels, values), and the classes' boundaries."""
@@ -137,8 +137,8 @@ class _Fitting:
         return Predictor(terms[0][-1], terms[0][:-1])
 
     def _limit(self, size: int, most: int, approximation: str) -> int:
-        most //= 3 if self.problem.hurry else 1
-        if self.problem.analysis.exact or size <= most:
+        most //= 3 if self.problem.options.hurry else 1
+        if self.problem.options.exact or size <= most:
             return size
         self.approximations.add(approximation)
         return most
@@ -172,8 +172,8 @@ class _Fitting:
             x,
             y[:, varies],
             problem.classify,
-            problem.analysis.exact,
-            final and not problem.hurry,
+            problem.options.exact,
+            final and not problem.options.hurry,
             None if regions is None else regions[used],
             None if edges is None else edges_among(edges, used, self.x.shape[1]),
             self.approximations,

@@ -63,7 +63,7 @@ class MultipleKernels:
 
     def fit(self, problem: Problem) -> Fit:
         x, regions = problem.x, problem.feature_regions
-        exact, linear = problem.analysis.exact, problem.analysis.kernel == "linear"
+        exact, linear = problem.options.exact, problem.options.kernel == "linear"
         if exact and not linear:
             refuse_large(len(x), MOST_EXACT_ROWS)
         support = x[thinned(len(x), len(x) if exact and not linear else MOST_LANDMARKS)]
@@ -87,12 +87,12 @@ class MultipleKernels:
 
 def _region_map(problem: Problem, columns: Array, support: Array, unit: float) -> RegionMap:
     # A large region gets no head start, but a strong one keeps its amplitude.
-    kernel = Kernel(problem.analysis.kernel, float(unit * np.sqrt(len(columns))))
+    kernel = Kernel(problem.options.kernel, float(unit * np.sqrt(len(columns))))
     x, landmarks = problem.x[:, columns], support[:, columns].astype(float)
     if kernel.name == "linear":
         return RegionMap(kernel, columns, x / kernel.sigma)
     eigenvalues, vectors = np.linalg.eigh(kernel(landmarks, landmarks))
-    kept = eigenvalues >= LEAST_EIGENVALUE[problem.analysis.exact] * eigenvalues.sum()
+    kept = eigenvalues >= LEAST_EIGENVALUE[problem.options.exact] * eigenvalues.sum()
     whitening = vectors[:, kept] / np.sqrt(eigenvalues[kept])
     return RegionMap(kernel, columns, kernel(x.astype(float), landmarks) @ whitening, whitening)
 

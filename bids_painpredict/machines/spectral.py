@@ -9,9 +9,9 @@ from scipy.linalg import lapack
 from bids_painpredict.machines import filters
 from bids_painpredict.machines.engine import Layout, Solution, solve_dual, solve_primal
 from bids_painpredict.machines.kernels import Kernel, kernel_grid, kernel_matrices
+from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.predictor import Expansion, Predictor
 from bids_painpredict.machines.tuning import Fit, Problem, class_boundaries, weigh_candidates
-from bids_painpredict.settings import Analysis
 from bids_painpredict.study import Array
 
 # Lanczos stops at these relative residuals, in float32 and float64.
@@ -22,18 +22,18 @@ MOST_LANDMARKS = 768
 
 @dataclass(frozen=True)
 class SpectralMachine:
-    make_filter: Callable[[Analysis], filters.Filter]
+    make_filter: Callable[[MachineOptions], filters.Filter]
     kernel: str | None = None  # set where --kernel does not apply
     regresses: bool = True
     classifies: bool = True
     needs_voxels: bool = False
 
     def fit(self, problem: Problem) -> Fit:
-        analysis = problem.analysis
-        dtype = "float64" if analysis.exact or analysis.preset else "float32"
+        options = problem.options
+        dtype = "float64" if options.exact or options.paper_rule else "float32"
         x = problem.x.astype(dtype, copy=False)
-        spectral = self.make_filter(analysis)
-        kernels = kernel_grid(self.kernel or analysis.kernel, x, analysis.sigmas)
+        spectral = self.make_filter(options)
+        kernels = kernel_grid(self.kernel or options.kernel, x, options.sigmas)
         inner = range(len(problem.blocks))
         folds = [*((block,) for block in inner), ()]
         if problem.classify:
@@ -69,9 +69,11 @@ def _support(x: Array, kernel: Kernel, problem: Problem) -> Array | None:
     if kernel.name == "linear" and features < rows:
         return None
     # Twice the features span a wide kernel's linear part, with room for its curvature.
-    landmarks = min(2 * features + (48 if problem.hurry else 160), MOST_LANDMARKS)
-    wanted = problem.hurry or (rows > MOST_ROWS_UNAPPROXIMATED and not problem.analysis.preset)
-    if problem.analysis.exact or not wanted or rows < 3 * landmarks:
+    landmarks = min(2 * features + (48 if problem.options.hurry else 160), MOST_LANDMARKS)
+    wanted = problem.options.hurry or (
+        rows > MOST_ROWS_UNAPPROXIMATED and not problem.options.paper_rule
+    )
+    if problem.options.exact or not wanted or rows < 3 * landmarks:
         return x
     return x[np.random.default_rng(0).choice(rows, landmarks, replace=False)]
 
@@ -111,7 +113,7 @@ def _predictor(intercept: Array, terms: Sequence[Expansion], support: Array | No
     return Predictor(intercept, first.kernel.gain * weights)
 
 
-NU_METHOD = SpectralMachine(lambda analysis: filters.nu_filter(analysis.nu, analysis.max_iter))
-LANDWEBER = SpectralMachine(lambda analysis: filters.landweber_filter(analysis.max_iter))
+NU_METHOD = SpectralMachine(lambda options: filters.nu_filter(options.nu, options.max_iter))
+LANDWEBER = SpectralMachine(lambda options: filters.landweber_filter(options.max_iter))
 KERNEL_RIDGE = SpectralMachine(lambda _: filters.ridge_filter())
 RIDGE = SpectralMachine(lambda _: filters.ridge_filter(), kernel="linear")

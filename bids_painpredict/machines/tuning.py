@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.predictor import Predictor
-from bids_painpredict.settings import Analysis
 from bids_painpredict.study import Array
 
 RESAMPLES = 200
@@ -27,10 +27,8 @@ class Problem:
     x: Array
     y: Array
     inner_fold: Array
-    analysis: Analysis = field(default_factory=Analysis)
+    options: MachineOptions = field(default_factory=MachineOptions)
     classify: bool = False
-    # Whether a machine may trade a little accuracy for speed even on few rows.
-    hurry: bool = False
     feature_regions: Array | None = None  # (features,), the region that each belongs to
     feature_edges: Array | None = None  # (2, pairs), the features that are neighbours in space
 
@@ -111,7 +109,7 @@ def weigh_candidates(
     losses = []
     for column, shares in enumerate(weights):
         known, found = moments[:, :, column], sums[:, :, column]
-        if problem.analysis.preset == "paper" and not problem.classify:
+        if problem.options.paper_rule and not problem.classify:
             errors = relative_errors(found[:, :, 0], known[:, 2, 0]).reshape(-1, *grid)
             shares[np.ravel_multi_index(paper_choice(errors), grid)] = 1
             losses.append(errors.mean(axis=0))

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.machines.tuning import Fit, Machine, Problem
 from bids_painpredict.models import scaling as scale
@@ -115,6 +116,19 @@ class Training:
         count = len(self.rows)
         return self._units if self._units.any() else np.arange(count) * 3 // count
 
+    @property
+    def _options(self) -> MachineOptions:
+        analysis = self.analysis
+        return MachineOptions(
+            analysis.kernel,
+            analysis.nu,
+            analysis.sigmas,
+            analysis.max_iter,
+            analysis.exact,
+            paper_rule=analysis.preset == "paper",
+            hurry=self.hurry,
+        )
+
     def _problem(
         self, x: Array, y: Array, extractor: Extractor, scaling: scale.Scaling, spatial: bool
     ) -> Problem:
@@ -125,9 +139,8 @@ class Training:
             x[order],
             y[order],
             inner[order],
-            self.analysis,
+            self._options,
             classify=bool(self.classes),
-            hurry=self.hurry,
             feature_regions=None if regions is None else regions[scaling.kept],
             feature_edges=self._edges(extractor, scaling) if spatial else None,
         )

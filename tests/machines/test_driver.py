@@ -10,10 +10,10 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from bids_painpredict.errors import UsageError
 from bids_painpredict.machines import driver
+from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.paths import Solver, with_intercept
 from bids_painpredict.machines.registry import MACHINES, load_machine
 from bids_painpredict.machines.tuning import Problem
-from bids_painpredict.settings import Analysis
 
 BUILT_ON_PATHS = [name for name, place in MACHINES.items() if not place.startswith("spectral")]
 CASES = [
@@ -33,7 +33,7 @@ def make_problem(classify, rows=48, features=8):
     y = np.sign(y) if classify else (y - y.mean()) / y.std()
     chain = np.stack([np.arange(features - 1), np.arange(1, features)])
     regions, inner = np.arange(features) // 2, np.arange(rows) * 3 // rows
-    return Problem(x, y[:, None, None], inner, Analysis(), classify, False, regions, chain)
+    return Problem(x, y[:, None, None], inner, MachineOptions(), classify, regions, chain)
 
 
 def predictions(name, problem):
@@ -125,11 +125,13 @@ def test_large_problems_are_approximated_openly_or_refused(name, expected, monke
     fit = load_machine(name).fit(problem)
     assert fit.approximations == expected
     assert np.corrcoef(fit.predictor.predict(problem.x)[:, 0], problem.y.ravel())[0, 1] > 0.9
-    exact = replace(problem, analysis=Analysis(exact=True))
+    exact = replace(problem, options=MachineOptions(exact=True))
     assert not load_machine(name).fit(exact).approximations
 
 
 def test_exact_is_refused_past_the_stated_size():
-    problem = replace(make_problem(False, rows=10_001, features=3), analysis=Analysis(exact=True))
+    problem = replace(
+        make_problem(False, rows=10_001, features=3), options=MachineOptions(exact=True)
+    )
     with pytest.raises(UsageError, match="Leave out --exact"):
         load_machine("gaussian-process").fit(problem)

@@ -6,9 +6,9 @@ import pytest
 from bids_painpredict import leave_one_subject_out
 from bids_painpredict.machines.engine import Layout, solve_dual, solve_primal
 from bids_painpredict.machines.filters import nu_filter
+from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.spectral import NU_METHOD
 from bids_painpredict.machines.tuning import Problem
-from bids_painpredict.settings import Analysis
 from tests import literal
 
 
@@ -27,9 +27,9 @@ def test_held_out_sums_equal_those_of_the_literal_iterates(primal):
 def test_sharing_solves_between_folds_changes_nothing():
     x, y, groups = literal.episodes(1, people=4, volumes=30, features=10)
     train = groups != 2
-    analysis = Analysis(preset="paper", sigmas=(2.0, 4.0, 8.0))
-    fit = NU_METHOD.fit(Problem(x[train], y[train, None, None], groups[train], analysis))
-    shared = leave_one_subject_out(x, y, groups, analysis.sigmas)
+    options = MachineOptions(paper_rule=True, sigmas=(2.0, 4.0, 8.0))
+    fit = NU_METHOD.fit(Problem(x[train], y[train, None, None], groups[train], options))
+    shared = leave_one_subject_out(x, y, groups, options.sigmas)
     assert fit.tuning.chosen == {"sigma": shared.sigma[2], "n_iter": shared.n_iter[2]}
     np.testing.assert_allclose(fit.predictor.predict(x[~train])[:, 0], shared.predictions[~train])
 
@@ -45,7 +45,7 @@ def test_further_columns_are_fitted_as_if_alone():
 
 def test_a_kernel_far_too_narrow_predicts_nothing():
     x, y, groups = literal.episodes(2, people=3, volumes=30, features=10)
-    fit = NU_METHOD.fit(Problem(x, y[:, None, None], groups, Analysis(sigmas=(1e-6,))))
+    fit = NU_METHOD.fit(Problem(x, y[:, None, None], groups, MachineOptions(sigmas=(1e-6,))))
     np.testing.assert_allclose(fit.predictor.predict(x + 1), 0, atol=1e-3)
 
 
@@ -53,7 +53,10 @@ def test_nystrom_features_come_close_and_are_recorded():
     x, y, groups = literal.episodes(3, people=7, volumes=120, features=20)
     train = groups > 0
     problem = Problem(x[train], y[train, None, None] - y.mean(), groups[train])
-    exact, fast = NU_METHOD.fit(problem), NU_METHOD.fit(replace(problem, hurry=True))
+    exact, fast = (
+        NU_METHOD.fit(problem),
+        NU_METHOD.fit(replace(problem, options=MachineOptions(hurry=True))),
+    )
     assert (list(exact.approximations), list(fast.approximations)) == ([], ["Nystrom features"])
     predictions = [fit.predictor.predict(x[~train])[:, 0] for fit in (exact, fast)]
     assert np.corrcoef(predictions)[0, 1] > 0.98

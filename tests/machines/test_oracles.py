@@ -15,11 +15,11 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR
 
 from bids_painpredict.machines import multiple_kernels, spatial
+from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.paths import Split
 from bids_painpredict.machines.registry import load_machine
 from bids_painpredict.machines.relevance_vectors import relevance_weights
 from bids_painpredict.machines.tuning import Problem
-from bids_painpredict.settings import Analysis
 from bids_painpredict.study import GridAtlas
 
 ROWS, SIGMA = 60, 3.0
@@ -44,8 +44,8 @@ def solve(name, x, y, value, classify=False, **fields):
 
 
 def fit(name, y=Y, classify=False, kernel="gaussian", **fields):
-    analysis = Analysis(sigmas=(SIGMA,), exact=True, max_iter=12, kernel=kernel)
-    problem = Problem(X, y[:, None, None], np.arange(ROWS) // 20, analysis, classify, **fields)
+    options = MachineOptions(sigmas=(SIGMA,), exact=True, max_iter=12, kernel=kernel)
+    problem = Problem(X, y[:, None, None], np.arange(ROWS) // 20, options, classify, **fields)
     return load_machine(name).fit(problem)
 
 
