@@ -20,6 +20,7 @@ from bids_painpredict.parallel import run_jobs, usable_cpus
 from bids_painpredict.report.files import discard_stale_report
 from bids_painpredict.settings import Execution, Settings
 from bids_painpredict.study import Atlas, Run
+from bids_painpredict.workflows.extraction.kinds.registry import INPUT_KINDS
 from bids_painpredict.workflows.extraction.one_run import fingerprint, plan_run, process_run
 
 log = logging.getLogger(__name__)
@@ -37,18 +38,18 @@ def run_participants(
 
     `model_atlas` takes the place of --atlas. `on_run` gets each usable run and its output prefix.
     """
-    origin = find_origin(settings)
+    origin = find_origin(settings, INPUT_KINDS)
     check_output_dir(settings.output_dir, origin.raw.root, origin.scans.root)
     runs = find_runs(origin, settings.selection)
     atlases = Atlases(settings.signals.atlas, model_atlas)
-    if origin.kind != "parcels":
+    if origin.kind.uses_atlas:
         atlases.check(_spaces(runs))
     describe_dataset(settings.output_dir)
     job = Job(settings, origin, atlases, on_run)
     outcomes: dict[str, Outcome] = {}
     # One file inflates on one CPU, so people go side by side. Registration has its own threads.
     at_once = min(usable_cpus(settings.execution.nprocs), MOST_PEOPLE_AT_ONCE)
-    execution = Execution(at_once if origin.kind == "volumes" else 1)
+    execution = Execution(at_once if origin.kind.people_side_by_side else 1)
     finished = run_jobs(Job.attempt_person, job, list(runs.items()), execution, "participants")
     for (participant, found), own in zip(runs.items(), finished, strict=True):
         outcomes |= own

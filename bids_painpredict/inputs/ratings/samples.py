@@ -162,7 +162,7 @@ def _no_ratings(
         return DataError(" ".join([*offers, "Choose one with --rating-column."]))
     origin = source.origin
     fix = "Add the run's _events.tsv, or a _stim.tsv.gz recording."
-    if origin.raw is origin.scans and origin.kind != "raw":
+    if origin.raw is origin.scans and not origin.kind.is_raw:
         fix = (
             "This is a derivative, such as fMRIPrep's output. Give the raw dataset as BIDS_DIR, "
             f"and add --derivatives {origin.raw.root}"

@@ -69,7 +69,7 @@ class Atlases:
 
     def for_run(self, source: Source) -> Atlas:
         scan, space = source.file.path, source.space
-        if source.origin.kind == "raw":
+        if source.origin.kind.is_raw:
             space = self.space or STANDARD_SPACES[0]
         if self.model_atlas:
             if not self.model_atlas.has_voxels or self.model_atlas.space != space:

@@ -44,8 +44,10 @@ def find_confounds(source: Source) -> Path | None:
     return source.companion(*ENDINGS)
 
 
-def read_confounds(path: Path, count: int) -> pd.DataFrame:
+def read_confounds(path: Path | None, count: int) -> pd.DataFrame:
     """The columns that we know, under fMRIPrep's current names, and NON_STEADY as 0 or 1."""
+    if path is None:
+        return pd.DataFrame(index=range(count))
     table = read_table(path)
     if len(table) != count:
         raise DataError(

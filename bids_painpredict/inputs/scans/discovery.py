@@ -10,7 +10,7 @@ from bids_painpredict.errors import DataError, MissingInputError
 from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.layout import BidsFile, Entities
 from bids_painpredict.inputs.reading import json_number, listed
-from bids_painpredict.inputs.scans.origins import Origin, is_scan
+from bids_painpredict.inputs.scans.origins import Origin
 from bids_painpredict.inputs.selection import (
     bold_query,
     chosen_participants,
@@ -74,11 +74,15 @@ def find_runs(origin: Origin, selection: Selection) -> dict[str, list[Candidates
     space = (selection.space or "").partition(":")[0]
     runs, seen = {}, []
     for participant in chosen_participants(selection, present, origin.raw.root):
-        scans = [f for f in origin.scans.files_of(participant) if is_scan(f, origin.kind)]
+        scans = [
+            f
+            for f in origin.scans.files_of(participant)
+            if "task" in f.entities and origin.kind.is_scan(f)
+        ]
         seen += [file.entities for file in scans]
         versions: dict[tuple[str, ...], list[BidsFile]] = {}
         for file in scans:
-            in_space = origin.kind == "raw" or space in ("", file.entities.get("space"))
+            in_space = origin.kind.is_raw or space in ("", file.entities.get("space"))
             if query.matches(file.entities) and in_space:
                 versions.setdefault(layout.run_key(file.entities), []).append(file)
         found = [Candidates(layout.run_entities(v[0].entities), v) for v in versions.values()]
@@ -152,8 +156,8 @@ def _echo_rank(origin: Origin, file: BidsFile) -> tuple[float, str]:
     return abs((seconds or 0) - BEST_ECHO_SECONDS), file.entities["echo"]
 
 
-def find_anatomy(source: Source, selection: Selection) -> Path | None:
-    """The T1w image for a raw run: from its own session if there is one."""
+def find_anatomies(source: Source, selection: Selection) -> list[Path]:
+    """The T1w images for a raw run, with those of its own session first."""
     query = file_query(selection, "t1w")
     images = [
         file
@@ -163,4 +167,5 @@ def find_anatomy(source: Source, selection: Selection) -> Path | None:
         and file.entities.get("part", "mag") == "mag"
         and query.matches(file.entities)
     ]
-    return _prefer(images, "ses", (source.entities.get("ses"),))[0].path if images else None
+    images.sort(key=lambda file: file.entities.get("ses") != source.entities.get("ses"))
+    return [file.path for file in images]

@@ -61,7 +61,9 @@ def _sidecar_clock(metadata: dict[str, Any], source: Source) -> tuple[float | No
 def recorded_high_pass(source: Source, timing: Timing) -> float | None:
     """The cutoff in Hz of a high-pass filter that the input has been through."""
     metadata = source.metadata()
-    if source.origin.kind == "parcels" and (bold := source.companion("desc-denoised_bold.json")):
+    if source.origin.kind.is_denoised(source.file) and (
+        bold := source.companion("desc-denoised_bold.json")
+    ):
         metadata = read_json(bold) | metadata
     cutoffs = list(_cutoffs(metadata))
     regressors = metadata.get("ConfoundRegressors")

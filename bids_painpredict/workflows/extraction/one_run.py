@@ -16,6 +16,7 @@ from bids_painpredict.inputs.reading import opening
 from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.confounds import apply_strategy, find_confounds
 from bids_painpredict.inputs.scans.discovery import Source
+from bids_painpredict.inputs.scans.kind import Scan
 from bids_painpredict.inputs.scans.timing import read_timing, recorded_high_pass
 from bids_painpredict.notes import note
 from bids_painpredict.outputs import run_tables, status
@@ -27,7 +28,6 @@ from bids_painpredict.signals.alignment import Timing
 from bids_painpredict.study import Run
 from bids_painpredict.workflows.extraction import own_ratings
 from bids_painpredict.workflows.extraction.cleaning import clean, drift_for, slow_terms_for
-from bids_painpredict.workflows.extraction.scans import Scan, open_scan
 
 # Larger files are known by size and time, since reading them would be most of the work.
 LARGEST_HASHED_BYTES = 16 * 2**20
@@ -47,7 +47,7 @@ class Plan:
 
 
 def plan_run(source: Source, atlases: Atlases, settings: Settings) -> Plan:
-    scan = open_scan(source, atlases, settings)
+    scan = source.origin.kind.open(source, atlases, settings)
     timing = read_timing(source, scan.count, scan.header_tr)
     samples = read_samples(source, timing, settings)
     ratings = replace(
@@ -56,11 +56,9 @@ def plan_run(source: Source, atlases: Atlases, settings: Settings) -> Plan:
     if samples.design != "none":
         ratings = replace(ratings, design=samples.design)
     signals = replace(settings.signals, atlas=atlas_label(settings.signals.atlas))
-    if source.origin.kind == "parcels":
-        if "denoise" not in settings.given and not settings.apply_model:
-            signals = replace(signals, denoise="none")
-        if signals.smoothing_fwhm:
-            note("Parcel series cannot be smoothed, so --smoothing-fwhm has no effect.")
+    denoise_chosen = "denoise" in settings.given or settings.apply_model
+    if source.origin.kind.is_denoised(source.file) and not denoise_chosen:
+        signals = replace(signals, denoise="none")
     drift = drift_for(samples.design, signals.denoise, timing)
     own_ratings.refuse_filtered_rating(source, samples, timing, drift)
     return Plan(source, scan, timing, samples, ratings, signals, atlases.personal)
@@ -143,7 +141,7 @@ def _describe(plan: Plan, run: Run, settings: Settings) -> dict[str, Any]:
     source, samples = plan.source, plan.samples
     scale = asdict(samples.scale)
     return {
-        "Input": source.origin.kind,
+        "Input": source.origin.kind.name,
         "Source": source.file.path.name,
         "Space": run.atlas.space or source.space,
         "PersonalAtlas": plan.personal_atlas,

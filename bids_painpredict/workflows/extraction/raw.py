@@ -12,8 +12,9 @@ from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs.reading import opening
 from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.confounds import MOTION, REGRESSORS, read_confounds
-from bids_painpredict.inputs.scans.discovery import Source, find_anatomy
+from bids_painpredict.inputs.scans.discovery import Source, find_anatomies
 from bids_painpredict.inputs.scans.images import Image, open_image, read_volume
+from bids_painpredict.inputs.scans.kind import Extracted, Scan
 from bids_painpredict.notes import note
 from bids_painpredict.outputs import preprocessed
 from bids_painpredict.parallel import usable_cpus
@@ -29,7 +30,6 @@ from bids_painpredict.preprocessing.resampling import sample_moving_volumes
 from bids_painpredict.preprocessing.volume import UnusableImageError, Volume
 from bids_painpredict.settings import Settings
 from bids_painpredict.study import Array, Atlas
-from bids_painpredict.workflows.extraction.scans import Extracted, Scan
 
 ANATOMICAL_SPACES = ("T1w", "anat", "individual")
 USE_FMRIPREP = "give fMRIPrep's output with --derivatives"
@@ -47,7 +47,7 @@ def raw_scan(
             f"--denoise {settings.signals.denoise} needs tissue signals, which are not computed "
             f"for the raw {image.path}. Leave --denoise out, or {USE_FMRIPREP}."
         )
-    t1w = find_anatomy(source, settings.selection)
+    t1w = next(iter(find_anatomies(source, settings.selection)), None)
     if t1w is None:
         note("There is no T1w image, so the BOLD is registered straight to the template.")
     atlas = _placed(atlas, atlases, image, t1w)

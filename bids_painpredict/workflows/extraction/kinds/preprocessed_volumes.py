@@ -1,0 +1,50 @@
+"""Volumes that a pipeline such as fMRIPrep has realigned and resampled."""
+
+from pathlib import Path
+
+from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, BidsFile
+from bids_painpredict.inputs.scans.atlases import Atlases
+from bids_painpredict.inputs.scans.confounds import find_confounds, read_confounds
+from bids_painpredict.inputs.scans.discovery import Source
+from bids_painpredict.inputs.scans.images import open_image
+from bids_painpredict.inputs.scans.kind import (
+    Extracted,
+    InputKind,
+    Preference,
+    Scan,
+    refuse_oversized,
+)
+from bids_painpredict.parallel import usable_cpus
+from bids_painpredict.settings import Settings
+from bids_painpredict.signals.resampling import Resampler, sample_volumes
+
+
+class PreprocessedVolumes(InputKind):
+    name = "volumes"
+    description = "preprocessed volumes"
+    pattern = "*_desc-preproc_bold.nii.gz"
+    people_side_by_side = True
+
+    def is_scan(self, file: BidsFile) -> bool:
+        # Before version 1.2, fMRIPrep wrote *_bold_space-X_preproc.nii.gz.
+        return file.extension in IMAGE_EXTENSIONS and file.suffix in ("bold", "preproc")
+
+    def preference(self, file: BidsFile, settings: Settings) -> Preference:
+        if file.entities.get("desc", "preproc") == "preproc":
+            return Preference.PREPROCESSED
+        return Preference.OTHER
+
+    def open(self, source: Source, atlases: Atlases, settings: Settings) -> Scan:
+        image, atlas = open_image(source.file.path), atlases.for_run(source)
+        refuse_oversized(image.path, image.count, atlas)
+        table = find_confounds(source)
+
+        def extract(prefix: Path) -> Extracted:
+            confounds = read_confounds(table, image.count)
+            resample = Resampler(atlas, image.shape, image.affine, settings.signals.smoothing_fwhm)
+            volumes = image.volumes(usable_cpus(settings.execution.nprocs))
+            signals, mean = sample_volumes(volumes, image.count, resample)
+            return Extracted(signals, confounds, (mean, image.affine))
+
+        inputs = [path for path in (image.path, table) if path]
+        return Scan(atlas, image.count, image.tr, inputs, extract)

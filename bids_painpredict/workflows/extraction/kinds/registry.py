@@ -1,0 +1,11 @@
+"""Every kind of input. Where two are equally preferred, the earlier one is read."""
+
+from bids_painpredict.workflows.extraction.kinds.parcel_series import ParcelSeries
+from bids_painpredict.workflows.extraction.kinds.preprocessed_volumes import PreprocessedVolumes
+from bids_painpredict.workflows.extraction.kinds.raw_volumes import RawVolumes
+
+INPUT_KINDS = (
+    PreprocessedVolumes(),
+    ParcelSeries(),
+    RawVolumes(),
+)
