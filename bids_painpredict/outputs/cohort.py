@@ -14,7 +14,8 @@ from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected
 from bids_painpredict.inputs.tables import read_participant_table
 from bids_painpredict.outputs.consistency import refuse_contradictions, refuse_mixtures
-from bids_painpredict.outputs.runs import RunReader, stored_settings
+from bids_painpredict.outputs.left_out import LeftOut
+from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.status import Record, read_records
 from bids_painpredict.settings import Ratings, Selection, Settings, Signals, Target
 from bids_painpredict.study import ParcelAtlas, Run, Study
@@ -28,7 +29,7 @@ class Cohort:
     task: str
     ratings: Ratings
     signals: Signals
-    left_out: list[dict[str, Any]]  # participant_id, run (None for a whole person) and reason
+    left_out: list[LeftOut]
     rating_column_given: bool = False
 
 
@@ -69,8 +70,8 @@ def _read(
     task = _only_task(records, output_dir)
     records = [record for record in records if record.entities["task"] == task]
     reasons = [(record, _why_left_out(record, selection, needs_ratings)) for record in records]
-    left_out: list[dict[str, Any]] = [
-        {"participant_id": record.participant, "run": record.prefix.name, "reason": reason}
+    left_out = [
+        LeftOut(record.participant, record.prefix.name, reason)
         for record, reason in reasons
         if reason
     ]
@@ -79,21 +80,20 @@ def _read(
         by_choice = any(record.fault is None and _moves(record, selection) for record in records)
         raise (NothingSelectedError if by_choice else DataError)(
             f"{output_dir} has no usable run:\n"
-            + "\n".join(f"{entry['run']}: {entry['reason']}" for entry in left_out[:12])
+            + "\n".join(f"{entry.run}: {entry.reason}" for entry in left_out[:12])
         )
     reason = f"There is no participant-level output for task {task}."
     left_out += [
-        {"participant_id": person, "run": None, "reason": reason}
+        LeftOut(person, None, reason)
         for person in sorted(set(people) - {record.participant for record in records})
     ]
     reader = RunReader(output_dir)
     refuse_mixtures(usable, reader)
     runs = [reader.run(record) for record in usable]
     runs = [_in_order_of(runs[0], run) for run in runs]
-    settings = [stored_settings(record) for record in usable]
-    ratings, signals = next((pair for pair in settings if pair[0].rating_column), settings[0])
-    named = any(record.content["RatingColumnGiven"] for record in usable)
-    return Cohort(Study(runs), task, ratings, signals, left_out, named)
+    first = next((record for record in usable if record.done.ratings.rating_column), usable[0]).done
+    named = any(record.done.rating_column_given for record in usable)
+    return Cohort(Study(runs), task, first.ratings, first.signals, left_out, named)
 
 
 def _find_records(
@@ -116,7 +116,7 @@ def _find_records(
 
 
 def _only_task(records: list[Record], output_dir: Path) -> str:
-    done = [record for record in records if record.content["Status"] == "done"]
+    done = [record for record in records if record.is_done]
     tasks = sorted({record.entities["task"] for record in done or records})
     if done and len(tasks) > 1:
         raise UsageError(
@@ -127,7 +127,7 @@ def _only_task(records: list[Record], output_dir: Path) -> str:
 
 def _moves(record: Record, selection: Selection) -> str | None:
     return too_much_motion(
-        record.content["MeanFramewiseDisplacement"], selection.max_fd, record.prefix.name
+        record.done.mean_framewise_displacement, selection.max_fd, record.prefix.name
     )
 
 
@@ -143,14 +143,14 @@ def too_much_motion(mean_fd: float | None, max_fd: float | None, run: str) -> st
 def _why_left_out(record: Record, selection: Selection, needs_ratings: bool) -> str | None:
     if fault := record.fault:
         return fault
-    if needs_ratings and not record.content["RatedSamples"]:
+    if needs_ratings and not record.done.rated_samples:
         return (
             "It has no ratings. Give the participant level's --target-column or "
             "--target-participants here too, or run that level again without."
         )
     space = (selection.space or "").partition(":")[0]
-    if space and record.content["Space"] not in (None, space):
-        return f"It is in space {record.content['Space']}, not in --space {space}."
+    if space and record.done.space not in (None, space):
+        return f"It is in space {record.done.space}, not in --space {space}."
     return _moves(record, selection)
 
 

@@ -30,22 +30,21 @@ def refuse_contradictions(settings: Settings, ratings: Ratings, signals: Signals
         and _comparable(name, asked[name]) != _comparable(name, stored[name])
     ]
     if clashes:
-        preset = f", which --preset {settings.analysis.preset} sets" * bool(
-            settings.analysis.preset
-        )
+        preset = settings.analysis.preset
+        setter = f", which --preset {preset} sets" if preset else ""
         raise UsageError(
             f"The participant outputs in {settings.output_dir} were not made with "
-            f"{', '.join(clashes)}{preset}. Run the participant level with the same options first."
+            f"{', '.join(clashes)}{setter}. Run the participant level with the same options first."
         )
 
 
 def refuse_mixtures(records: list[Record], reader: RunReader) -> None:
     def setting(name: str) -> Callable[[Record], Hashable]:
-        return lambda record: _comparable(name, record.content["Settings"].get(name))
+        return lambda record: _comparable(name, record.done.options[name])
 
     def grid(record: Record) -> str:
         atlas = reader.atlas(record)
-        if record.content["PersonalAtlas"]:
+        if record.done.personal_atlas:
             return f"personal atlases of {listed(atlas.regions, len(atlas.regions))}"
         if not atlas.has_voxels:
             return (
@@ -53,15 +52,13 @@ def refuse_mixtures(records: list[Record], reader: RunReader) -> None:
             )
         return f"{atlas.name} in space {atlas.space}, with grid {atlas.digest[:12]}"
 
-    names = [
-        name for name in records[0].content["Settings"] if name not in ("rating_column", "design")
-    ]
+    names = [name for name in records[0].done.options if name not in ("rating_column", "design")]
     faults = [_difference(flag(name), records, setting(name)) for name in names]
-    faults.append(_difference("--design", records, lambda record: record.content["Design"]))
+    faults.append(_difference("--design", records, lambda record: record.done.design))
     faults.append(_difference("the atlas", records, grid))
     rated = [record for record in records if setting("rating_column")(record)]
     columns = _difference("--rating-column", rated, setting("rating_column"))
-    if columns and not any(record.content["RatingColumnGiven"] for record in rated):
+    if columns and not any(record.done.rating_column_given for record in rated):
         log.warning("The runs' ratings come from columns of different names. %s", columns)
     else:
         faults.append(columns)

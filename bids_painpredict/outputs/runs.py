@@ -4,7 +4,7 @@ import hashlib
 import json
 import zipfile
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from threading import Lock
@@ -74,17 +74,6 @@ def _write_atlas(output_dir: Path, atlas: Atlas) -> str:
     return name
 
 
-def stored_settings(record: Record) -> tuple[Ratings, Signals]:
-    stored = {
-        k: tuple(v) if isinstance(v, list) else v for k, v in record.content["Settings"].items()
-    }
-
-    def pick(group: type) -> Any:
-        return group(**{f.name: stored[f.name] for f in fields(group) if f.name in stored})
-
-    return pick(Ratings), pick(Signals)
-
-
 class RunReader:
     """Reads the runs of one OUTPUT_DIR. Runs on the same atlas share one object."""
 
@@ -93,7 +82,7 @@ class RunReader:
         self._atlases: dict[str, Atlas] = {}
 
     def atlas(self, record: Record) -> Atlas:
-        name = record.content["Atlas"]
+        name = record.done.atlas
         if name not in self._atlases:
             arrays = _load(self.output_dir / name)
             header = json.loads(str(arrays["header"]))
@@ -101,24 +90,25 @@ class RunReader:
         return self._atlases[name]
 
     def run(self, record: Record) -> Run:
-        content, arrays = record.content, _load(run_file(record.prefix, SIGNALS))
-        columns = content["Columns"]
-        samples: dict[str, Any] = dict(zip(columns["samples"], arrays["samples"].T, strict=True))
-        for name, cells in zip(columns["sample_text"], arrays["sample_text"].T, strict=True):
+        done, arrays = record.done, _load(run_file(record.prefix, SIGNALS))
+        columns = done.columns
+        samples: dict[str, Any] = dict(zip(columns.samples, arrays["samples"].T, strict=True))
+        for name, cells in zip(columns.sample_text, arrays["sample_text"].T, strict=True):
             samples[name] = pd.Series([cell or None for cell in cells.tolist()], dtype=object)
         voxels = partial(_map_voxels, run_file(record.prefix, VOXELS).absolute())
         return Run(
             participant=record.participant,
             entities={key: value for key, value in record.entities.items() if key != "sub"},
-            design=content["Design"],
-            tr=content["RepetitionTime"],
-            start_time=content["StartTime"],
+            design=done.design,
+            tr=done.repetition_time,
+            start_time=done.start_time,
             samples=pd.DataFrame(samples),
             kept=arrays["kept"],
             regions=arrays["regions"],
-            confounds=pd.DataFrame(arrays["confounds"], columns=columns["confounds"]),
+            confounds=pd.DataFrame(arrays["confounds"], columns=columns.confounds),
             atlas=self.atlas(record),
-            voxels=voxels if VOXELS in content["Arrays"] else None,
+            scale=done.rating_scale.ends,
+            voxels=voxels if VOXELS in done.arrays else None,
         )
 
 

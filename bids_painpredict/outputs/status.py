@@ -2,21 +2,20 @@
 
 import fcntl
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
 
-from bids_painpredict import __version__
+import msgspec
+
 from bids_painpredict.errors import DataError, OutputWriteError, UserError
 from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.layout import Dataset, Entities
 from bids_painpredict.inputs.reading import read_json
+from bids_painpredict.outputs.run_status import FORMAT_VERSION, AnyStatus, Damaged, Done, Unfinished
 from bids_painpredict.outputs.writing import write_json
 
-FORMAT_VERSION = 1
-State = Literal["done", "skipped", "failed", "unfinished"]
 # Files with any other suffix are never removed.
 OUR_SUFFIXES = (
     "status",
@@ -30,7 +29,6 @@ OUR_SUFFIXES = (
     "xfm",
     "T1w",
 )
-UNFINISHED = "The participant level did not finish. Run it again."
 
 
 def run_prefix(output_dir: Path, entities: Entities) -> Path:
@@ -44,7 +42,17 @@ def run_file(prefix: Path, ending: str) -> Path:
 @dataclass(frozen=True)
 class Record:
     prefix: Path
-    content: Mapping[str, Any]
+    status: AnyStatus
+
+    @property
+    def is_done(self) -> bool:
+        return isinstance(self.status, Done)
+
+    @property
+    def done(self) -> Done:
+        """The status of a run that is known to be finished."""
+        assert isinstance(self.status, Done)
+        return self.status
 
     @property
     def entities(self) -> Entities:
@@ -57,9 +65,9 @@ class Record:
     @property
     def fault(self) -> str | None:
         """Why the run cannot be used, if it cannot."""
-        if self.content.get("Status") != "done":
-            return str(self.content.get("Reason", UNFINISHED))
-        for ending, size in self.content["Arrays"].items():
+        if not isinstance(self.status, Done):
+            return self.status.reason
+        for ending, size in self.status.arrays.items():
             path = run_file(self.prefix, ending)
             if not path.is_file() or path.stat().st_size != size:
                 return f"{path.name} is missing or incomplete. Run the participant level again."
@@ -68,24 +76,28 @@ class Record:
     def is_current(self, fingerprint: str, output_dir: Path) -> bool:
         return (
             self.fault is None
-            and self.content["Fingerprint"] == fingerprint
-            and (output_dir / self.content["Atlas"]).is_file()
-            and all(run_file(self.prefix, ending).is_file() for ending in self.content["Files"])
+            and self.done.fingerprint == fingerprint
+            and (output_dir / self.done.atlas).is_file()
+            and all(run_file(self.prefix, ending).is_file() for ending in self.done.files)
         )
 
 
 def read_record(prefix: Path) -> Record:
-    """A record that is absent or unreadable counts as unfinished."""
     path = run_file(prefix, "status.json")
-    content: dict[str, Any] = {"Status": "unfinished"}
-    with suppress(DataError):
-        content = read_json(path) if path.is_file() else content
-    if content.get("FormatVersion", 0) > FORMAT_VERSION:
-        raise DataError(
-            f"{path} has format version {content['FormatVersion']}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade bids_painpredict."
-        )
-    return Record(prefix, content)
+    if not path.is_file():
+        return Record(prefix, Unfinished())
+    try:
+        content = read_json(path)
+        version = msgspec.convert(content.get("FormatVersion"), int)
+        if version <= FORMAT_VERSION:
+            return Record(prefix, msgspec.convert(content, AnyStatus))
+    except (DataError, msgspec.ValidationError):
+        reason = f"{path.name} is damaged. Run the participant level again."
+        return Record(prefix, Damaged(reason))
+    raise DataError(
+        f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+        "Upgrade bids_painpredict."
+    )
 
 
 def read_records(output_dir: Path, participant: str) -> list[Record]:
@@ -94,19 +106,16 @@ def read_records(output_dir: Path, participant: str) -> list[Record]:
     return [read_record(f.path.with_name(f.path.name.rpartition("_")[0])) for f in files]
 
 
-def write_record(prefix: Path, state: State, command: tuple[str, ...], **details: Any) -> Record:
-    content = {"FormatVersion": FORMAT_VERSION, "Status": state, **details}
-    write_json(
-        run_file(prefix, "status.json"), content | {"Version": __version__, "Command": command}
-    )
-    return read_record(prefix)
+def write_record(prefix: Path, status: AnyStatus) -> Record:
+    write_json(run_file(prefix, "status.json"), status)
+    return Record(prefix, status)
 
 
 def announce(prefix: Path, command: tuple[str, ...]) -> None:
     """Record a run as still to do, so that the group level names it if this job is killed."""
     with exclusive(prefix.parent), suppress(UserError):
         if not _files_of_run(prefix):
-            write_record(prefix, "unfinished", command)
+            write_record(prefix, Unfinished(command=command))
 
 
 def _files_of_run(prefix: Path) -> list[layout.BidsFile]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -43,7 +44,7 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
+def write_json(path: Path, content: Mapping[str, Any] | msgspec.Struct) -> None:
     write_text(path, json.dumps(plain(content), indent=2, ensure_ascii=False) + "\n")
 
 
@@ -63,14 +64,20 @@ def write_image(path: Path, volume: Array, affine: Array) -> None:
         image.to_filename(partial)
 
 
+def _builtin(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value.tolist()
+
+
 def plain(value: Any) -> Any:
     """`value` in JSON's own types; a number that is not finite becomes null."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.to_builtins(value, enc_hook=_builtin)
+    if isinstance(value, np.ndarray | np.generic | Path):
+        value = _builtin(value)
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, float) and not np.isfinite(value):
         return None
-    return str(value) if isinstance(value, Path) else value
+    return value

@@ -124,7 +124,7 @@ def _features(saved: SavedAnalysis) -> str:
         "lowered in steps where too few regions passed), kept in face-connected clusters of at "
         f"least {settings['min_cluster_mm3']:g} mm³, and averaged into a positive and a negative "
         "signal per region (after Prato et al., 2009)",
-        "own-clusters": own_cluster_rule(settings),
+        "own-clusters": own_cluster_rule(settings["min_correlation"], settings["min_cluster_mm3"]),
         "regions": f"the features were each region's mean {summary}",
         "voxels": f"the features were each voxel's {summary}",
         "connectivity": f"the features were correlations between regions {stretch[design]}",

@@ -11,6 +11,7 @@ from bids_painpredict.inputs.reading import listed, read_json
 from bids_painpredict.inputs.scans.confounds import FD, SCRUBBING_MM
 from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.outputs import status
+from bids_painpredict.outputs.run_status import Fit
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.report import files, run_figures
 from bids_painpredict.report.canvas import Figure, spread
@@ -44,11 +45,11 @@ def write_participant_report(output_dir: Path, participant: str) -> Path:
             _clusters(page, runs)
             _saved_model(page, runs)
             page.methods(participant_methods([saved.record for saved in runs], reader))
-        contents = [record.content for record in records if "Version" in record.content]
+        raw = any(saved.record.done.registration for saved in runs)
         page.provenance(
-            [content["Command"] for content in contents],
-            [content["Version"] for content in contents],
-            *["SimpleITK"] * any("Registration" in content for content in contents),
+            [record.status.command for record in records if record.status.command],
+            [record.status.version for record in records if record.status.command],
+            *(["SimpleITK"] if raw else []),
         )
         return page.write()
 
@@ -65,7 +66,7 @@ def _read_runs(
                 continue
         except UserError as error:
             reason = str(error)
-        state = record.content.get("Status", "unfinished").replace("done", "damaged")
+        state = "damaged" if record.is_done else record.status.state
         faults.append([label, state, reason])
     return runs, faults
 
@@ -87,11 +88,11 @@ def _runs(page: Page, runs: Sequence[SavedRun], faults: list[list[str]]) -> None
     )
     notes: dict[str, list[str]] = {}
     for saved in runs:
-        content = saved.record.content
-        removed = content["RatingVarianceInRegressors"] or 0
+        done = saved.record.done
+        removed = done.rating_variance_in_regressors or 0
         costly = saved.run.design == "continuous" and removed > MUCH_OF_THE_RATING
         warning = "Denoising removes most of the rating's variance, and so of any pain signal."
-        for note in [*content["Notes"], *[warning] * costly]:
+        for note in [*done.notes, *[warning] * costly]:
             notes.setdefault(note, []).append(saved.label)
     for note, labels in notes.items():
         where = "Every run" if len(labels) == len(runs) > 1 else listed(labels)
@@ -99,17 +100,17 @@ def _runs(page: Page, runs: Sequence[SavedRun], faults: list[list[str]]) -> None
 
 
 def _run_row(saved: SavedRun) -> list[str]:
-    content, ratings = saved.record.content, saved.run.samples["rating"].dropna()
+    done, ratings = saved.record.done, saved.run.samples["rating"].dropna()
     return [
         saved.label,
-        content["Design"],
-        str(content["Volumes"]),
-        str(content["CensoredVolumes"]),
-        f"{content['RatedSamples']} of {content['Samples']}",
+        done.design,
+        str(done.volumes),
+        str(done.censored_volumes),
+        f"{done.rated_samples} of {done.samples}",
         f"{amount(ratings.min())} to {amount(ratings.max())}" if len(ratings) else "n/a",
-        number(content["MeanFramewiseDisplacement"]),
-        number(content["RatingVarianceInNuisance"], ".0%"),
-        number(content["RatingVarianceInRegressors"], ".0%"),
+        number(done.mean_framewise_displacement),
+        number(done.rating_variance_in_nuisance, ".0%"),
+        number(done.rating_variance_in_regressors, ".0%"),
     ]
 
 
@@ -126,7 +127,7 @@ def _placement(page: Page, runs: Sequence[SavedRun], output_dir: Path) -> None:
     page.section("Atlas")
     by_atlas: dict[str, list[SavedRun]] = {}
     for saved in _some(page, runs, MOST_OVERLAYS):
-        by_atlas.setdefault(saved.record.content["Atlas"], []).append(saved)
+        by_atlas.setdefault(saved.record.done.atlas, []).append(saved)
     for index, group in enumerate(by_atlas.values(), start=1):
         page.figure(
             "desc-atlas" + str(index) * (index > 1),
@@ -134,15 +135,15 @@ def _placement(page: Page, runs: Sequence[SavedRun], output_dir: Path) -> None:
             "that they name, and inside the scanned volume.",
             partial(run_figures.atlas_figure, group),
         )
-    if registered := [saved for saved in runs if "Registration" in saved.record.content]:
+    if registered := [saved for saved in runs if saved.record.done.registration]:
         _registration(page, registered, output_dir)
 
 
 def _registration(page: Page, runs: Sequence[SavedRun], output_dir: Path) -> None:
-    entries = [saved.record.content["Registration"] for saved in runs]
+    entries = [entry for saved in runs if (entry := saved.record.done.registration)]
 
     def draw() -> Figure:
-        paths = list(dict.fromkeys(entry["T1w"] for entry in entries if entry["T1w"]))
+        paths = list(dict.fromkeys(entry.t1w for entry in entries if entry.t1w))
         images = {Path(path).name: read_volume(output_dir / path) for path in paths[:2]}
         # A mean in the T1w's own space has no place beside the template.
         for saved in [saved for saved in runs if str(saved.run.atlas.space).startswith("MNI")][:1]:
@@ -157,20 +158,23 @@ def _registration(page: Page, runs: Sequence[SavedRun], output_dir: Path) -> Non
         "since the registration is affine.",
         draw,
     )
-    fits = [(image, part) for image in ("Bold", "T1w") for part in ("interior", "whole")]
     rows = [
-        [saved.label, *(number(entry.get(f"{image}Fit", {}).get(part)) for image, part in fits)]
+        [saved.label, *_fit_cells(entry.bold_fit), *_fit_cells(entry.t1w_fit)]
         for saved, entry in zip(runs, entries, strict=True)
     ]
     page.table(
-        Table(["Run", *(f"{image.replace('Bold', 'BOLD')}, {part}" for image, part in fits)], rows),
+        Table(["Run", "BOLD, interior", "BOLD, whole", "T1w, interior", "T1w, whole"], rows),
         "The fit: how well each image's fine detail matches its target's, from 0 to 1. It catches "
         "gross failures, but not an error of a few millimetres or a swap of left and right.",
     )
 
 
+def _fit_cells(fit: Fit | None) -> list[str]:
+    return [number(fit.interior), number(fit.whole)] if fit else ["n/a", "n/a"]
+
+
 def _coverage(page: Page, runs: Sequence[SavedRun]) -> None:
-    coverage = pd.DataFrame({saved.label: saved.record.content["Coverage"] for saved in runs})
+    coverage = pd.DataFrame({saved.label: saved.record.done.coverage for saved in runs})
     page.section("Coverage")
     short = coverage[coverage.min(axis=1) < 1]
     if any(saved.has_mean for saved in runs):
@@ -201,11 +205,11 @@ def _timelines(page: Page, runs: Sequence[SavedRun]) -> None:
     else:
         page.text("The input has no motion estimates.", "caption")
     for saved in _some(page, runs, MOST_TIMELINES):
-        content, caption = saved.record.content, "This run has no ratings."
-        settings = content["Settings"]
-        if content["RatedSamples"]:
-            caption = f'Column "{settings["rating_column"]}" of {content["RatingSource"]}'
-            lag = f", as paired with the volume {settings['lag']:g} s later."
+        done, caption = saved.record.done, "This run has no ratings."
+        settings = done.ratings
+        if done.rated_samples:
+            caption = f'Column "{settings.rating_column}" of {done.rating_source}'
+            lag = f", as paired with the volume {settings.lag:g} s later."
             caption += "." if saved.run.design == "trials" else lag
         draw = partial(run_figures.timeline_figure, saved)
         page.figure(saved.figure_name("ratings"), caption, draw)
@@ -221,8 +225,8 @@ def _clusters(page: Page, runs: Sequence[SavedRun]) -> None:
         "circular: slow drift alone can produce it. Only the group report tests prediction."
     )
     for saved in _some(page, runs, MOST_CLUSTER_FIGURES):
-        settings = saved.record.content["Settings"]
-        rule = f"|r| ≥ {settings['min_correlation']:g} over {settings['min_cluster_mm3']:g} mm³"
+        settings = saved.record.done.signals
+        rule = f"|r| ≥ {settings.min_correlation:g} over {settings.min_cluster_mm3:g} mm³"
         if saved.cluster_signals.empty:
             page.text(f"{saved.label}: no cluster reaches {rule}, as is usual in real data.")
             continue

@@ -144,7 +144,7 @@ class SavedAnalysis:
             record
             for person in self.record["Participants"]
             for record in read_records(self.results.output_dir, person)
-            if record.content["Status"] == "done" and record.prefix.name in names
+            if record.is_done and record.prefix.name in names
         ]
 
     @property

@@ -20,6 +20,7 @@ from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.models.targets import decode
 from bids_painpredict.outputs import glossary
 from bids_painpredict.outputs.cohort import Cohort, read_cohort
+from bids_painpredict.outputs.left_out import LeftOut
 from bids_painpredict.outputs.model_files import SavedModel, load_model
 from bids_painpredict.outputs.model_settings import settings_for_model
 from bids_painpredict.outputs.results import Results
@@ -88,7 +89,7 @@ def score_saved_model(settings: Settings) -> tuple[Results, Cohort, Targets, Sco
         )
     seen = {run.participant for run in cohort.study.runs if run.digest in saved.training_runs}
     reason = "The model was trained on this person."
-    left_out = [{"participant_id": name, "run": None, "reason": reason} for name in sorted(seen)]
+    left_out = [LeftOut(name, None, reason) for name in sorted(seen)]
     runs = [run for run in cohort.study.runs if run.participant not in seen]
     targets = None
     if runs:

@@ -12,12 +12,12 @@ from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.ratings.targets import Targets, read_targets, sites_of
-from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.selection import chosen_participants
 from bids_painpredict.inputs.tables import read_participant_table
 from bids_painpredict.models.model import Model
 from bids_painpredict.outputs.cohort import Cohort, cohort_without_scans, read_cohort
 from bids_painpredict.outputs.description import check_output_dir, describe_dataset
+from bids_painpredict.outputs.left_out import LeftOut, name_left_out
 from bids_painpredict.outputs.results import Results, write_participants
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Settings
@@ -101,7 +101,7 @@ def _with_targets(cohort: Cohort, settings: Settings) -> tuple[Cohort, Targets]:
     study = targets.study
     has_target = np.bincount(study.run_of_row, np.isfinite(targets.values), len(study.runs)) > 0
     left_out = cohort.left_out + [
-        {"participant_id": run.participant, "run": None, "reason": "A run has no target."}
+        LeftOut(run.participant, None, "A run has no target.")
         for run, kept in zip(study.runs, has_target, strict=True)
         if not kept
     ]
@@ -109,9 +109,7 @@ def _with_targets(cohort: Cohort, settings: Settings) -> tuple[Cohort, Targets]:
     targets = Targets(
         replace(study, runs=runs), targets.values[has_target[study.run_of_row]], targets.classes
     )
-    for reason in dict.fromkeys(entry["reason"] for entry in left_out):
-        names = [e["run"] or e["participant_id"] for e in left_out if e["reason"] == reason]
-        log.warning("Left out %s: %s", listed(names, 40), reason)
+    name_left_out(left_out)
     return replace(cohort, left_out=left_out), targets
 
 

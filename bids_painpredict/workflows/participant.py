@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from bids_painpredict.errors import DataError, MissingInputError, UserError
 from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.ratings.events import SkippedRun
@@ -15,7 +17,9 @@ from bids_painpredict.inputs.selection import bold_query
 from bids_painpredict.notes import collected_notes
 from bids_painpredict.outputs import status
 from bids_painpredict.outputs.description import check_output_dir, describe_dataset
+from bids_painpredict.outputs.run_status import Done, Failed, Skipped, Unfinished
 from bids_painpredict.outputs.runs import RunReader
+from bids_painpredict.outputs.writing import plain
 from bids_painpredict.parallel import run_jobs, usable_cpus
 from bids_painpredict.report.files import discard_stale_report
 from bids_painpredict.settings import Execution, Settings
@@ -128,24 +132,25 @@ class Job:
             log.info("%s: up to date.", prefix.name)
         else:
             status.clear_run(prefix)
-            status.write_record(prefix, "unfinished", settings.command)
-            details = process_run(plan, prefix, settings)
-            record = status.write_record(
-                prefix, "done", settings.command, **details, Notes=notes, Fingerprint=digest
-            )
-            counts = (record.content[key] for key in ("Volumes", "Samples", "RatedSamples"))
+            status.write_record(prefix, Unfinished(command=settings.command))
+            entries = process_run(plan, prefix, settings)
+            entries |= {"Notes": notes, "Fingerprint": digest, "Command": settings.command}
+            done = msgspec.convert(plain(entries), Done)
+            record = status.write_record(prefix, done)
+            counts = (done.volumes, done.samples, done.rated_samples)
             log.info("%s: %d volumes, %d samples, %d rated.", prefix.name, *counts)
-        for note in record.content["Notes"]:
+        for note in record.done.notes:
             log.warning("%s: %s", prefix.name, note)
         if self.on_run:
             self.on_run(RunReader(settings.output_dir).run(record), prefix)
 
     def _give_up(self, prefix: Path, error: UserError | SkippedRun) -> Outcome:
-        state: status.State = "skipped" if isinstance(error, SkippedRun) else "failed"
-        log.warning("%s: %s. %s", prefix.name, state, error)
+        kind = Skipped if isinstance(error, SkippedRun) else Failed
+        outcome = kind(str(error), command=self.settings.command)
+        log.warning("%s: %s. %s", prefix.name, outcome.state, error)
         try:
             status.clear_run(prefix)
-            status.write_record(prefix, state, self.settings.command, Reason=str(error))
+            status.write_record(prefix, outcome)
         except UserError as output_error:
             return output_error
         # The traceback would keep the run's arrays alive.

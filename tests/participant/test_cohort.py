@@ -53,18 +53,18 @@ def test_everything_left_out_is_named(study, pair):
     cut.output("voxels.npy").write_bytes(b"")
     cohort = cohort_of(study, "--max-fd", "0.5")
     assert cohort.study.participants == ["sub-01", "sub-02"]
-    assert [(entry["participant_id"], entry["run"]) for entry in cohort.left_out] == [
+    assert [(entry.participant_id, entry.run) for entry in cohort.left_out] == [
         *(("sub-03", run.name) for run in (unrated, moving, broken, cut)),
         ("sub-04", None),
     ]
     words = ["no events", "--max-fd 0.5", "59 rows", "incomplete", "no participant-level output"]
-    assert all(word in entry["reason"] for word, entry in zip(words, cohort.left_out, strict=True))
+    assert all(word in entry.reason for word, entry in zip(words, cohort.left_out, strict=True))
 
 
 def test_max_fd_at_the_participant_level(study, pair):
     write(pair[1].confounds, pair[1].motion.assign(framewise_displacement=0.6))
     assert study.run("--max-fd", "0.5") == 0
-    assert "0.6 mm" in cohort_of(study).left_out[0]["reason"]
+    assert "0.6 mm" in cohort_of(study).left_out[0].reason
     assert study.run("--max-fd", "0") == 18
 
 
@@ -82,7 +82,7 @@ def test_selection_errors(study, pair):
     ):
         with pytest.raises(NothingSelectedError):
             cohort_of(study, *options)
-    assert cohort_of(study, "--task", "cold").left_out[0]["participant_id"] == "sub-02"
+    assert cohort_of(study, "--task", "cold").left_out[0].participant_id == "sub-02"
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_options_that_contradict_the_outputs_are_refused(study, pair):
 
 def test_a_later_format_asks_for_an_upgrade(study, pair):
     assert study.run() == 0
-    write(pair[0].output("status.json"), pair[0].status | {"FormatVersion": 2})
+    write(pair[0].output("status.json"), pair[0].status | {"FormatVersion": 3})
     with pytest.raises(DataError, match="Upgrade"):
         cohort_of(study)
 

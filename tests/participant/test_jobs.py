@@ -109,7 +109,7 @@ def test_a_killed_job_leaves_nothing_that_looks_finished(study, tmp_path):
     assert [run.status["Status"] for run in runs] == ["unfinished"] * 2
     assert list(runs[0].outputs.glob(".partial-*"))
     left_out = read_cohort(parse(study.words(level="group"))[1]).left_out
-    assert [entry["run"] for entry in left_out] == [run.name for run in runs]
+    assert [entry.run for entry in left_out] == [run.name for run in runs]
     assert study.run() == 0
     resumed, study.out = contents(study.out), tmp_path / "fresh"
     assert study.run() == 0

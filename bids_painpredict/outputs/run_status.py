@@ -1,0 +1,140 @@
+"""What a run's *_status.json holds. A field `mean_fd` is stored as "MeanFd".
+
+A field that a later format adds has a default, which is what the older formats mean by its absence.
+"""
+
+import math
+from dataclasses import asdict
+from typing import Any, Literal
+
+import msgspec
+
+from bids_painpredict import __version__
+from bids_painpredict.settings import Design, Ratings, Signals
+
+FORMAT_VERSION = 2
+
+
+class Entry(msgspec.Struct, frozen=True, rename="pascal", forbid_unknown_fields=True):
+    """A part of a stored record."""
+
+
+class RatingScale(Entry, frozen=True):
+    """The ends of the scale, where the dataset declares them."""
+
+    minimum: float | None = None
+    maximum: float | None = None
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        low = -math.inf if self.minimum is None else self.minimum
+        return low, math.inf if self.maximum is None else self.maximum
+
+
+class Columns(Entry, frozen=True, rename=None):
+    """The names of the columns of the arrays in signals.npz."""
+
+    samples: list[str]
+    sample_text: list[str]
+    confounds: list[str]
+
+
+class Fit(Entry, frozen=True, rename=None):
+    interior: float
+    whole: float
+
+
+class Registration(Entry, frozen=True):
+    template: str
+    bold_fit: Fit
+    t1w: str | None = msgspec.field(default=None, name="T1w")  # registered, in OUTPUT_DIR
+    t1w_fit: Fit | None = msgspec.field(default=None, name="T1wFit")
+
+
+class Status(Entry, frozen=True, kw_only=True, tag_field="Status"):
+    """What is recorded about every run, whatever became of it."""
+
+    format_version: int = FORMAT_VERSION
+    version: str = __version__
+    command: tuple[str, ...] = ()
+
+    @property
+    def state(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class Unfinished(Status, frozen=True, tag="unfinished"):
+    @property
+    def reason(self) -> str:
+        return "The participant level did not finish. Run it again."
+
+
+class Skipped(Status, frozen=True, tag="skipped"):
+    reason: str
+
+
+class Failed(Status, frozen=True, tag="failed"):
+    reason: str
+
+
+class Damaged(Status, frozen=True, tag="damaged"):
+    """Stands in for a record that cannot be read. It is never stored."""
+
+    reason: str
+
+
+class Done(Status, frozen=True, kw_only=True, tag="done"):
+    # The input.
+    input: Literal["volumes", "parcels", "raw"]
+    source: str
+    space: str | None
+    input_high_pass: float | None = None
+    registration: Registration | None = None
+    settings: dict[str, Any]  # read them as `ratings` and `signals`
+    # The samples.
+    design: Design
+    repetition_time: float | None  # None for a run with no clock
+    start_time: float
+    volumes: int
+    samples: int
+    rated_samples: int
+    rating_source: str | None = None
+    rating_column_given: bool = False
+    rating_scale: RatingScale = RatingScale()
+    trial_window: tuple[float, float] | None = None
+    # The denoising.
+    regressors: tuple[str, ...] = ()
+    drift_terms: int = 0
+    censored_volumes: int = 0
+    mean_framewise_displacement: float | None = None
+    rating_variance_in_nuisance: float | None = None
+    rating_variance_in_regressors: float | None = None
+    # The regions.
+    atlas: str  # its path in OUTPUT_DIR
+    personal_atlas: bool = False
+    coverage: dict[str, float]
+    notes: tuple[str, ...] = ()
+    # The stored files, each named by what follows the run's entities.
+    columns: Columns
+    arrays: dict[str, int]  # their sizes
+    files: tuple[str, ...]
+    fingerprint: str
+
+    def __post_init__(self) -> None:
+        _ = self.options  # so that faulty settings are found when the record is read
+
+    @property
+    def ratings(self) -> Ratings:
+        return msgspec.convert(self.settings, Ratings)
+
+    @property
+    def signals(self) -> Signals:
+        return msgspec.convert(self.settings, Signals)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The settings, with the default of each option that is newer than the record."""
+        return asdict(self.ratings) | asdict(self.signals)
+
+
+AnyStatus = Done | Unfinished | Skipped | Failed | Damaged
