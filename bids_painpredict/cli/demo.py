@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from bids_painpredict.cli.main import main as run
-from bids_painpredict.simulation import write_study
+from bids_painpredict.simulation import Scenario, write_study
 
 
 def main() -> int:
@@ -14,7 +14,7 @@ def main() -> int:
     study = folder / "study"
     if not study.exists():
         print(f"Simulating 7 people in {study}", flush=True)
-        write_study(study)
+        write_study(study, Scenario(whole_brain=True))
     for level in ("participant", "group"):
         arguments = [str(study), str(folder / "output"), level]
         arguments += ["--features", "clusters", "own-clusters"]

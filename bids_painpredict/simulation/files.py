@@ -16,6 +16,7 @@ from bids_painpredict.outputs.writing import (
     write_table,
     write_text,
 )
+from bids_painpredict.simulation.brain import Brain
 from bids_painpredict.simulation.scenario import SPACE, Scenario
 
 NAME = "Simulated pain study"
@@ -35,8 +36,8 @@ def write_study(folder: str | Path, scenario: Scenario | None = None) -> Path:
     write_json(derivative / "dataset_description.json", about_derivative)
     write_text(folder / "README", f"{NAME}. No person was scanned.\n\n{scenario}\n")
     write_json(folder / "task-pain_bold.json", {"TaskName": "pain", "RepetitionTime": scenario.tr})
-    atlas = scenario.atlas
-    write_image(folder / "code" / "simulated_dseg.nii.gz", atlas.labels, atlas.affine)
+    atlas, brain = scenario.atlas, Brain(scenario)
+    write_image(folder / "code" / "simulated_dseg.nii.gz", brain.labels, brain.affine)
     regions = pd.DataFrame({"index": np.arange(len(atlas.regions)) + 1, "name": atlas.regions})
     write_table(folder / "code" / "simulated_dseg.tsv", regions, {})
     digits = max(2, len(str(scenario.people)))
@@ -51,7 +52,8 @@ def write_study(folder: str | Path, scenario: Scenario | None = None) -> Path:
         write_table(derivative / f"{name}_desc-confounds_timeseries.tsv", motion, {})
         bold = f"{name}_space-{SPACE}_desc-preproc_bold"
         write_json(derivative / f"{bold}.json", {"RepetitionTime": scenario.tr})
-        image = nib.Nifti1Image(np.rint(scan).astype(np.int16), atlas.affine)
+        scan = brain.holding(scan, person, run)
+        image = nib.Nifti1Image(np.rint(scan).astype(np.int16), brain.affine)
         image.header.set_zooms((*[scenario.voxel_mm] * 3, scenario.tr))
         image.header.set_xyzt_units("mm", "sec")
         with atomic(derivative / f"{bold}.nii.gz") as path:

@@ -46,6 +46,7 @@ class Scenario:
     shared_clock: bool = False  # everyone has the same onset, and much the same drift
     voxel_mm: float = 4.0
     seed: int = 0
+    whole_brain: bool = False  # written scans reach past the box around the regions
 
     @cached_property
     def atlas(self) -> GridAtlas:
