@@ -1,13 +1,14 @@
 """The nu-method as a scikit-learn estimator."""
 
 from collections import deque
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from bids_painpredict.errors import DataError
 from bids_painpredict.machines.filters import nu_iterates
 from bids_painpredict.machines.kernels import bounded_kernel, check_parameters, usual_distance
 from bids_painpredict.study import Array
@@ -20,7 +21,7 @@ class NuMethodRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     Parameters
     ----------
-    kernel : "gaussian", "linear" or "polynomial"
+    kernel : {"gaussian", "linear", "polynomial"}
         The last two are scaled to at most 1 on the training data, so that the iteration converges.
     sigma : float or None
         The kernel's width. None takes the root mean square distance between training samples.
@@ -30,6 +31,15 @@ class NuMethodRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         The method's order, any positive number.
     degree : int
         The degree of the polynomial kernel, (1 + <a, b> / sigma^2)^degree.
+
+    Attributes
+    ----------
+    dual_coef_ : array of shape (samples,) or (samples, targets)
+        The coefficients c.
+    X_fit_ : array of shape (samples, features)
+        The training samples x_j.
+    sigma_ : float
+        The width in use.
     """
 
     def __init__(
@@ -47,9 +57,25 @@ class NuMethodRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.degree = degree
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Run `n_iter` iterations.
+
+        Parameters
+        ----------
+        X : array of shape (samples, features)
+        y : array of shape (samples,) or (samples, targets)
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        UserError
+            If a parameter or the data cannot be used. It is also a ValueError.
+        """
         sigmas = [] if self.sigma is None else [self.sigma]
         check_parameters(self.kernel, sigmas, self.nu, n_iter=self.n_iter, degree=self.degree)
-        x, target = validate_data(self, X, y, dtype=float, multi_output=True, y_numeric=True)
+        x, target = self._validated(X, y, multi_output=True, y_numeric=True)
         self.X_fit_ = x.copy()
         self.sigma_ = self.sigma or usual_distance(x)
         self.kernel_ = bounded_kernel(self.kernel, self.sigma_, x, self.degree)
@@ -61,6 +87,22 @@ class NuMethodRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: ArrayLike) -> Array:
+        """Evaluate f.
+
+        Parameters
+        ----------
+        X : array of shape (samples, features)
+
+        Returns
+        -------
+        array of shape (samples,) or (samples, targets)
+        """
         check_is_fitted(self)
-        x = validate_data(self, X, dtype=float, reset=False)
+        x = self._validated(X, reset=False)
         return np.asarray(self.kernel_(x, self.X_fit_) @ self.dual_coef_)
+
+    def _validated(self, *arrays: ArrayLike, **rules: bool) -> Any:
+        try:
+            return validate_data(self, *arrays, dtype=float, **rules)
+        except ValueError as error:
+            raise DataError(str(error)) from error

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
+from bids_painpredict.errors import UsageError, near_match
 from bids_painpredict.settings import KERNELS
 from bids_painpredict.study import Array
 
@@ -87,10 +88,10 @@ def kernel_grid(name: str, x: Array, sigmas: Sequence[float] = ()) -> list[Kerne
 def check_parameters(kernel: str, sigmas: Sequence[object], nu: object, **counts: object) -> None:
     """Refuse the parameters of a Python call that would give nonsense."""
     if kernel not in KERNELS:
-        raise ValueError(f"kernel must be one of {', '.join(KERNELS)}, not {kernel!r}.")
+        raise near_match("kernel", kernel, KERNELS)
     for name, value in [("nu", nu), *(("sigma", sigma) for sigma in sigmas)]:
         if not (isinstance(value, Real) and 0 < float(value) < np.inf):
-            raise ValueError(f"{name} must be a positive number, not {value!r}.")
+            raise UsageError(f"{name} must be a positive number, not {value!r}.")
     for name, value in counts.items():
         if not (isinstance(value, Integral) and int(value) >= 1):
-            raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
+            raise UsageError(f"{name} must be a whole number of at least 1, not {value!r}.")

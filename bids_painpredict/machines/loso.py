@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bids_painpredict.errors import DataError
 from bids_painpredict.machines.engine import Layout, Solution, solve_dual
 from bids_painpredict.machines.filters import Filter, nu_filter
 from bids_painpredict.machines.kernels import Kernel, check_parameters, kernel_grid, kernel_matrices
@@ -49,14 +50,48 @@ def leave_one_subject_out(
 ) -> CrossValidation:
     """Predict each person with a nu-method tuned and fitted on the others, on X as given.
 
-    Without `sigmas`, each fold takes its grid from its training rows.
+    For each width, the number of iterations is the floored mean of the inner people's best. The
+    width whose mean error is then least wins. Nothing is centred or scaled.
+
+    Parameters
+    ----------
+    X : array of shape (samples, features)
+        At most 25,000 samples, with no NaN.
+    y : array of shape (samples,)
+        The ratings.
+    groups : array of shape (samples,)
+        Each sample's person. There must be three or more.
+    sigmas : sequence of float, optional
+        The kernel's widths. By default, each fold takes its grid from its training rows.
+    max_iter : int
+        The most iterations to tune over.
+    kernel : {"gaussian", "linear", "polynomial"}
+    nu : float
+        The method's order, any positive number.
+    n_jobs : int, optional
+        The most threads. By default, as many as there are CPUs.
+
+    Returns
+    -------
+    CrossValidation
+        `predictions` for each sample; `groups`, `sigma`, `n_iter` and `on_edge` for each person.
+
+    Raises
+    ------
+    UserError
+        If a parameter or the data cannot be used. It is also a ValueError.
+
+    Warns
+    -----
+    GridEdgeWarning
+        If a choice lies on the edge of the default grid.
     """
-    widths = [] if sigmas is None else list(sigmas)
+    widths = [] if sigmas is None else np.ravel(sigmas).tolist()
     check_parameters(kernel, widths, nu, max_iter=max_iter)
     x, target, labels = _checked(X, y, groups)
     people, person = np.unique(labels, return_inverse=True)
     if len(people) < 3:
-        raise ValueError(f"Nested tuning needs at least 3 people, but groups has {len(people)}.")
+        raise DataError(f"Nested tuning needs at least 3 people, but groups has {len(people)}.")
     order = np.argsort(person, kind="stable")
     bounds = np.append(0, np.bincount(person).cumsum())
     dtype = "float64" if len(x) <= MOST_ROWS_IN_FLOAT64 else "float32"
@@ -81,18 +116,19 @@ def leave_one_subject_out(
 
 
 def _checked(X: ArrayLike, y: ArrayLike, groups: ArrayLike) -> tuple[Array, Array, Array]:
-    x, target, labels = np.asarray(X, float), np.asarray(y, float), np.asarray(groups)
+    try:
+        x, target, labels = np.asarray(X, float), np.asarray(y, float), np.asarray(groups)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"X and y must be arrays of numbers: {error}") from error
     if x.ndim != 2 or target.shape != (len(x),) or labels.shape != (len(x),):
-        raise ValueError(
+        raise DataError(
             "X must be (samples, features), with one y and one group per sample, but their "
             f"shapes are {x.shape}, {target.shape} and {labels.shape}."
         )
     if not (np.isfinite(x).all() and np.isfinite(target).all()):
-        raise ValueError(
-            "X or y holds NaN or infinity. Drop unrated rows, and fill absent signals."
-        )
+        raise DataError("X or y holds NaN or infinity. Drop unrated rows, and fill absent signals.")
     if len(x) > MOST_ROWS:
-        raise ValueError(f"The limit is {MOST_ROWS} samples, not {len(x)}. Use cross_validate.")
+        raise DataError(f"The limit is {MOST_ROWS} samples, not {len(x)}. Use cross_validate.")
     return x, target, labels
 
 

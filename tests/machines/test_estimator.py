@@ -6,6 +6,7 @@ from scipy.special import eval_jacobi
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from bids_painpredict import NuMethodRegressor
+from bids_painpredict.errors import UserError
 from bids_painpredict.machines.filters import nu_filter
 from tests import literal
 
@@ -46,5 +47,10 @@ def test_unbounded_kernels_converge_on_large_inputs(kernel, power):
 
 @pytest.mark.parametrize("bad", [{"nu": 0}, {"sigma": -1}, {"n_iter": 0}, {"kernel": "rbf"}])
 def test_bad_parameters_are_named(bad):
-    with pytest.raises(ValueError, match=next(iter(bad))):
+    with pytest.raises(UserError, match=next(iter(bad))):
         NuMethodRegressor(**bad).fit(np.eye(3), np.arange(3))
+
+
+def test_another_librarys_name_gets_the_near_match():
+    with pytest.raises(ValueError, match=r"mean.*gaussian"):
+        NuMethodRegressor("rbf").fit(np.eye(3), np.arange(3))

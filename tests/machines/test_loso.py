@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bids_painpredict import leave_one_subject_out
+from bids_painpredict.errors import UserError
 from bids_painpredict.machines.loso import GridEdgeWarning
 from tests import literal
 
@@ -60,5 +61,5 @@ def test_a_person_who_rated_only_zero_does_not_spoil_the_tuning():
     [([1, 2, 3], [0, 0, 1], "3 people"), ([1, np.nan, 3], [0, 1, 2], "NaN"), ([1], [0], "shapes")],
 )
 def test_bad_input_is_refused(y, groups, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(UserError, match=message):
         leave_one_subject_out(np.eye(3), y, groups)
