@@ -60,14 +60,18 @@ def each_output(path: Path) -> Path:
     return adapted
 
 
+def class_labels(y: Array) -> Array:
+    """Each row's class, counted from 0, from its outputs (rows, outputs)."""
+    return np.asarray(y.argmax(axis=1) if y.shape[1] > 1 else y[:, 0] > 0, int)
+
+
 def all_classes(path: Path) -> Path:
     """Adapt a path that takes labels 0, 1, ... as `y`, and returns an output for each label."""
 
     @wraps(path)
     def adapted(split: Split, values: Array) -> Array:
         outputs = split.y.shape[1]
-        chosen = split.y.argmax(axis=1) if outputs > 1 else split.y[:, 0] > 0
-        present, labels = np.unique(chosen, return_inverse=True)
+        present, labels = np.unique(class_labels(split.y), return_inverse=True)
         result = np.zeros((split.x.shape[1] + 1, outputs, len(values)))
         if len(present) < 2:
             return result

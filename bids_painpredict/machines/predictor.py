@@ -49,6 +49,9 @@ class Predictor:
                     values[start : start + step] += matrix @ term.coefficients.astype(matrix.dtype)
         return values
 
+    def require_arrays(self, purpose: str) -> None:
+        """Call this before reading the fields. A predictor that they do not describe refuses."""
+
     def rescaled(self, gain: Array, offset: Array) -> "Predictor":
         """The predictor of gain * f(x) + offset, output by output."""
         return Predictor(

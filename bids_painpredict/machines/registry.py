@@ -5,6 +5,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from bids_painpredict.errors import near_match
+
 if TYPE_CHECKING:
     from bids_painpredict.machines.tuning import Machine
 
@@ -31,6 +33,18 @@ MACHINES = {
 }
 
 
-def load_machine(name: str) -> Machine:
-    module, attribute = MACHINES[name].split(":")
+def load_machine(machine: object) -> Machine:
+    """The machine of that name, or one that trains clones of a scikit-learn estimator."""
+    if not isinstance(machine, str):
+        return import_module(f"{__package__}.scikit_learn").EstimatorMachine(machine)
+    if machine not in MACHINES:
+        raise near_match("machine", machine, MACHINES)
+    module, attribute = MACHINES[machine].split(":")
     return getattr(import_module(f"{__package__}.{module}"), attribute)
+
+
+def machine_name(machine: object) -> str:
+    """What the tables call a machine or an estimator."""
+    if isinstance(machine, str):
+        return machine
+    return str(import_module(f"{__package__}.scikit_learn").EstimatorMachine(machine).name)
