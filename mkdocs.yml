@@ -12,5 +12,5 @@ nav:
   - Analysis: [method.md, scores.md, machines.md, maps.md, saved-models.md]
   - Output: [participant-outputs.md, group-outputs.md, reports.md]
   - Running: [options.md, containers.md, clusters.md, python.md]
-  - performance.md
+  - Performance: [performance.md, benchmarks.md]
   - architecture.md

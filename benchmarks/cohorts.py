@@ -1,7 +1,6 @@
 """The group level on 7, 70 and 500 people, and its approximations against --exact."""
 
-from benchmarks.common import command, extracted, group_table, heading, row
-from benchmarks.tuning import timed
+from benchmarks.common import command, extracted, group_table, heading, row, timed
 from bids_painpredict import Analysis, Recipe, cross_validate
 from bids_painpredict.simulation import Scenario, simulate_study
 from tests.studies import mean_r

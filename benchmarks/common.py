@@ -4,16 +4,22 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.loops import cached_loop
 from bids_painpredict.simulation import write_study
+from tests.literal import episodes
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = Path(os.environ.get("BENCHMARK_FOLDER", ROOT / "build" / "benchmarks"))
-PUBLIC_DATA = ROOT.parent / "shared" / "data"
+PUBLIC_DATA = Path(os.environ.get("BENCHMARK_DATA", ROOT.parent / "shared" / "data"))
+UNIT_VARIABLE = "BENCHMARK_UNIT"
+SECTION = "<!-- section {} -->"
 # A child inherits its parent's peak memory, so a small process stands between us and it.
 MEASURE = """
 import resource, subprocess, sys, time
@@ -21,6 +27,25 @@ start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
+
+
+def timed(function, *arguments, **options):
+    """The seconds that a call takes, and its result."""
+    start = time.perf_counter()
+    result = function(*arguments, **options)
+    return time.perf_counter() - start, result
+
+
+@cache
+def unit(whole=False):
+    """Seconds of the plain nested loop with cached distances, at the paper's size.
+
+    `benchmarks.run` times it once for all scripts. A script run alone times one of its 7 folds.
+    """
+    if UNIT_VARIABLE in os.environ:
+        return float(os.environ[UNIT_VARIABLE])
+    people = range(7 if whole else 1)
+    return timed(cached_loop, *episodes(0), people)[0] * 7 / len(people)
 
 
 def measure(*arguments):
@@ -34,9 +59,8 @@ def measure(*arguments):
 
 
 def command(bids, out, level, *options, report=False):
-    return measure(
-        "-m", "bids_painpredict", bids, out, level, *["--no-report"] * (not report), *options
-    )
+    quiet = [] if report else ["--no-report"]
+    return measure("-m", "bids_painpredict", bids, out, level, *quiet, *options)
 
 
 def dataset(scenario):
@@ -63,6 +87,11 @@ def extracted(scenario, on_own_grid=False):
 
 def group_table(out, name, label="main"):
     return pd.read_csv(next(out.glob(f"group/*_desc-{label}_{name}.tsv")), sep="\t")
+
+
+def section(name):
+    """Send what is printed next to the marker <!-- benchmarks.SCRIPT.name --> of the docs."""
+    print(SECTION.format(name))
 
 
 def heading(*names):

@@ -3,8 +3,7 @@
 import shutil
 from dataclasses import replace
 
-from benchmarks.common import FOLDER, command, dataset, heading, measure, own_atlas, row
-from benchmarks.tuning import timed
+from benchmarks.common import FOLDER, command, dataset, heading, measure, own_atlas, row, timed
 from bids_painpredict import Recipe, cross_validate, load_study
 from bids_painpredict.cli.parser import parse
 from bids_painpredict.machines.registry import MACHINES, load_machine

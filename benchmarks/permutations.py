@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from benchmarks.common import command, extracted, group_table, heading, row
-from benchmarks.tuning import MAX_ITER, SIGMAS, timed
+from benchmarks.common import command, extracted, group_table, heading, row, timed
+from benchmarks.loops import MAX_ITER, SIGMAS
 from bids_painpredict.simulation import Scenario
 from tests import literal
 
