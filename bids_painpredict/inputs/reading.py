@@ -44,7 +44,17 @@ def read_text(path: Path) -> str:
                 f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a table or "
                 "sidecar. Check that it is the right file; store a long recording as _stim.tsv.gz."
             )
-        return path.read_text(encoding="utf-8-sig")
+        content = path.read_bytes()
+    from bs4 import UnicodeDammit  # slow to import
+
+    # A byte-order mark comes first, and is how spreadsheets announce UTF-16.
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if "\0" in text:
+        raise DataError(
+            f"{path} is not plain text: it may be a workbook, or damaged. Save it as text with the "
+            "encoding UTF-8, and with tabs between the cells if it is a table."
+        )
+    return text
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -1,16 +1,18 @@
-"""The one reader of users' TSV files."""
+"""The one reader of users' tables."""
 
-import csv
-import io
+import os
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.errors import DataError
-from bids_painpredict.inputs.reading import listed, read_text
+from bids_painpredict.errors import DataError, UserError
+from bids_painpredict.inputs.delimited import read_cells
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.notes import note
 from bids_painpredict.study import Array
 
 MISSING = frozenset({"", "n/a", "N/A", "N/a", "#N/A", "NaN", "nan", "NAN"})
@@ -18,6 +20,8 @@ MISSING = frozenset({"", "n/a", "N/A", "N/a", "#N/A", "NaN", "nan", "NAN"})
 MISSING_AMONG_NUMBERS = frozenset({"NA", "na", "NULL", "null", "None", "none", "-", "."})
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+PREFIXES = {"participant_id": "sub-", "session_id": "ses-"}
+LABEL = re.compile(r"[\w+.-]+")
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -26,20 +30,18 @@ def read_table(path: Path) -> pd.DataFrame:
     Empty rows and unnamed columns are dropped. A column that repeats an earlier name with other
     values becomes "name (2)".
     """
-    rows = _read_rows(path)
-    header = rows.pop(min(rows)) if rows else []
-    if len(header) == 1 and re.search(r"[,;|]|\s\s|^onset\s", header[0]):
-        raise DataError(
-            f'{path} has no tabs in its first line, "{header[0][:60]}". Save it as tab-separated '
-            "text, with the column names in the first line."
-        )
+    header, rows = read_cells(path)
+    width = len(header)
+    whole = [row for row in rows.values() if len(row) >= width and not any(row[width:])]
     for line, row in rows.items():
-        if any(row[len(header) :]):
-            raise DataError(
-                f"Line {line} of {path} has {len(row)} cells, but the first line names "
-                f"{len(header)} columns. Give every column a name in the first line."
-            )
-        row[:] = (row + [""] * len(header))[: len(header)]
+        if any(row[width:]):
+            if not _is_split_remark(row, whole, width):
+                raise DataError(
+                    f"Line {line} of {path} has {len(row)} cells, but the header names {width}: "
+                    f"{listed(header, 4)}. Name every column, and remove any title above the names."
+                )
+            row[width - 1] = " ".join(row[width - 1 :]).strip()
+        row[:] = (row + [""] * width)[:width]
     columns: dict[str, list[str | None]] = {}
     for place, name in enumerate(header):
         cells = _mark_missing([row[place] for row in rows.values()])
@@ -53,19 +55,17 @@ def read_table(path: Path) -> pd.DataFrame:
     return table
 
 
-def _read_rows(path: Path) -> dict[int, list[str]]:
-    text = unicodedata.normalize("NFC", read_text(path)).replace("\N{NO-BREAK SPACE}", " ")
-    reader = csv.reader(io.StringIO(text), delimiter="\t", skipinitialspace=True)
-    rows = {}
-    try:
-        for line, cells in enumerate(reader, start=1):
-            if any("\t" in cell and "\n" in cell for cell in cells):
-                raise csv.Error(f"a quotation mark in line {line} is never closed")
-            if any(stripped := [cell.strip() for cell in cells]):
-                rows[line] = stripped
-    except csv.Error as error:
-        raise DataError(f"{path} is no valid TSV file: {error}. Correct it.") from error
-    return rows
+def _is_split_remark(row: list[str], whole: list[list[str]], width: int) -> bool:
+    """Whether a row is too long only because the words in its last column hold a delimiter."""
+    if not whole or width < 2 or any(map(NUMBER.fullmatch, row[width - 1 :])):
+        return False
+    # Had an earlier cell been split, words would now stand among numbers, or numbers among words.
+    for place, cell in enumerate(row[:width]):
+        others = {other[place] for other in whole} - MISSING
+        alike = (bool(NUMBER.fullmatch(other)) == bool(NUMBER.fullmatch(cell)) for other in others)
+        if others and cell not in MISSING and not any(alike):
+            return False
+    return True
 
 
 def _mark_missing(cells: list[str]) -> list[str | None]:
@@ -103,8 +103,8 @@ def require_column(table: pd.DataFrame, name: str) -> str:
     if column := find_column(table, name):
         return column
     raise DataError(
-        f'{path_of(table)} has no column "{name}". Its first line names: {listed(table)}. '
-        "Add the column, or put the column names in the first line."
+        f'{path_of(table)} has no column "{name}". Its header names: {listed(table, 40)}. '
+        "Add the column, or remove any title above the column names."
     )
 
 
@@ -160,26 +160,82 @@ def _refuse_thousands(cells: pd.Series) -> None:
 
 def _cell_fault(cells: pd.Series, place: int, fault: str) -> DataError:
     row = cells.index[place]
-    where = f"the row of {row}" if isinstance(row, str) else f"line {row}"
+    where = f"the row of {row}" if isinstance(row, str | tuple) else f"line {row}"
     return DataError(
         f'In {where} of {path_of(cells)}, "{cells.iloc[place]}" in column "{cells.name}" {fault}'
     )
 
 
-def read_participant_table(path: Path) -> pd.DataFrame:
-    """A table with a row for each person, indexed by "sub-X"."""
-    table = read_table(path)
-    column = require_column(table, "participant_id")
-    table = table.dropna(how="all").drop_duplicates()
-    if len(unnamed := table.index[table[column].isna()]):
-        raise DataError(f"Line {unnamed[0]} of {path} has no participant_id. Fill it in.")
-    people = pd.Index(["sub-" + re.sub("(?i)^sub-", "", label) for label in table[column]])
-    for line, name in zip(table.index, people, strict=True):
-        if not re.fullmatch(r"sub-[\w+.-]+", name):
-            raise DataError(f"Line {line} of {path} has {name!r} as participant_id. Correct it.")
-    if people.has_duplicates:
-        raise DataError(
-            f"{path} has more than one row for {listed(people[people.duplicated()].unique())}. "
-            "Keep one row for each participant."
-        )
-    return table.drop(columns=column).set_axis(people.rename("participant_id"))
+def read_participant_table(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """A table with a row for each person, indexed by "sub-X".
+
+    Only `columns` are read, if given, under these very names. Faults elsewhere stop nothing.
+    """
+    return _index_by(read_table(path), ["participant_id"], columns)
+
+
+def listed_participants(bids_dir: Path) -> list[str]:
+    """The people in participants.tsv, for naming who is absent. No fault in it stops anything."""
+    path = bids_dir / "participants.tsv"
+    try:
+        return list(read_participant_table(path, ()).index) if path.is_file() else []
+    except UserError as error:
+        note(f"{error} This analysis does not need that table.")
+        return []
+
+
+def read_session_column(bids_dir: Path, name: str, people: Sequence[str]) -> pd.Series:
+    """A column of the sessions tables, indexed by ("sub-X", "ses-Y"). Empty if none has it.
+
+    A person's own table overrides the top-level one, whose rows are everyone's unless it has a
+    participant_id column.
+    """
+    owners = {bids_dir / "sessions.tsv": list(people)}
+    owners |= {bids_dir / person / f"{person}_sessions.tsv": [person] for person in people}
+    cells: dict[tuple[str, str], str] = {}
+    for path, own in owners.items():
+        if not os.path.lexists(path) or not find_column(table := read_table(path), name):
+            continue
+        if find_column(table, "participant_id") and path.parent == bids_dir:
+            cells.update(_index_by(table, list(PREFIXES), [name])[name].dropna().items())
+        else:
+            values = _index_by(table, ["session_id"], [name])[name].dropna()
+            cells |= {(person, ses): cell for person in own for ses, cell in values.items()}
+    index = pd.MultiIndex.from_tuples(list(cells), names=list(PREFIXES))
+    column = pd.Series(list(cells.values()), index, object, name)
+    column.attrs["path"] = f"the sessions tables in {bids_dir}"
+    return column
+
+
+def entity_labels(table: pd.DataFrame, key: str) -> pd.Series:
+    """The column participant_id or session_id, with its prefix, which people often leave out."""
+    prefix, path = PREFIXES[key], path_of(table)
+    cells = table[require_column(table, key)]
+    for line, cell in cells.items():
+        if cell is None:
+            raise DataError(f"Line {line} of {path} has no {key}. Fill it in.")
+        if not LABEL.fullmatch(cell):
+            raise DataError(f"Line {line} of {path} has {cell!r} as {key}. Correct it.")
+    return cells.map(lambda cell: prefix + re.sub(f"(?i)^{prefix}", "", cell)).rename(key)
+
+
+def _index_by(table: pd.DataFrame, keys: list[str], columns: Sequence[str] | None) -> pd.DataFrame:
+    path, key_columns = path_of(table), [require_column(table, key) for key in keys]
+    if columns is None:
+        values = table.drop(columns=key_columns)
+    else:
+        values = table[[require_column(table, name) for name in columns]].set_axis(columns, axis=1)
+    # A row that names nobody and gives no value, such as a footnote, is of no consequence.
+    named = table[key_columns].map(lambda cell: bool(LABEL.fullmatch(cell or ""))).all(axis=1)
+    rows = table[named | values.notna().any(axis=1)]
+    values = values.loc[rows.index].set_index([entity_labels(rows, key) for key in keys])
+    groups = values.groupby(level=keys, sort=False)
+    for name in values if values.index.has_duplicates else ():
+        if (clashes := groups[name].nunique() > 1).any():
+            raise DataError(
+                f"{path} has more than one row for {listed(clashes.index[clashes])}, with "
+                f'different values of "{name}". Keep one row for each.'
+            )
+    merged = groups.first()
+    merged.attrs["path"] = path
+    return merged

@@ -1,10 +1,20 @@
 """Tables as people and spreadsheets save them."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from bids_painpredict.errors import DataError
-from bids_painpredict.inputs.tables import find_column, numbers, read_participant_table, read_table
+from bids_painpredict.inputs.tables import (
+    find_column,
+    listed_participants,
+    numbers,
+    read_participant_table,
+    read_session_column,
+    read_table,
+)
 from tests.participant.builders import rows, write
 
 HARMLESS = {
@@ -18,6 +28,9 @@ HARMLESS = {
     "quotes": lambda text: '"' + text.replace("\t", '"\t"').replace("\n", '"\n"')[:-1],
     "no-break spaces": lambda text: text.replace("\t", "\N{NO-BREAK SPACE}\t"),
     "NA from R": lambda text: text.replace("n/a", "NA"),
+    "commas": lambda text: text.replace("\t", ","),
+    "semicolons and decimal commas": lambda text: text.replace("\t", ";").replace(".", ","),
+    "a title": lambda text: "Pain study, onset times\n\nSaved on\tMonday\n" + text,
 }
 
 
@@ -46,10 +59,12 @@ def test_text_stays_text(tmp_path):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b"a,b\n1,2\n", "tab-separated"),
+        (b"a|b\n1|2\n", "tab-separated"),
+        (b"Series\na\tb\n1\t2\n", "title"),
+        (b"a,b,c\n1,2,x\n1,5,2,x\n", "Line 3"),
         (b"a\tb\n1\t2\t3\n", "Line 2"),
-        (b'a\tb\n1\t"x\n2\ty\n', "quotation mark"),
-        ("a\tb\n1\t2\n".encode("utf-16"), "UTF-8"),
+        (b'a\tb\n1\t"x\n2\ty\n3\n', "quotation mark"),
+        (b"PK\3\4\0\0", "workbook"),
         (b"a\tb\n1.5\t2\n\n1,234\t2\n", "line 4"),
         (b"a\tb\n950\t2\n1,234\t2\n", "thousands"),
     ],
@@ -65,3 +80,61 @@ def test_a_participant_may_have_only_one_row(tmp_path):
     path = write(tmp_path / "participants.tsv", rows("participant_id age / sub-01 20 / 01 21"))
     with pytest.raises(DataError, match="more than one row for sub-01"):
         read_participant_table(path)
+
+
+WORDS = st.text("abÍüéµ°€–;,' \"", min_size=1, max_size=8).map(lambda text: f"x{text}x")  # noqa: RUF001
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    st.lists(WORDS, min_size=1, max_size=3),
+    st.sampled_from("\t;,"),
+    st.sampled_from(["utf-8", "utf-8-sig", "cp1252", "utf-16"]),
+)
+def test_what_pandas_saves_is_read_back(tmp_path_factory, words, delimiter, encoding):
+    path = tmp_path_factory.getbasetemp() / "saved.tsv"
+    given = {"index": ["1,5"] * len(words), "weight, kg": words, "notes": ["a\nb"] * len(words)}
+    pd.DataFrame(given).to_csv(path, sep=delimiter, encoding=encoding, index=False)
+    assert read_table(path).to_dict("list") == given
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        'sub-02\t30\t"unclosed\n',
+        "sub-02\t30\tfelt\tdizzy\n",
+        "sub-02\t30\tfirst visit\nsub-02\t30\tsecond visit\n",
+        "sub-02\t30\n\t\tages at the first visit\nExported on Monday\n",
+    ],
+)
+def test_a_fault_in_an_unused_column_stops_nothing(tmp_path, fault):
+    text = f"participant_id\tAge\tnotes\nsub-01\t20\tfine\n{fault}sub-03\t40\tfine\n"
+    table = read_participant_table(write(tmp_path / "participants.tsv", text), ["age"])
+    assert table["age"].to_dict() == {"sub-01": "20", "sub-02": "30", "sub-03": "40"}
+    assert listed_participants(tmp_path) == list(table.index)
+
+
+def test_a_fault_in_an_unused_table_is_only_named(tmp_path, caplog):
+    write(tmp_path / "participants.tsv", rows("subject age / 01 20"))
+    assert listed_participants(tmp_path) == []
+    assert 'no column "participant_id"' in caplog.text
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "session_id drug / 1 placebo / 2 morphine",
+        "participant_id session_id drug / 01 1 placebo / 01 2 morphine / sub-02 ses-2 morphine",
+    ],
+)
+def test_a_persons_sessions_override_the_top_level_ones(tmp_path, top):
+    write(tmp_path / "sessions.tsv", rows(top))
+    write(tmp_path / "sub-01/sub-01_sessions.tsv", rows("session_id room / 1 a / 1 b"))
+    write(tmp_path / "sub-02/sub-02_sessions.tsv", rows("session_id Drug / ses-1 saline / 2 n/a"))
+    assert read_session_column(tmp_path, "drug", ["sub-01", "sub-02"]).to_dict() == {
+        ("sub-01", "ses-1"): "placebo",
+        ("sub-01", "ses-2"): "morphine",
+        ("sub-02", "ses-1"): "saline",
+        ("sub-02", "ses-2"): "morphine",
+    }
+    assert read_session_column(tmp_path, "dose", ["sub-01", "sub-02"]).empty
