@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -33,6 +33,9 @@ class Atlas(ABC):
 
     kind: ClassVar[str]  # as stored files name it
     holds: ClassVar[str]  # as messages name its signals
+    map_extension: ClassVar[str] = ".nii.gz"
+    # Whether it is known which voxels touch, as clusters, spheres and spatial penalties need.
+    has_neighbours: ClassVar[bool] = False
 
     @property
     def has_voxels(self) -> bool:
@@ -41,7 +44,13 @@ class Atlas(ABC):
     @property
     def grid(self) -> GridAtlas:
         """This atlas, for a step that needs three dimensions."""
-        raise UsageError(f"This step needs voxels on a grid, but the input is {self.holds}.")
+        raise UsageError(self.neighbour_fault("This step"))
+
+    def neighbour_fault(self, step: str) -> str | None:
+        """Why `step`, which needs to know the voxels that touch, cannot run here."""
+        if self.has_neighbours:
+            return None
+        return f"{step} needs voxels on a grid, but the input is {self.holds}."
 
     @cached_property
     def voxel_regions(self) -> Array:
@@ -60,6 +69,13 @@ class Atlas(ABC):
         volume = np.full(self.labels.shape, fill, dtype=values.dtype)
         volume[self.labels > 0] = values
         return volume
+
+    def to_image(self, values: Array, names: Sequence[str] = ()) -> Any:
+        """A nibabel image, for a file that ends in `map_extension`.
+
+        `values` is (voxels,) or (voxels, maps), and `names` may name the maps.
+        """
+        raise UsageError(f"No map can be drawn from {self.holds}.")
 
     @property
     def header(self) -> dict[str, Any]:

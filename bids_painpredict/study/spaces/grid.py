@@ -1,6 +1,6 @@
 """Voxels on a three-dimensional grid."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -17,6 +17,7 @@ class GridAtlas(Atlas):
 
     kind = "grid"
     holds = "volumes"
+    has_neighbours = True
 
     @property
     def grid(self) -> Self:
@@ -43,6 +44,11 @@ class GridAtlas(Atlas):
         first, second = self.voxel_regions[self.edges]
         return self.edges[:, first == second]
 
+    def to_image(self, values: Array, names: Sequence[str] = ()) -> Any:
+        volumes = [self.to_volume(column) for column in values.reshape(len(values), -1).T]
+        data = np.stack(volumes, axis=-1) if len(volumes) > 1 else volumes[0]
+        return nifti_image(data, self.affine, self.space)
+
     @property
     def arrays(self) -> dict[str, Array]:
         return {"labels": self.labels, "affine": self.affine}
@@ -57,3 +63,14 @@ class GridAtlas(Atlas):
     def _geometry(self) -> bytes:
         # NIfTI keeps affines in float32, and adding zero turns -0.0 into 0.0.
         return (np.round(self.affine.astype(np.float32), 3) + np.float32(0)).tobytes()
+
+
+def nifti_image(data: Array, affine: Array, space: str | None) -> Any:
+    """An image whose header says whether it lies in MNI space."""
+    import nibabel as nib
+
+    image = nib.Nifti1Image(data, affine)
+    image.header.set_xyzt_units("mm")
+    if space and space.startswith(("MNI152", "IXI549")):
+        image.set_sform(affine, "mni")
+    return image

@@ -5,10 +5,13 @@ from typing import Any
 
 from bids_painpredict.study.arrays import Array
 from bids_painpredict.study.spaces.atlas import Atlas
+from bids_painpredict.study.spaces.grayordinates import GrayordinateAtlas
 from bids_painpredict.study.spaces.grid import GridAtlas
 from bids_painpredict.study.spaces.parcels import ParcelAtlas
 
-SPACES: dict[str, type[Atlas]] = {"grid": GridAtlas, "parcels": ParcelAtlas}
+SPACES: dict[str, type[Atlas]] = {
+    space.kind: space for space in (GridAtlas, GrayordinateAtlas, ParcelAtlas)
+}
 
 
 def restore_atlas(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Atlas:
