@@ -87,6 +87,7 @@ class Done(Status, frozen=True, kw_only=True, tag="done"):
     # The input.
     input: Literal["volumes", "parcels", "raw"]
     source: str
+    scan_digest: str | None = None  # of the input's values; see ScanDigest
     space: str | None
     input_high_pass: float | None = None
     registration: Registration | None = None

@@ -107,6 +107,7 @@ class RunReader:
             regions=arrays["regions"],
             confounds=pd.DataFrame(arrays["confounds"], columns=columns.confounds),
             atlas=self.atlas(record),
+            scan_digest=done.scan_digest,
             scale=done.rating_scale.ends,
             voxels=voxels if VOXELS in done.arrays else None,
         )

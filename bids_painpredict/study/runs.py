@@ -39,6 +39,8 @@ class Run:
     # holds more than one. A voxel outside the scan is zero throughout.
     voxels: Callable[[], Array] | None = None
     scale: tuple[float, float] = (-np.inf, np.inf)  # the ratings' declared ends
+    # Of the input's values, so the same under any denoising, atlas or label. Format 1 has none.
+    scan_digest: str | None = None
     study: str | None = None  # the name of its study, where several are pooled
 
     @property

@@ -29,6 +29,8 @@ class Extracted:
     confounds: pd.DataFrame  # as from `read_confounds`; no columns if there are none
     mean: tuple[Array, Array] | None = None  # the mean BOLD in the atlas's space, and its affine
     details: dict[str, Any] = field(default_factory=dict)  # further entries for the status record
+    # From a ScanDigest that watched the whole input. None if `signals` are the whole input.
+    digest: str | None = None
 
 
 @dataclass(frozen=True)

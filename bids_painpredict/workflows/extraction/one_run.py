@@ -15,6 +15,7 @@ from bids_painpredict.inputs.ratings.samples import Samples, read_samples
 from bids_painpredict.inputs.reading import opening
 from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.confounds import apply_strategy, find_confounds
+from bids_painpredict.inputs.scans.digest import digest_of
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.kind import Scan
 from bids_painpredict.inputs.scans.timing import read_timing, recorded_high_pass
@@ -94,6 +95,7 @@ def process_run(plan: Plan, prefix: Path, settings: Settings) -> dict[str, Any]:
     """Extract, denoise and store a run. Return the entries of its status record."""
     source, atlas, timing, samples = plan.source, plan.scan.atlas, plan.timing, plan.samples
     extracted = plan.scan.extract(prefix)
+    scan_digest = extracted.digest or digest_of(extracted.signals.T)
     nuisance = apply_strategy(
         extracted.confounds,
         plan.signals.denoise,
@@ -117,6 +119,7 @@ def process_run(plan: Plan, prefix: Path, settings: Settings) -> dict[str, Any]:
         confounds=nuisance.available,
         atlas=atlas,
         voxels=(lambda: extracted.signals) if atlas.has_voxels else None,
+        scan_digest=scan_digest,
     )
     details = write_run(settings.output_dir, prefix, run, plan.ratings, plan.signals)
     _write_tables(prefix, run, plan, extracted.mean, settings)
@@ -143,6 +146,7 @@ def _describe(plan: Plan, run: Run, settings: Settings) -> dict[str, Any]:
     return {
         "Input": source.origin.kind.name,
         "Source": source.file.path.name,
+        "ScanDigest": run.scan_digest,
         "Space": run.atlas.space or source.space,
         "PersonalAtlas": plan.personal_atlas,
         "InputHighPass": recorded_high_pass(source, plan.timing),

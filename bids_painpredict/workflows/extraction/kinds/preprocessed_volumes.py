@@ -5,6 +5,7 @@ from pathlib import Path
 from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, BidsFile
 from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.confounds import find_confounds, read_confounds
+from bids_painpredict.inputs.scans.digest import ScanDigest
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.images import open_image
 from bids_painpredict.inputs.scans.kind import (
@@ -42,9 +43,10 @@ class PreprocessedVolumes(InputKind):
         def extract(prefix: Path) -> Extracted:
             confounds = read_confounds(table, image.count)
             resample = Resampler(atlas, image.shape, image.affine, settings.signals.smoothing_fwhm)
-            volumes = image.volumes(usable_cpus(settings.execution.nprocs))
+            digest = ScanDigest()
+            volumes = digest.watch(image.volumes(usable_cpus(settings.execution.nprocs)))
             signals, mean = sample_volumes(volumes, image.count, resample)
-            return Extracted(signals, confounds, (mean, image.affine))
+            return Extracted(signals, confounds, (mean, image.affine), digest=digest.text)
 
         inputs = [path for path in (image.path, table) if path]
         return Scan(atlas, image.count, image.tr, inputs, extract)
