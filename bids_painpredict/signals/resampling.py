@@ -56,6 +56,13 @@ class Resampler:
         values[~self.inside] = np.nan
         return values
 
+    def pull_back(self, weights: Array, shape: tuple[int, ...]) -> Array:
+        """Weights on the atlas's voxels, as weights on the grid that give the same dot product."""
+        assert not self._smoothers
+        volume = np.zeros(math.prod(shape))
+        volume[self._sources] = self._weights.T @ (weights * self.inside)
+        return volume.reshape(shape, order="F")
+
     def nearest(self, volume: Array) -> Array:
         return volume.ravel(order="F").take(self._nearest)
 
@@ -93,6 +100,26 @@ def _trilinear(positions: Array, shape: tuple[int, ...]) -> tuple[Array, sparse.
     sources, column = np.unique(np.concatenate(columns), return_inverse=True)
     entries = (np.concatenate(weights), (np.concatenate(rows), column))
     return sources, sparse.csr_array(entries, (positions.shape[1], len(sources)))
+
+
+def smoothed(volume: Array, affine: Array, fwhm: float) -> Array:
+    """A whole volume under a Gaussian filter, in which NaN counts as zero."""
+    if not fwhm:
+        return volume
+    from scipy.ndimage import gaussian_filter
+
+    sigmas = fwhm / FWHM_PER_SIGMA / np.linalg.norm(affine[:3, :3], axis=0)
+    return np.asarray(gaussian_filter(np.nan_to_num(volume, posinf=0, neginf=0), sigmas))
+
+
+def interpolate_linearly(volume: Array, to_volume: Array, shape: tuple[int, ...]) -> Array:
+    """`volume` on another grid, whose indices `to_volume` turns into its own. Outside it is 0."""
+    if volume.shape == shape and np.allclose(to_volume, np.eye(4), atol=SAME_PLACE / max(shape)):
+        return volume
+    from scipy.ndimage import affine_transform
+
+    # Without the rounding, a plane on the very edge could fall outside.
+    return np.asarray(affine_transform(volume, to_volume.round(9), output_shape=shape, order=1))
 
 
 def sample_volumes(

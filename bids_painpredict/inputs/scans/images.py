@@ -1,6 +1,7 @@
 """NIfTI images, read one volume at a time so that a scan is never in memory as a whole."""
 
 import math
+import re
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ import nibabel as nib
 import numpy as np
 from isal import igzip, isal_zlib
 
-from bids_painpredict.errors import DataError
+from bids_painpredict.errors import DataError, MissingInputError
 from bids_painpredict.inputs.reading import damaged, opening
 from bids_painpredict.study import Array
 
@@ -27,7 +28,7 @@ SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
 class Image:
     """An image's header. Its data are read on request."""
 
-    path: Path
+    path: Path  # of a pair, the .img file
     shape: tuple[int, int, int]
     count: int
     affine: Array
@@ -38,7 +39,7 @@ class Image:
         """Each volume in turn, as float32. A spare thread inflates one while another is in use."""
         size = math.prod(self.shape) * self._proxy.dtype.itemsize
         opener: Any = igzip.open if self.path.suffix == ".gz" else open
-        with _decoding(self.path), opener(self.path, "rb") as file, ThreadPoolExecutor(1) as pool:
+        with decoding(self.path), opener(self.path, "rb") as file, ThreadPoolExecutor(1) as pool:
             file.read(self._proxy.offset)
             ahead = pool.submit(file.read, size) if threads > 1 else None
             for index in range(self.count):
@@ -58,7 +59,7 @@ class Image:
 
 
 @contextmanager
-def _decoding(path: Path) -> Iterator[None]:
+def decoding(path: Path) -> Iterator[None]:
     with opening(path):
         try:
             yield
@@ -72,9 +73,15 @@ def _decoding(path: Path) -> Iterator[None]:
 
 
 def open_image(path: Path) -> Image:
-    with _decoding(path):
+    with decoding(path):
+        _refuse_half_a_pair(path)
         image: Any = nib.load(path)
-    if not isinstance(image, nib.Nifti1Image) or image.get_data_dtype().kind not in "iuf":
+    if isinstance(image, nib.AnalyzeImage) and not isinstance(image, nib.Nifti1Pair):
+        raise DataError(
+            f"{path} is an Analyze 7.5 image, whose header does not tell left from right. "
+            "Convert it to NIfTI with the software that wrote it."
+        )
+    if not isinstance(image, nib.Nifti1Pair) or image.get_data_dtype().kind not in "iuf":
         raise DataError(f"{path} is no NIfTI volume of real numbers. Convert it to one.")
     x, y, z, count, *rest = (*map(int, image.shape), 1, 1, 1)
     if math.prod(rest) != 1 or min(x, y, z, count) < 1:
@@ -86,7 +93,21 @@ def open_image(path: Path) -> Image:
         )
     if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
         raise DataError(f"{path} has no usable affine. Correct the sform in its header.")
-    return Image(path, (x, y, z), count, image.affine, _header_tr(image.header), image.dataobj)
+    data = files_of_image(path)[-1]
+    return Image(data, (x, y, z), count, image.affine, _header_tr(image.header), image.dataobj)
+
+
+def files_of_image(path: Path) -> list[Path]:
+    """The file itself, or both files of a pair."""
+    if match := re.fullmatch(r"(.*)\.(?:img|hdr)(\.gz)?", path.name):
+        return [path.with_name(f"{match[1]}.{half}{match[2] or ''}") for half in ("hdr", "img")]
+    return [path]
+
+
+def _refuse_half_a_pair(path: Path) -> None:
+    for half in files_of_image(path):
+        if path.exists() and not half.exists():
+            raise MissingInputError(f"{path} is half of a pair. Put {half.name} beside it.")
 
 
 def _header_tr(header: Any) -> float | None:

@@ -1,0 +1,161 @@
+"""CIFTI-2 files: dense series and their atlases, maps, and parcel series."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from xml.parsers.expat import ExpatError
+
+import nibabel as nib
+import numpy as np
+
+from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.reading import damaged, listed
+from bids_painpredict.inputs.scans.images import MAX_VOLUMES, decoding
+from bids_painpredict.study import Array
+from bids_painpredict.study.spaces.grayordinates import GrayordinateAtlas, Grayordinates
+
+BYTES_PER_BLOCK = 2**20  # stays in the CPU's cache
+# What the two dimensions of each type of file stand for.
+TYPES = {
+    "dtseries": ("SERIES", "BRAIN_MODELS"),
+    "ptseries": ("SERIES", "PARCELS"),
+    "dscalar": ("SCALARS", "BRAIN_MODELS"),
+    "dlabel": ("LABELS", "BRAIN_MODELS"),
+}
+
+
+@dataclass(frozen=True)
+class Cifti:
+    """A file's header. On disk, each grayordinate's or parcel's values follow one another."""
+
+    path: Path
+    _image: Any
+
+    @property
+    def count(self) -> int:
+        """Of volumes, or of maps."""
+        return int(self._image.shape[0])
+
+    @property
+    def tr(self) -> float | None:
+        series = self._dimension(0)
+        step = series.series_step * 10.0**series.series_exponent
+        return round(step, 6) if series.series_unit == "SECOND" and step > 0 else None
+
+    @property
+    def parcels(self) -> list[str]:
+        return [parcel.name for parcel in self._dimension(1).parcels]
+
+    @property
+    def label_names(self) -> dict[int, str]:
+        (labelling,) = self._dimension(0).named_maps
+        return {key: label.label for key, label in labelling.label_table.items()}
+
+    @cached_property
+    def places(self) -> Grayordinates:
+        dimension = self._dimension(1)
+        models = sorted(dimension.brain_models, key=lambda model: model.index_offset)
+        counts = [model.index_count for model in models]
+        indices = np.zeros((sum(counts), 3), np.int32)
+        for model, own in zip(models, np.split(indices, np.cumsum(counts)[:-1]), strict=True):
+            if model.surface_number_of_vertices:
+                own[:, 0] = list(model.vertex_indices)
+            else:
+                own[:] = list(model.voxel_indices_ijk)
+        volume = dimension.volume
+        return Grayordinates(
+            np.array([model.brain_structure for model in models]),
+            np.array([model.surface_number_of_vertices or 0 for model in models]),
+            np.repeat(np.arange(len(models), dtype=np.int32), counts),
+            indices,
+            np.array(volume.volume_dimensions if volume else (1, 1, 1)),
+            volume.transformation_matrix_voxel_indices_ijk_to_xyz.matrix if volume else np.eye(4),
+        )
+
+    def rows_of(self, wanted: Grayordinates, owner: object) -> Array:
+        """This file's row for each of `wanted`, or -1 where it has none."""
+        for name, size in self.places.meshes.items():
+            if wanted.meshes.get(name, size) != size:
+                raise DataError(
+                    f"{self.path} has {size:,} vertices on {_short(name)}, and {owner} has "
+                    f"{wanted.meshes[name]:,}. Give both on one mesh, as wb_command "
+                    "-cifti-resample makes them."
+                )
+        return self.places.find(wanted)
+
+    def blocks(self) -> Iterator[tuple[int, Array]]:
+        """Each block's first row, and its float32 values (rows, volumes) until the next block."""
+        proxy, rows = self._image.dataobj, int(self._image.shape[1])
+        step = max(1, BYTES_PER_BLOCK // (self.count * proxy.dtype.itemsize))
+        buffer = np.empty((step, self.count), proxy.dtype)
+        with decoding(self.path), self.path.open("rb") as file:
+            file.seek(proxy.offset)
+            for start in range(0, rows, step):
+                block = buffer[: rows - start]
+                if file.readinto(block.data) < block.nbytes:
+                    raise damaged(self.path, f"it ends near row {start:,} of {rows:,}")
+                if (proxy.slope, proxy.inter) != (1, 0):
+                    block = block * np.float32(proxy.slope) + np.float32(proxy.inter)
+                yield start, block.astype(np.float32, copy=False)
+
+    def values(self) -> Array:
+        return np.concatenate([block.copy() for _, block in self.blocks()])
+
+    def only_map(self) -> Array:
+        if self.count != 1:
+            raise DataError(
+                f"{self.path} has {self.count} maps. Give a file with one, as wb_command "
+                "-cifti-merge makes it with -column."
+            )
+        return np.nan_to_num(self.values()[:, 0], posinf=0, neginf=0)
+
+    def _dimension(self, number: int) -> Any:
+        return self._image.header.matrix.get_index_map(number)
+
+
+def is_cifti(path: Path | str) -> bool:
+    return str(path).endswith(tuple(f".{name}.nii" for name in TYPES))
+
+
+def open_cifti(path: Path, expected: str) -> Cifti:
+    with decoding(path):
+        try:
+            image: Any = nib.load(path)
+        except (ExpatError, nib.cifti2.Cifti2HeaderError, ValueError) as error:
+            raise damaged(path, error) from error
+    found: tuple[str, ...] = ()
+    if isinstance(image, nib.Cifti2Image):
+        maps = map(image.header.matrix.get_index_map, range(image.ndim))
+        found = tuple(m.indices_map_to_data_type.removeprefix("CIFTI_INDEX_TYPE_") for m in maps)
+    if found != TYPES[expected]:
+        holds = f"holds {listed(found).lower()}" if found else "is no CIFTI-2 file"
+        raise DataError(f"{path} {holds}. Give a CIFTI-2 *.{expected}.nii file here.")
+    if image.shape[0] > MAX_VOLUMES:
+        raise DataError(f"{path} is past the limit of {MAX_VOLUMES:,} volumes. Split the run.")
+    return Cifti(path, image)
+
+
+def read_dlabel(path: Path, name: str, space: str | None) -> GrayordinateAtlas:
+    """The labels that the file uses, in the order of their keys."""
+    file = open_cifti(path, "dlabel")
+    values, names = np.rint(file.only_map()).astype(int), file.label_names
+    keys = [key for key in np.unique(values).tolist() if key and names.get(key, "???") != "???"]
+    if not keys:
+        raise DataError(f"{path} labels no grayordinate. Give an atlas with named regions.")
+    labels = np.where(np.isin(values, keys), np.searchsorted(keys, values) + 1, 0).astype(np.int32)
+    texts = [names[key] for key in keys]
+    # Atlases that are joined from two hemispheres often use each name twice.
+    regions = [names[k] if texts.count(names[k]) == 1 else f"{names[k]}_{k}" for k in keys]
+    return GrayordinateAtlas(name, tuple(regions), labels, space=space, places=file.places)
+
+
+def structures_atlas(file: Cifti, space: str | None) -> GrayordinateAtlas:
+    places = file.places
+    regions = tuple(map(_short, places.structures.tolist()))
+    return GrayordinateAtlas("structures", regions, places.owners + 1, space=space, places=places)
+
+
+def _short(structure: str) -> str:
+    return structure.removeprefix("CIFTI_STRUCTURE_")

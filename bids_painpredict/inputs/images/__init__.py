@@ -1,0 +1,1 @@
+"""Images that are samples already, such as the betas of trials or conditions."""

@@ -1,0 +1,109 @@
+"""Inner products of scans and images with whole weight maps."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from bids_painpredict.signals.resampling import smoothed
+from bids_painpredict.study import Array
+from bids_painpredict.study.projections import Projections
+
+VALUES_PER_BLOCK = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class PlacedMaps:
+    """Weight maps on the places of some data: a grid in Fortran's order, or any list of voxels."""
+
+    digests: Array
+    weights: Array  # (maps, places)
+    # (maps, places): the share of each map's absolute weight that lies nearest to each place.
+    # What lies outside the data's field of view is missing from the sum.
+    shares: Array
+    voxel_mm3: float = np.nan
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.sqrt(np.einsum("ij,ij->i", self.weights, self.weights, dtype=float))
+
+    def projections(self, dots: Array, squares: Array, coverage: Array) -> Projections:
+        lengths, coverage = (np.tile(each, (len(dots), 1)) for each in (self.lengths, coverage))
+        sizes = np.full(len(dots), self.voxel_mm3)
+        return Projections(self.digests, dots, lengths, coverage, squares, sizes)
+
+    def project_image(self, volume: Array, present: Array) -> Projections:
+        """`present` tells which voxels have data."""
+        values, present = volume.ravel(order="F"), present.ravel(order="F").astype(np.float32)
+        squares = np.array([values @ values], float)
+        dots = (self.weights @ values).astype(float)
+        return self.projections(dots[None], squares, self.shares @ present)
+
+
+class SeriesProjector:
+    """Adds up a scan's inner products, a block of places at a time."""
+
+    def __init__(self, maps: PlacedMaps, volumes: int) -> None:
+        self._maps = maps
+        # A response is a thousandth of the scan's level, and float32 would lose it in a product.
+        # So the sums are of each volume's departure from the level, and last of the level itself.
+        self._dots = np.zeros((volumes + 1, len(maps.digests)))
+        self._products = np.zeros((volumes + 1, volumes + 1))
+        self._coverage = np.zeros(len(maps.digests))
+
+    def add(self, start: int, block: Array) -> None:
+        """`block` is (places, volumes). A place with gaps of its own counts as zero throughout."""
+        finite = np.isfinite(block)
+        if not finite.all():
+            complete = finite[:, finite.any(axis=0)].all(axis=1, keepdims=True)
+            block = np.where(finite & complete, block, 0)
+        places = slice(start, start + len(block))
+        parts = np.empty((block.shape[1] + 1, len(block)), np.float32)
+        parts[-1] = block.mean(axis=1)
+        np.subtract(block.T, parts[-1], out=parts[:-1])
+        present = parts.any(axis=0)
+        self._dots += parts @ self._maps.weights[:, places].T
+        self._coverage += self._maps.shares[:, places] @ present
+        parts = parts if present.all() else parts[:, present]
+        self._products += parts @ parts.T
+
+    def result(self) -> Projections:
+        def with_level(sums: Array) -> Array:
+            return np.asarray(sums[:-1] + sums[-1])
+
+        products = with_level(with_level(self._products).T)
+        return self._maps.projections(with_level(self._dots), products, self._coverage)
+
+
+def project_series(maps: PlacedMaps, series: Array) -> Projections:
+    """`series` is (places, volumes), and may be a file's memory map."""
+    projector = SeriesProjector(maps, series.shape[1])
+    step = max(1, VALUES_PER_BLOCK // series.shape[1])
+    for start in range(0, len(series), step):
+        projector.add(start, np.asarray(series[start : start + step]))
+    return projector.result()
+
+
+class Spool:
+    """Keeps streamed volumes in a nameless file, since their products need all of them at once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._file: IO[bytes] = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._count = 0
+
+    def watch(self, volumes: Iterable[Array], fwhm: float, affine: Array) -> Iterator[Array]:
+        """Pass the volumes on as they are."""
+        for volume in volumes:
+            self._file.write(smoothed(volume, affine, fwhm).ravel(order="F").data)
+            self._count += 1
+            yield volume
+
+    def project(self, maps: PlacedMaps) -> Projections:
+        with self._file:
+            self._file.flush()
+            shape = self._count, maps.weights.shape[1]
+            return project_series(maps, np.memmap(self._file, np.float32, "r", shape=shape).T)
