@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from bids_painpredict.study import Array
+
 
 @contextmanager
 def _quiet() -> Iterator[None]:
@@ -34,6 +36,7 @@ __all__ = ["Axes", "Figure"]
 BLUE, SKY, GREEN, YELLOW = "#0072B2", "#56B4E9", "#009E73", "#F0E442"
 ORANGE, RED, PURPLE, GREY, INK = "#E69F00", "#D55E00", "#CC79A7", "#8C8C8C", "#1A1A1A"
 WIDTH = 7.2  # inches: two columns of a journal
+MARGIN = 0.05
 STYLE: dict[str, Any] = {
     "font.size": 7.5,
     "font.sans-serif": ["DejaVu Sans", "Arial", "Helvetica"],
@@ -55,8 +58,6 @@ STYLE: dict[str, Any] = {
     **{f"{axis}tick.major.size": 2.5 for axis in "xy"},
     **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
 }
-# Matplotlib asks for crisp pixels, which breaks thin outlines when a picture shrinks.
-SMOOTH_SLICES = 'image[id^="slices"]{image-rendering: auto !important}'
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -70,7 +71,7 @@ def to_svg(draw: Callable[[], Figure]) -> str:
         matplotlib.rcParams.update(STYLE)  # type: ignore[arg-type, unused-ignore]
         metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
         draw().savefig(buffer, format="svg", metadata=metadata)
-    return NOT_IN_XML.sub("", buffer.getvalue()).replace("</style>", f"{SMOOTH_SLICES}</style>", 1)
+    return NOT_IN_XML.sub("", buffer.getvalue())
 
 
 class Sheet:
@@ -92,6 +93,12 @@ class Sheet:
         axes.locator_params(nbins=max(3, round(width * 2)), axis="x", steps=[1, 2, 5, 10])
         axes.locator_params(nbins=max(4, round(height * 4)), axis="y", steps=[1, 2, 5, 10])
         return axes
+
+    def picture(self, x: float, y: float, height: float, pixels: Array, label: str = "") -> None:
+        axes = self.axes(x, y, height * pixels.shape[1] / pixels.shape[0], height)
+        axes.imshow(pixels, interpolation="none", aspect="auto")
+        axes.set_axis_off()
+        self.text(x, y - 0.09, label)
 
     def key(self, y: float, entries: dict[str, str], x: float = 0.6) -> None:
         """A line of coloured squares and what they stand for."""

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 
+from bids_painpredict.report import brains
 from bids_painpredict.report.canvas import (
     BLUE,
     GREY,
     INK,
+    MARGIN,
     ORANGE,
     RED,
     SKY,
@@ -20,7 +22,6 @@ from bids_painpredict.report.canvas import (
     mark_circular,
     shortened,
 )
-from bids_painpredict.report.slices import Views, Volume, borders, bundled, is_mni, paint
 from bids_painpredict.report.words import amount
 from bids_painpredict.study import Array
 
@@ -29,7 +30,7 @@ SIGNED = LinearSegmentedColormap.from_list(
     "signed",
     [(0, "#D8F4FF"), (0.25, SKY), (0.499, "#0050C8"), (0.501, RED), (0.75, ORANGE), (1, YELLOW)],
 )
-FAINTEST = 0.45  # the greatest opacity of a voxel that fails its test
+FAINT = 0.25  # the opacity of a voxel that fails its test
 BARS_LEFT, BAR_HEIGHT = 1.9, 0.16
 
 
@@ -38,7 +39,7 @@ class Layer:
     """One row of slices. Voxels that are zero are left unpainted."""
 
     label: str
-    volume: Volume
+    volume: brains.Volume
     passed: Array | None = None  # where a test holds; the other voxels are faint
     folds: int | None = None  # set for counts of folds, whose sign only picks the colour
 
@@ -47,32 +48,30 @@ def maps_figure(title: str, layers: Sequence[Layer], space: str | None) -> Figur
     """The layers lie on one grid, and share their cuts."""
     affine, sizes = layers[0].volume[1], [np.abs(layer.volume[0]) for layer in layers]
     passed = [layer.passed for layer in layers if layer.passed is not None and layer.passed.any()]
-    focus = np.sum(passed or [(size / (size.max() or 1)) ** 2 for size in sizes], axis=0), affine
-    views = Views.through(focus, None if is_mni(space) else focus)
-    if is_mni(space):
-        background = views.grey(bundled(), 0.65)
-    else:
-        background = views.grey((np.ones(focus[0].shape), affine), 0.25)
-    step = views.inches[1] + 0.3
+    focus = np.sum(passed or [(size / (size.max() or 1)) ** 2 for size in sizes], axis=0)
+    cuts = brains.cuts_through((focus, affine))
+    anatomy = brains.anatomy_for(space, (np.ones(focus.shape), affine))
+    step = brains.HEIGHT + 0.3
     sheet = Sheet(0.27 + step * len(layers), title)
     for index, (layer, size) in enumerate(zip(layers, sizes, strict=True)):
         limit, top = layer.folds or float(size.max()) or 1, 0.52 + index * step
-        views.show(sheet, top, _painted(views, background, layer, limit), layer.label)
+        picture = brains.slices(cuts, anatomy, _overlays(layer, limit), WIDTH - 2 * MARGIN)
+        sheet.picture(MARGIN, top, brains.HEIGHT, picture, layer.label)
         if size.any():
             _scale(sheet, top - 0.14, layer, limit)
     return sheet.figure
 
 
-def _painted(views: Views, background: Array, layer: Layer, limit: float) -> Array:
-    values = views.sample(layer.volume) / limit
-    opacity = (values != 0).astype(float)
-    if layer.passed is not None:
-        passed = views.sample((layer.passed.astype(np.uint8), layer.volume[1])) > 0
-        opacity = np.where(passed, 1, FAINTEST * np.sqrt(np.abs(values)))
-    picture = background + opacity[..., None] * (SIGNED(0.5 + 0.5 * values)[..., :3] - background)
-    if layer.passed is not None:
-        paint(picture, borders(passed), "black")
-    return np.asarray(picture)
+def _overlays(layer: Layer, limit: float) -> list[brains.Overlay]:
+    values, affine = layer.volume
+    style = {"cmap": SIGNED, "vmin": -1, "vmax": 1}
+    if layer.passed is None:
+        return [brains.Overlay((values / limit, affine), style)]
+    return [
+        brains.Overlay((values / limit, affine), style | {"transparency": FAINT}),
+        brains.Overlay((values / limit * layer.passed, affine), style),
+        brains.outline((layer.passed, affine), "black"),
+    ]
 
 
 def _scale(sheet: Sheet, top: float, layer: Layer, limit: float) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 from bids_painpredict.inputs.reading import opening, read_json
 from bids_painpredict.outputs.glossary import NO_LOCAL_INFERENCE
 from bids_painpredict.report import regions
+from bids_painpredict.report.brains import Volume
 from bids_painpredict.report.canvas import Figure
 from bids_painpredict.report.map_figures import Layer, maps_figure
 from bids_painpredict.report.page import Page
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of, name_of
-from bids_painpredict.report.slices import Volume
 from bids_painpredict.report.words import counted, number
 from bids_painpredict.study import Array
 

@@ -22,7 +22,7 @@ from bids_painpredict.report.words import amount, counted, number
 from bids_painpredict.signals.denoising import LEAST_COVERAGE
 
 # Past these, a page would grow slow and large. Tables always list every run.
-MOST_TIMELINES, MOST_OVERLAYS, MOST_CLUSTER_FIGURES = 16, 12, 3
+MOST_TIMELINES, MOST_OVERLAYS, MOST_CLUSTER_FIGURES = 16, 6, 2
 MUCH_OF_THE_RATING = 0.5
 
 
@@ -147,7 +147,7 @@ def _registration(page: Page, runs: Sequence[SavedRun], output_dir: Path) -> Non
         images = {Path(path).name: read_volume(output_dir / path) for path in paths[:2]}
         # A mean in the T1w's own space has no place beside the template.
         for saved in [saved for saved in runs if str(saved.run.atlas.space).startswith("MNI")][:1]:
-            images |= {f"Mean BOLD, {saved.label}": saved.mean} if saved.mean else {}
+            images[f"Mean BOLD, {saved.label}"] = saved.mean
         return run_figures.registration_figure(images)
 
     page.section("Registration")

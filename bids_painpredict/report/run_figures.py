@@ -4,12 +4,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.colors import ListedColormap
 
 from bids_painpredict.inputs.scans.confounds import FD, SCRUBBING_MM
+from bids_painpredict.inputs.scans.images import read_volume
+from bids_painpredict.report import brains
 from bids_painpredict.report.canvas import (
     BLUE,
+    GREEN,
     GREY,
     INK,
+    MARGIN,
     ORANGE,
     PURPLE,
     RED,
@@ -23,45 +28,42 @@ from bids_painpredict.report.canvas import (
     shortened,
 )
 from bids_painpredict.report.saved_runs import SavedRun
-from bids_painpredict.report.slices import Views, borders, bundled, is_mni, paint
 from bids_painpredict.report.words import counted
 from bids_painpredict.study import Array, Run
 
 LEFT, SPAN = 0.75, WIDTH - 0.87
 MOST_CLUSTER_LINES = 12
 MOST_NAMED_REGIONS = 60
+ROW = brains.HEIGHT + 0.22
+REGION_COLOURS = ListedColormap([BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW])
+REGISTRATION_CUTS: brains.Cuts = {"z": [-16, 4, 24, 48], "y": [-20], "x": [-6]}
 
 
 def atlas_figure(runs: Sequence[SavedRun]) -> Figure:
     """The runs share one atlas, and so their cuts."""
-    atlas = runs[0].run.atlas
-    field = None if is_mni(atlas.space) else runs[0].mean
-    pixels = 1200 if len(runs) <= 3 else 800
-    views = Views.through((atlas.labels > 0, atlas.grid.affine), field, pixels=pixels)
-    labels, step = views.sample((atlas.labels, atlas.grid.affine)), views.inches[1] + 0.22
-    outline, across = borders(labels), max(1, int(WIDTH / (views.inches[0] + 0.05)))
-    sheet = Sheet(0.28 + step * -(-len(runs) // across), f"Atlas {atlas.name} over the mean BOLD")
+    atlas, columns = runs[0].run.atlas.grid, min(len(runs), 2)
+    cuts = brains.cuts_through((atlas.labels > 0, atlas.affine), axial=4 if columns == 1 else 1)
+    colours = np.where(atlas.labels, atlas.labels % REGION_COLOURS.N + 1, 0)
+    style = {"cmap": REGION_COLOURS, "vmin": 1, "vmax": REGION_COLOURS.N, "transparency": 0.45}
+    width = (WIDTH - MARGIN) / columns
+    sheet = Sheet(0.28 + ROW * -(-len(runs) // columns), f"Atlas {atlas.name} over the mean BOLD")
     for index, saved in enumerate(runs):
-        assert saved.mean is not None
-        picture = views.grey(saved.mean, 0.85)
-        paint(picture, labels > 0, ORANGE, 0.2)
-        paint(picture, outline, RED)
-        row, column = divmod(index, across)
-        views.show(sheet, 0.46 + row * step, picture, saved.label, column)
+        regions = brains.Overlay((colours, atlas.affine), style)
+        picture = brains.slices(cuts, saved.mean, [regions], width - MARGIN)
+        row, column = divmod(index, columns)
+        sheet.picture(
+            MARGIN + column * width, 0.46 + row * ROW, brains.HEIGHT, picture, saved.label
+        )
     return sheet.figure
 
 
-def registration_figure(images: Mapping[str, tuple[Array, Array]]) -> Figure:
-    mask, affine = bundled("atlas-brain_dseg")
-    brain = (mask > 0).astype(np.float32), affine
-    cuts = ((2, -16.0), (2, 4.0), (2, 24.0), (2, 48.0), (1, -20.0), (0, -6.0))
-    views = Views(np.eye(3), np.array([[-88, -122, -84], [88, 90, 98]]), cuts)
-    outline, step = borders(views.sample(brain, smooth=True) > 0.5), views.inches[1] + 0.22
-    sheet = Sheet(0.28 + step * (len(images) + 1), "Registration to the template")
-    for index, (label, image) in enumerate(({"Template": bundled()} | dict(images)).items()):
-        picture = views.grey(image, 0.85)
-        paint(picture, outline, ORANGE)
-        views.show(sheet, 0.46 + index * step, picture, label)
+def registration_figure(images: Mapping[str, brains.Volume]) -> Figure:
+    mask, affine = brains.bundled("atlas-brain_dseg")
+    edge = brains.outline((mask > 0, affine), ORANGE)
+    sheet = Sheet(0.28 + ROW * (len(images) + 1), "Registration to the template")
+    for index, (label, image) in enumerate({"Template": brains.bundled(), **images}.items()):
+        picture = brains.slices(REGISTRATION_CUTS, image, [edge], WIDTH - 2 * MARGIN)
+        sheet.picture(MARGIN, 0.46 + index * ROW, brains.HEIGHT, picture, label)
     return sheet.figure
 
 
@@ -176,18 +178,17 @@ def _draw_ratings(axes: Axes, run: Run) -> dict[str, str]:
 def cluster_figure(saved: SavedRun) -> Figure:
     """The paper's first figure."""
     run, signals = saved.run, saved.cluster_signals
-    assert saved.clusters is not None and saved.mean is not None
-    standard = is_mni(run.atlas.space)
-    views = Views.through(
-        (saved.clusters[0] > 0, saved.clusters[1]), None if standard else saved.mean
-    )
-    labels = views.sample(saved.clusters)
-    picture = views.grey(bundled() if standard else saved.mean, 0.7)
-    paint(picture, labels % 2 == 1, YELLOW)
-    paint(picture, (labels > 0) & (labels % 2 == 0), "#1E90FF")
-    top = 0.45 + views.inches[1]
+    labels, affine = read_volume(saved.file("desc-clusters_dseg.nii.gz"))
+    signs = [
+        brains.tint((labels % 2 == 1, affine), YELLOW),
+        brains.tint(((labels > 0) & (labels % 2 == 0), affine), "#1E90FF"),
+    ]
+    cuts = brains.cuts_through((labels > 0, affine))
+    anatomy = brains.anatomy_for(run.atlas.space, saved.mean)
+    top = 0.45 + brains.HEIGHT
     sheet = Sheet(top + 2.6, f"Own clusters of {run.participant} {saved.label}")
-    views.show(sheet, 0.3, picture)
+    picture = brains.slices(cuts, anatomy, signs, WIDTH - 2 * MARGIN)
+    sheet.picture(MARGIN, 0.3, brains.HEIGHT, picture)
     _draw_ratings(_time_axes(sheet, top, 0.7, run, "Rating", last=False), run)
     axes = _time_axes(sheet, top + 1.0, 1.15, run, "Cluster signal\n(centred)", last=True)
     key = {}

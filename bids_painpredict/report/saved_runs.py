@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from bids_painpredict.inputs.reading import opening
+from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.outputs.status import Record, run_file
-from bids_painpredict.report.slices import Volume, read_if_present
-from bids_painpredict.study import Run
+from bids_painpredict.study import Array, Run
 
 
 def run_labels(records: Sequence[Record]) -> list[str]:
@@ -44,12 +44,8 @@ class SavedRun:
         return self.file("desc-mean_boldref.nii.gz").is_file()
 
     @cached_property
-    def mean(self) -> Volume | None:
-        return read_if_present(self.file("desc-mean_boldref.nii.gz"))
-
-    @cached_property
-    def clusters(self) -> Volume | None:
-        return read_if_present(self.file("desc-clusters_dseg.nii.gz"))
+    def mean(self) -> tuple[Array, Array]:
+        return read_volume(self.file("desc-mean_boldref.nii.gz"))
 
     @cached_property
     def cluster_signals(self) -> pd.DataFrame:

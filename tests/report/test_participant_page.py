@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from matplotlib.image import imread
 
-from bids_painpredict.report.slices import Views
+from bids_painpredict.report import brains
 from tests.participant.builders import LABELS, TinyStudy, write, write_atlas
 from tests.report.pages import HOSTILE, Report, run_with_report
 
@@ -62,11 +62,12 @@ def test_positive_clusters_are_yellow_and_negative_ones_blue(study):
 @pytest.mark.parametrize("flip", [1, -1])
 def test_left_is_on_the_left_however_voxels_are_stored(order, flip):
     affine = np.diag([4.0 * flip, 4, 4, 1])[:, [*order, 3]]
-    volume = LABELS[::flip].transpose(order), affine
-    views = Views.through(volume, volume)
-    axial = views.sample(volume)[:, :100]
-    first_row = axial[axial.any(axis=1)][0]
-    assert views.cuts[0][0] == 2 and first_row[first_row > 0][0] == 3
+    labels = LABELS[::flip].transpose(order)
+    sides = [brains.tint((labels == 3, affine), "red"), brains.tint((labels == 7, affine), "blue")]
+    cuts = brains.cuts_through((labels, affine), axial=1)
+    picture = brains.slices({"z": cuts["z"]}, (labels + 1, affine), sides, 2).astype(int)
+    redness = (picture[..., 0] - picture[..., 2]).sum(axis=0)
+    assert np.flatnonzero(redness > 0).max() < np.flatnonzero(redness < 0).min()
 
 
 def test_unusable_runs_are_listed_with_their_reasons(study):
