@@ -1,12 +1,11 @@
-"""BIDS file names and the inheritance principle, reading only the folders that a run lies in."""
+"""BIDS file names and folders. Outputs are read by these alone, without waiting for pybids."""
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from bids_painpredict.inputs.reading import opening, read_json
+from bids_painpredict.inputs.reading import opening
 
 Entities = Mapping[str, str]
 
@@ -29,6 +28,13 @@ def parse_name(path: Path) -> BidsFile:
     parts = stem.split("_")
     entities = dict(part.split("-", 1) for part in parts if "-" in part)
     return BidsFile(path, entities, parts[-1], dot + extension)
+
+
+def parse_in_session(path: Path) -> BidsFile:
+    """A file in a folder such as func. If its name omits the session, the folder above gives it."""
+    file, above = parse_name(path), path.parent.parent.name
+    session = {"ses": above.removeprefix("ses-")} if above.startswith("ses-") else {}
+    return replace(file, entities={**session, **file.entities})
 
 
 def canonical(key: str, value: str) -> str:
@@ -66,7 +72,7 @@ def folders_of(root: Path, entities: Entities, datatype: str = "func") -> list[P
 
 
 class Dataset:
-    """A raw or derivative dataset. Each folder is listed once, when it is first needed."""
+    """The folders of a dataset. Each folder is listed once, when it is first needed."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -95,32 +101,4 @@ class Dataset:
         for session in ["", *self._labelled_folders(home, "ses")]:
             for file in self.files_in(home / session / datatype):
                 if f"sub-{file.entities.get('sub')}" == participant:
-                    named = {"ses": session.removeprefix("ses-")} if session else {}
-                    entities = named | dict(file.entities)
-                    yield BidsFile(file.path, entities, file.suffix, file.extension)
-
-    def inherited(
-        self,
-        entities: Entities,
-        suffixes: tuple[str, ...],
-        extensions: tuple[str, ...],
-        ignoring: tuple[str, ...] = (),
-    ) -> list[BidsFile]:
-        """The files that apply to a run, from the most general to the most specific."""
-        found = []
-        for folder in folders_of(self.root, entities):
-            here = [
-                file
-                for file in self.files_in(folder)
-                if file.suffix in suffixes
-                and file.extension in extensions
-                and applies_to(file.entities, entities, ignoring)
-            ]
-            found += sorted(here, key=lambda file: len(file.entities))
-        return found
-
-    def metadata(self, entities: Entities, suffix: str) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        for sidecar in self.inherited(entities, (suffix,), (".json",)):
-            merged |= read_json(sidecar.path)
-        return merged
+                    yield parse_in_session(file.path)

@@ -22,6 +22,7 @@ LONG_NAMES = {
     "segmentation": "seg",
 }
 VERSION_ENTITIES = ("echo", "part", "space", "res", "den", "desc", "seg", "atlas", "stat", "cohort")
+FILTERED_ENTITIES = RUN_ENTITIES + VERSION_ENTITIES
 IMPLIED = ("datatype", "suffix", "extension")
 QUERIES = ("bold", "t1w", "t2w", "flair", "fmap", "sbref", "roi", "pet")
 
@@ -33,17 +34,15 @@ Condition = tuple[str, frozenset[str | None]]
 class Query:
     conditions: tuple[Condition, ...] = ()
 
-    def matches(self, entities: Entities) -> bool:
+    def matches_run(self, entities: Entities) -> bool:
+        """Whether a run is selected, whichever version of it the filter asks for."""
         return all(
             canonical(key, entities[key]) in labels or "*" in labels
             if key in entities
             else None in labels
             for key, labels in self.conditions
+            if key in RUN_ENTITIES
         )
-
-    def matches_run(self, entities: Entities) -> bool:
-        """Like `matches`, but whichever version of the run the filter asks for."""
-        return Query(tuple(c for c in self.conditions if c[0] in RUN_ENTITIES)).matches(entities)
 
 
 def bold_query(selection: Selection) -> Query:
@@ -66,15 +65,14 @@ def file_query(selection: Selection, name: str) -> Query:
         raise UsageError(
             f'{path} is no filter file. Write it as for fMRIPrep: {{"bold": {{"run": [1, 2]}}}}.'
         )
-    return Query(
-        tuple(_condition(path, *item) for item in section.items() if item[0] not in IMPLIED)
-    )
+    asked = [(key, value) for key, value in section.items() if key not in IMPLIED and value != []]
+    return Query(tuple(_condition(path, key, value) for key, value in asked))
 
 
 def _condition(path: Path, name: str, value: object) -> Condition:
     key = LONG_NAMES.get(name, name)
-    if key not in RUN_ENTITIES + VERSION_ENTITIES:
-        known = sorted({*RUN_ENTITIES, *VERSION_ENTITIES, *LONG_NAMES} - {*LONG_NAMES.values()})
+    if key not in FILTERED_ENTITIES:
+        known = sorted({*FILTERED_ENTITIES, *LONG_NAMES} - {*LONG_NAMES.values()})
         raise UsageError(f'{path} filters on "{name}". Use one of: {listed(known, 30)}.')
     values = value if isinstance(value, list) else [value]
     return key, frozenset(

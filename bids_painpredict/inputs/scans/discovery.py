@@ -74,16 +74,10 @@ def find_runs(origin: Origin, selection: Selection) -> dict[str, list[Candidates
     space = (selection.space or "").partition(":")[0]
     runs, seen = {}, []
     for participant in chosen_participants(selection, present, origin.raw.root):
-        scans = [
-            f
-            for f in origin.scans.files_of(participant)
-            if "task" in f.entities and origin.kind.is_scan(f)
-        ]
-        seen += [file.entities for file in scans]
+        seen += [f.entities for f in origin.scans.files_of(participant) if origin.is_scan(f)]
         versions: dict[tuple[str, ...], list[BidsFile]] = {}
-        for file in scans:
-            in_space = origin.kind.is_raw or space in ("", file.entities.get("space"))
-            if query.matches(file.entities) and in_space:
+        for file in filter(origin.is_scan, origin.scans.select(participant, query)):
+            if origin.kind.is_raw or space in ("", file.entities.get("space")):
                 versions.setdefault(layout.run_key(file.entities), []).append(file)
         found = [Candidates(layout.run_entities(v[0].entities), v) for v in versions.values()]
         for file in origin.raw.files_of(participant):
@@ -161,11 +155,10 @@ def find_anatomies(source: Source, selection: Selection) -> list[Path]:
     query = file_query(selection, "t1w")
     images = [
         file
-        for file in source.origin.raw.files_of(source.participant, "anat")
+        for file in source.origin.raw.select(source.participant, query, "anat")
         if file.suffix == "T1w"
         and file.extension in layout.IMAGE_EXTENSIONS
         and file.entities.get("part", "mag") == "mag"
-        and query.matches(file.entities)
     ]
     images.sort(key=lambda file: file.entities.get("ses") != source.entities.get("ses"))
     return [file.path for file in images]

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from bids_painpredict.errors import MissingInputError, UsageError
 from bids_painpredict.inputs.generated_by import is_our_output
-from bids_painpredict.inputs.layout import Dataset
+from bids_painpredict.inputs.index import Index
+from bids_painpredict.inputs.layout import BidsFile, Dataset
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.kind import InputKind
 from bids_painpredict.settings import Settings
@@ -19,45 +20,48 @@ log = logging.getLogger(__name__)
 class Origin:
     """`raw` holds the ratings, and `scans` the signals. They may be the same dataset."""
 
-    raw: Dataset
-    scans: Dataset
+    raw: Index
+    scans: Index
     kind: InputKind
+
+    def is_scan(self, file: BidsFile) -> bool:
+        return "task" in file.entities and self.kind.is_scan(file)
 
 
 def find_origin(settings: Settings, kinds: Sequence[InputKind]) -> Origin:
     if not settings.bids_dir.is_dir():
         raise MissingInputError(f"BIDS_DIR {settings.bids_dir} is no folder. Check the path.")
-    raw = Dataset(settings.bids_dir)
+    people = [f"sub-{label.removeprefix('sub-')}" for label in settings.selection.participant_label]
+    raw, named = Index(settings.bids_dir, people), settings.selection.derivatives
     described = (raw.root / "dataset_description.json").exists()
     if not described and not settings.selection.skip_bids_validation:
         log.warning("%s has no dataset_description.json, so it is not valid BIDS.", raw.root)
-    if named := settings.selection.derivatives:
-        if not named.is_dir():
-            raise MissingInputError(f"--derivatives {named} is no folder. Check the path.")
-        if origin := _only_derivative(raw, named, settings, kinds):
-            return origin
+    if named and not named.is_dir():
+        raise MissingInputError(f"--derivatives {named} is no folder. Check the path.")
+    if found := _only_derivative(named or raw.root / "derivatives", settings, kinds):
+        return Origin(raw, Index(found[0], people), found[1])
+    if named:
         raise MissingInputError(
             f"{named} holds no sub-*/func/*_desc-preproc_bold.nii.gz and no *_timeseries.tsv of "
             "parcels. Give --derivatives the output folder of fMRIPrep, XCP-D or giga_connectome."
         )
-    derivative = _only_derivative(raw, raw.root / "derivatives", settings, kinds)
-    return derivative or Origin(raw, raw, _own_kind(raw, settings, kinds))
+    return Origin(raw, raw, _own_kind(Dataset(raw.root), settings, kinds))
 
 
 def _only_derivative(
-    raw: Dataset, folder: Path, settings: Settings, kinds: Sequence[InputKind]
-) -> Origin | None:
+    folder: Path, settings: Settings, kinds: Sequence[InputKind]
+) -> tuple[Path, InputKind] | None:
     top = Dataset(folder)
     if kind := _derivative_kind(top, settings, kinds):
-        return Origin(raw, top, kind)
+        return folder, kind
     inside = [Dataset(folder / name) for name in top.names_in(folder) if (folder / name).is_dir()]
     usable = [
-        Origin(raw, one, kind) for one in inside if (kind := _derivative_kind(one, settings, kinds))
+        (one.root, kind) for one in inside if (kind := _derivative_kind(one, settings, kinds))
     ]
     if len(usable) > 1:
         raise UsageError(
-            f"{folder} holds several usable datasets: {listed(o.scans.root.name for o in usable)}. "
-            f"Choose one, as in --derivatives {usable[0].scans.root}"
+            f"{folder} holds several usable datasets: {listed(root.name for root, _ in usable)}. "
+            f"Choose one, as in --derivatives {usable[0][0]}"
         )
     return usable[0] if usable else None
 
