@@ -27,7 +27,7 @@ class Index(Dataset):
         super().__init__(root)
         self._people = sorted(selected) or self.participants()
         self._layouts: dict[str, Any] = {}
-        self._answers: dict[tuple[Any, ...], set[str]] = {}
+        self._answers: dict[tuple[Any, Condition], set[str]] = {}
 
     def files_of(self, participant: str, datatype: str = "func") -> Iterator[BidsFile]:
         return iter(self.select(participant, Query(), datatype))
@@ -35,11 +35,10 @@ class Index(Dataset):
     def select(self, participant: str, query: Query, datatype: str = "func") -> list[BidsFile]:
         """One person's files that pass a filter, over all sessions."""
         own = {"folder": participant, "sub": participant.removeprefix("sub-"), "datatype": datatype}
-        paths = self._get(participant, *((key, frozenset([label])) for key, label in own.items()))
+        conditions = [(key, frozenset([label])) for key, label in own.items()]
+        paths = self._matching(participant, [*conditions, *query.conditions])
         if not paths:
             list(super().files_of(participant, datatype))  # pybids hides unreadable folders
-        for condition in query.conditions:
-            paths = paths & self._get(participant, condition)
         return [layout.parse_in_session(self.root / path) for path in sorted(paths)]
 
     def inherited(
@@ -54,7 +53,7 @@ class Index(Dataset):
             (key, frozenset([layout.canonical(key, entities.get(key, "")), None]))
             for key in layout.RUN_ENTITIES
         ]
-        paths = self._get(f"sub-{entities['sub']}", *same_or_absent)
+        paths = self._matching(f"sub-{entities['sub']}", same_or_absent)
         folders = layout.folders_of(self.root, entities)
         files = [
             file
@@ -73,24 +72,26 @@ class Index(Dataset):
             merged |= read_json(sidecar.path)
         return merged
 
-    def _get(self, participant: str, *conditions: Condition) -> set[str]:
-        """The matching paths, from the root, in the index that holds `participant`."""
-        from bids.layout import Query as Labels
-
+    def _matching(self, participant: str, conditions: Iterable[Condition]) -> set[str]:
+        """The paths, from the root, that meet every condition in this person's index."""
         with _one_at_a_time:
             if participant not in self._layouts:
                 others = [name for name in self._people if name > participant]
                 people = [participant, *others[: PEOPLE_PER_INDEX - 1]]
                 self._layouts |= dict.fromkeys(people, _build_layout(self.root, people))
             index = self._layouts[participant]
-            if (index, conditions) not in self._answers:
-                filters = {
-                    key: [Labels.REQUIRED if label == "*" else label for label in labels]
-                    for key, labels in conditions
-                }
-                found, start = index.get(return_type="filename", **filters), len(index.root) + 1
-                self._answers[index, conditions] = {path[start:] for path in found}
-            return self._answers[index, conditions]
+            return set.intersection(*(self._meeting(index, one) for one in conditions))
+
+    def _meeting(self, index: Any, condition: Condition) -> set[str]:
+        """Conditions are asked singly, because most of them recur for every run."""
+        from bids.layout import Query as Labels
+
+        if (index, condition) not in self._answers:
+            key, labels = condition
+            wanted = [Labels.REQUIRED if label == "*" else label for label in labels]
+            paths = index.get(return_type="filename", **{key: wanted})
+            self._answers[index, condition] = {path[len(index.root) + 1 :] for path in paths}
+        return self._answers[index, condition]
 
 
 def _build_layout(root: Path, people: Iterable[str]) -> Any:
