@@ -1,5 +1,7 @@
 """The entry point: run one level, and turn faults into messages and exit codes."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -14,6 +16,8 @@ INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit code."""
+    # Searching the libraries' objects for cycles would delay the exit by a fifth of a second.
+    atexit.register(gc.freeze)
     log = logging.getLogger("bids_painpredict")
     handler = logging.StreamHandler(sys.stderr)
     log.addHandler(handler)

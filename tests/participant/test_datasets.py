@@ -12,7 +12,6 @@ import pytest
 
 from bids_painpredict import load_study
 from bids_painpredict.cli.main import main
-from bids_painpredict.inputs.layout import Dataset
 from tests.participant.builders import LITERAL, SPACE, region_means, rows, write, write_image
 
 
@@ -214,9 +213,11 @@ def test_an_output_that_cannot_be_created(study):
 def test_one_participant_lists_no_other_participants_folder(study, monkeypatch):
     for label in ("01", "02", "03", "04"):
         study.add_parcels(f"sub-{label}_task-pain")
-    seen, names_in = [], Dataset.names_in
-    monkeypatch.setattr(Dataset, "names_in", lambda *a: seen.append(str(a[1])) or names_in(*a))
+    seen, listdir, scandir = [], os.listdir, os.scandir
+    monkeypatch.setattr(os, "listdir", lambda path: seen.append(str(path)) or listdir(path))
+    monkeypatch.setattr(os, "scandir", lambda path: seen.append(str(path)) or scandir(path))
     assert study.run("--participant-label", "04") == 0
+    assert str(study.derivative / "sub-04" / "func") in seen
     assert not [folder for folder in seen if "sub-02" in folder or "sub-03" in folder]
 
 
