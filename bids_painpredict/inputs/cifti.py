@@ -85,10 +85,10 @@ class Cifti:
                 )
         return self.places.find(wanted)
 
-    def blocks(self) -> Iterator[tuple[int, Array]]:
+    def blocks(self, size: int = BYTES_PER_BLOCK) -> Iterator[tuple[int, Array]]:
         """Each block's first row, and its float32 values (rows, volumes) until the next block."""
         proxy, rows = self._image.dataobj, int(self._image.shape[1])
-        step = max(1, BYTES_PER_BLOCK // (self.count * proxy.dtype.itemsize))
+        step = max(1, size // (self.count * proxy.dtype.itemsize))
         buffer = np.empty((step, self.count), proxy.dtype)
         with decoding(self.path), self.path.open("rb") as file:
             file.seek(proxy.offset)

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from threading import Lock
 
@@ -10,7 +11,8 @@ import numpy as np
 
 from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs.cifti import is_cifti, open_cifti
-from bids_painpredict.inputs.scans.images import read_volume
+from bids_painpredict.inputs.reading import opening
+from bids_painpredict.inputs.scans.images import files_of_image, read_volume
 from bids_painpredict.signals.projection import PlacedMaps
 from bids_painpredict.signals.resampling import interpolate_linearly
 from bids_painpredict.study import Array, Atlas
@@ -18,6 +20,7 @@ from bids_painpredict.study.spaces.grayordinates import GrayordinateAtlas, Grayo
 
 MOST_VOLUMES = 5_000  # of one scan, since the products between them are kept
 GRIDS_REMEMBERED = 4
+_loading = Lock()
 
 
 class Signature:
@@ -93,6 +96,18 @@ class Signatures:
                 self._grids[key] = self._stack(placed, abs(np.linalg.det(affine)))
             return self._grids[key]
 
+    def check_scan(self, scan: Path, count: int, atlas: Atlas) -> None:
+        if self and not atlas.has_voxels:
+            raise UsageError(
+                f"--signature needs voxels, but {scan} holds {atlas.holds}. Leave it out, or give "
+                "--derivatives with volumes."
+            )
+        if self and count > MOST_VOLUMES:
+            raise DataError(
+                f"{scan} has {count:,} volumes, past the limit of {MOST_VOLUMES:,} for "
+                "--signature. Split the run."
+            )
+
     def on_grayordinates(self, places: Grayordinates) -> PlacedMaps:
         return self._stack([each.on_grayordinates(places) for each in self.maps])
 
@@ -109,3 +124,18 @@ class Signatures:
     def _stack(self, placed: list[tuple[Array, Array]], voxel_mm3: float = np.nan) -> PlacedMaps:
         weights, shares = (np.array(part, np.float32) for part in zip(*placed, strict=True))
         return PlacedMaps(np.array(self.digests), weights, shares, voxel_mm3)
+
+
+def load_signatures(paths: Sequence[Path]) -> Signatures:
+    """Read once for all runs, unless a file changes."""
+    versions = []
+    for file in (file for path in paths for file in files_of_image(path)):
+        with opening(file):
+            versions.append((file.absolute(), file.stat().st_mtime_ns))
+    with _loading:
+        return _load(tuple(paths), tuple(versions))
+
+
+@lru_cache(maxsize=1)
+def _load(paths: tuple[Path, ...], versions: object) -> Signatures:
+    return Signatures(paths)

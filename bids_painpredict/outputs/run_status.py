@@ -85,7 +85,7 @@ class Damaged(Status, frozen=True, tag="damaged"):
 
 class Done(Status, frozen=True, kw_only=True, tag="done"):
     # The input.
-    input: Literal["volumes", "parcels", "raw"]
+    input: Literal["volumes", "parcels", "raw", "cifti", "images"]
     source: str
     scan_digest: str | None = None  # of the input's values; see ScanDigest
     space: str | None

@@ -19,6 +19,7 @@ from bids_painpredict.outputs.status import Record, run_file
 from bids_painpredict.outputs.writing import atomic
 from bids_painpredict.settings import Ratings, Signals
 from bids_painpredict.study import Array, Atlas, Run
+from bids_painpredict.study.projections import Projections
 from bids_painpredict.study.spaces.registry import restore_atlas
 
 SIGNALS, VOXELS = "signals.npz", "voxels.npy"
@@ -46,6 +47,8 @@ def write_run(
             confounds=run.confounds.to_numpy(float),
             samples=run.samples[numeric].to_numpy(float),
             sample_text=np.where(text.isna(), "", text.to_numpy(object)).astype(str),
+            allow_pickle=False,
+            **(run.projections.arrays if run.projections else {}),
         )
     return {
         "Design": run.design,
@@ -108,6 +111,7 @@ class RunReader:
             confounds=pd.DataFrame(arrays["confounds"], columns=columns.confounds),
             atlas=self.atlas(record),
             scan_digest=done.scan_digest,
+            projections=Projections.restore(arrays),
             scale=done.rating_scale.ends,
             voxels=voxels if VOXELS in done.arrays else None,
         )

@@ -1,14 +1,15 @@
 """Inner products of scans and images with whole weight maps."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
+from bids_painpredict.errors import OutputWriteError
 from bids_painpredict.signals.resampling import smoothed
 from bids_painpredict.study import Array
 from bids_painpredict.study.projections import Projections
@@ -88,22 +89,49 @@ def project_series(maps: PlacedMaps, series: Array) -> Projections:
     return projector.result()
 
 
-class Spool:
-    """Keeps streamed volumes in a nameless file, since their products need all of them at once."""
+def denoised(projections: Projections, denoise: Callable[[Array], None]) -> Projections:
+    """As if `denoise`, a linear step in place on (signals, volumes), had met every voxel first."""
+    dots, products = projections.dots.copy(), projections.squares.copy()
+    for series in (dots.T, products, products.T):
+        denoise(series)
+    return replace(projections, dots=dots, squares=products)
 
-    def __init__(self, folder: Path) -> None:
-        self._file: IO[bytes] = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._count = 0
 
-    def watch(self, volumes: Iterable[Array], fwhm: float, affine: Array) -> Iterator[Array]:
+class Spool(AbstractContextManager["Spool"]):
+    """Keeps streamed volumes in a nameless file, since their products need all of them at once.
+
+    With no maps it does nothing.
+    """
+
+    def __init__(self, maps: PlacedMaps | None, folder: Path) -> None:
+        self._maps, self._folder = maps, folder
+        self._files = ExitStack()
+        self._volumes: Array | None = None
+
+    def __exit__(self, *details: object) -> None:
+        with suppress(OSError):  # closing tries again to write what a full disk refused
+            self._files.close()
+
+    def watch(self, volumes: Iterable[Array], affine: Array, fwhm: float) -> Iterator[Array]:
         """Pass the volumes on as they are."""
-        for volume in volumes:
-            self._file.write(smoothed(volume, affine, fwhm).ravel(order="F").data)
-            self._count += 1
-            yield volume
+        if self._maps is None:
+            yield from volumes
+            return
+        try:
+            file = self._files.enter_context(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
+            for volume in volumes:
+                file.write(smoothed(volume, affine, fwhm).ravel(order="F").data)
+                yield volume
+            file.flush()
+        except OSError as error:
+            raise OutputWriteError(
+                f"--signature needs room for one unpacked scan in {self._folder}: "
+                f"{error.strerror}. Free some space, then run the command again."
+            ) from error
+        self._volumes = np.memmap(file, np.float32, "r").reshape(-1, self._maps.weights.shape[1])
 
-    def project(self, maps: PlacedMaps) -> Projections:
-        with self._file:
-            self._file.flush()
-            shape = self._count, maps.weights.shape[1]
-            return project_series(maps, np.memmap(self._file, np.float32, "r", shape=shape).T)
+    def project(self) -> Projections | None:
+        if self._maps is None or self._volumes is None:
+            return None
+        volumes, self._volumes = self._volumes, None
+        return project_series(self._maps, volumes.T)

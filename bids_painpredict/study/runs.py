@@ -13,6 +13,7 @@ import pandas as pd
 from bids_painpredict.errors import UsageError
 from bids_painpredict.settings import Design
 from bids_painpredict.study.arrays import Array, groups_of
+from bids_painpredict.study.projections import Projections
 from bids_painpredict.study.spaces.atlas import Atlas
 
 
@@ -41,6 +42,7 @@ class Run:
     scale: tuple[float, float] = (-np.inf, np.inf)  # the ratings' declared ends
     # Of the input's values, so the same under any denoising, atlas or label. Format 1 has none.
     scan_digest: str | None = None
+    projections: Projections | None = None  # on the maps of --signature
     study: str | None = None  # the name of its study, where several are pooled
 
     @property

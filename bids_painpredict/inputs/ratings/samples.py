@@ -22,7 +22,7 @@ from bids_painpredict.inputs.ratings.trial_samples import trial_table
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.tables import find_column, is_numeric, numbers
-from bids_painpredict.notes import collected_notes
+from bids_painpredict.notes import collected_notes, note
 from bids_painpredict.settings import Design, Ratings, Settings
 from bids_painpredict.signals import alignment
 from bids_painpredict.signals.alignment import Timing
@@ -41,6 +41,27 @@ class Samples:
 
 
 def read_samples(source: Source, timing: Timing, settings: Settings) -> Samples:
+    try:
+        return _read_for_models(source, timing, settings)
+    except SkippedRun as skipped:
+        if not settings.analysis.signature or settings.ratings.rating_column:
+            raise
+        samples = _read_unrated(source, timing, settings)
+        note(f"Only the signatures' responses are kept, with no ratings. {skipped}")
+        return samples
+
+
+def _read_unrated(source: Source, timing: Timing, settings: Settings) -> Samples:
+    """The events as trials or, where there are none, the volumes."""
+    options, target = settings.ratings, settings.target.target_column
+    events = None if options.design == "continuous" else read_events(source)
+    asks_for_trials = options.design == "trials" or options.stimulus_events or target
+    if asks_for_trials or (events and not events.table.empty):
+        return _read(source, timing, replace(options, design="trials"), target, True)
+    return _volumes(timing, np.full(timing.count, np.nan))
+
+
+def _read_for_models(source: Source, timing: Timing, settings: Settings) -> Samples:
     if settings.target.target_participants:
         return Samples("none", pd.DataFrame({"onset": np.zeros(0), "rating": np.zeros(0)}))
     options, target = settings.ratings, settings.target.target_column

@@ -13,6 +13,7 @@ from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.layout import BidsFile
 from bids_painpredict.settings import Settings
 from bids_painpredict.study import Array, Atlas
+from bids_painpredict.study.projections import Projections
 
 if TYPE_CHECKING:
     from bids_painpredict.inputs.scans.atlases import Atlases
@@ -31,6 +32,7 @@ class Extracted:
     details: dict[str, Any] = field(default_factory=dict)  # further entries for the status record
     # From a ScanDigest that watched the whole input. None if `signals` are the whole input.
     digest: str | None = None
+    projections: Projections | None = None  # on the maps of --signature
 
 
 @dataclass(frozen=True)

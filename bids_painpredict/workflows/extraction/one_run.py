@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from bids_painpredict.inputs.scans.digest import digest_of
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.kind import Scan
 from bids_painpredict.inputs.scans.timing import read_timing, recorded_high_pass
+from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.notes import note
 from bids_painpredict.outputs import run_tables, status
 from bids_painpredict.outputs.cohort import too_much_motion
@@ -26,6 +28,8 @@ from bids_painpredict.outputs.consistency import atlas_label
 from bids_painpredict.outputs.runs import write_run
 from bids_painpredict.settings import Ratings, Settings, Signals
 from bids_painpredict.signals.alignment import Timing
+from bids_painpredict.signals.denoising import denoise
+from bids_painpredict.signals.projection import denoised
 from bids_painpredict.study import Run
 from bids_painpredict.workflows.extraction import own_ratings
 from bids_painpredict.workflows.extraction.cleaning import clean, drift_for, slow_terms_for
@@ -49,6 +53,8 @@ class Plan:
 
 def plan_run(source: Source, atlases: Atlases, settings: Settings) -> Plan:
     scan = source.origin.kind.open(source, atlases, settings)
+    signatures = load_signatures(settings.analysis.signature)
+    signatures.check_scan(source.file.path, scan.count, scan.atlas)
     timing = read_timing(source, scan.count, scan.header_tr)
     samples = read_samples(source, timing, settings)
     ratings = replace(
@@ -74,6 +80,7 @@ def fingerprint(plan: Plan, settings: Settings) -> str:
         (plan.timing, plan.ratings, plan.signals, plan.samples.design, plan.samples.scale),
         plan.samples.table.to_csv(),
         (settings.analysis.trial_window, settings.selection.max_fd, _insists(plan, settings)),
+        *load_signatures(settings.analysis.signature).digests,
     )
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()
 
@@ -107,6 +114,10 @@ def process_run(plan: Plan, prefix: Path, settings: Settings) -> dict[str, Any]:
     drift = drift_for(samples.design, plan.signals.denoise, timing)
     slow = slow_terms_for(plan.signals.denoise, timing)
     cleaned = clean(extracted.signals, atlas, nuisance, drift, slow, source.file.path)
+    removed = np.column_stack([nuisance.regressors.to_numpy(float), drift])
+    if projections := extracted.projections:
+        step = partial(denoise, regressors=removed, kept=cleaned.kept, slow=slow)
+        projections = denoised(projections, step)
     run = Run(
         participant=source.participant,
         entities=source.entities,
@@ -120,10 +131,10 @@ def process_run(plan: Plan, prefix: Path, settings: Settings) -> dict[str, Any]:
         atlas=atlas,
         voxels=(lambda: extracted.signals) if atlas.has_voxels else None,
         scan_digest=scan_digest,
+        projections=projections,
     )
     details = write_run(settings.output_dir, prefix, run, plan.ratings, plan.signals)
     _write_tables(prefix, run, plan, extracted.mean, settings)
-    removed = np.column_stack([nuisance.regressors.to_numpy(float), drift])
     details |= own_ratings.nuisance_shares(run, removed, settings) | _describe(plan, run, settings)
     return details | cleaned.details | extracted.details | {"Files": status.run_endings(prefix)}
 
@@ -132,7 +143,7 @@ def _write_tables(prefix: Path, run: Run, plan: Plan, mean: Any, settings: Setti
     ratings = run.samples["rating"].dropna()
     if mean:
         run_tables.write_mean(prefix, *mean)
-    if run.voxels and len(ratings):
+    if run.voxels and run.atlas.has_neighbours and len(ratings):
         own_ratings.write_own_clusters(prefix, run, run.voxels(), settings)
     if ratings.nunique() == 1:
         note("The ratings never vary in this run, so its correlations are undefined.")

@@ -15,8 +15,10 @@ from bids_painpredict.inputs.scans.kind import (
     Scan,
     refuse_oversized,
 )
+from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.parallel import usable_cpus
 from bids_painpredict.settings import Settings
+from bids_painpredict.signals.projection import Spool
 from bids_painpredict.signals.resampling import Resampler, sample_volumes
 
 
@@ -38,15 +40,26 @@ class PreprocessedVolumes(InputKind):
     def open(self, source: Source, atlases: Atlases, settings: Settings) -> Scan:
         image, atlas = open_image(source.file.path), atlases.for_run(source)
         refuse_oversized(image.path, image.count, atlas)
-        table = find_confounds(source)
+        table, fwhm = find_confounds(source), settings.signals.smoothing_fwhm
+        signatures = load_signatures(settings.analysis.signature)
 
         def extract(prefix: Path) -> Extracted:
             confounds = read_confounds(table, image.count)
-            resample = Resampler(atlas, image.shape, image.affine, settings.signals.smoothing_fwhm)
+            resample = Resampler(atlas, image.shape, image.affine, fwhm)
             digest = ScanDigest()
             volumes = digest.watch(image.volumes(usable_cpus(settings.execution.nprocs)))
-            signals, mean = sample_volumes(volumes, image.count, resample)
-            return Extracted(signals, confounds, (mean, image.affine), digest=digest.text)
+            maps = signatures.on_grid(image.shape, image.affine) if signatures else None
+            with Spool(maps, prefix.parent) as spool:
+                volumes = spool.watch(volumes, image.affine, fwhm)
+                signals, mean = sample_volumes(volumes, image.count, resample)
+                projections = spool.project()
+            return Extracted(
+                signals,
+                confounds,
+                (mean, image.affine),
+                digest=digest.text,
+                projections=projections,
+            )
 
         inputs = [path for path in (image.path, table) if path]
         return Scan(atlas, image.count, image.tr, inputs, extract)
