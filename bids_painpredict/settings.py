@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-Design = Literal["continuous", "trials", "none"]
+Design = Literal["continuous", "trials", "images", "none"]
 
 DENOISING_STRATEGIES = ("none", "motion", "motion-whitened", "wm-csf", "acompcor", "scrubbing")
 FEATURE_SETS = ("clusters", "own-clusters", "regions", "voxels", "connectivity", "measures")
@@ -20,6 +20,7 @@ class Selection:
     """Which runs to read. Labels have no `sub-`, `ses-` or `task-` prefix."""
 
     derivatives: Path | None = None
+    images: tuple[Path, ...] = ()
     participant_label: tuple[str, ...] = ()
     session_label: tuple[str, ...] = ()
     task: str | None = None

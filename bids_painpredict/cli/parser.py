@@ -84,8 +84,11 @@ def _option(group: Any, flags: str, text: str, metavar: Any = None, **details: A
 
 # fmt: off
 def _add_input(add: Callable[..., None]) -> None:
-    add("--derivatives", "fMRIPrep volumes or parcel time series; without it, the one usable "
-        "dataset in BIDS_DIR/derivatives, else the raw images", "PATH", type=Path)
+    add("--derivatives", "volumes, CIFTI, parcel series or effect maps; without it, "
+        "the one usable dataset in BIDS_DIR/derivatives, else the raw images", "PATH", type=Path)
+    add("--images", "a table with a row for each beta or contrast image: participant_id, image and "
+        "any other columns; or a row for each volume of the 4D IMAGE that follows", "TABLE",
+        nargs="+", type=Path)
     add("--participant-label --participant_label", "participants, with or without sub-", "LABEL",
         nargs="+", type=_label("sub"))
     add("--session-label", "sessions, with or without ses-", "LABEL", nargs="+", type=_label("ses"))
@@ -115,8 +118,8 @@ def _add_target(add: Callable[..., None]) -> None:
 
 
 def _add_signals(add: Callable[..., None]) -> None:
-    add("--atlas", "a *_dseg.nii.gz in the data's space, a TemplateFlow atlas, or brain; without "
-        "it, the bundled 40 regions", "NAME_OR_FILE")
+    add("--atlas", "a *_dseg.nii.gz in the data's space, a *.dlabel.nii for CIFTI, a TemplateFlow "
+        "atlas, or brain; without it, the bundled 40 regions", "NAME_OR_FILE")
     add("--denoise", "the nuisance signals to remove", choices=s.DENOISING_STRATEGIES)
     add("--smoothing-fwhm", "spatial smoothing", "MM", type=Number(float, 0, 30))
     add("--min-correlation", "the least absolute correlation of a voxel in own-clusters", "R",
@@ -153,7 +156,8 @@ def _add_validation(add: Callable[..., None]) -> None:
         "groups of people; auto is person, or ten groups in a large cohort", "KIND", type=_folds)
     add("--exact", "use no approximation, however large the cohort", action="store_true")
     add("--stimulus-column", "the events column of stimulus intensity, for its baseline", "NAME")
-    add("--signature", "weight maps to score beside the models", "MAP", nargs="+", type=Path)
+    add("--signature", "weight maps whose responses are wanted, with or without ratings; give them "
+        "at both levels", "MAP", nargs="+", type=Path)
     add("--n-permutations", "full refits under each null", "N", type=Number(int, 0, 100_000))
     add("--maps", f"where the signal is: one or more of {', '.join(s.MAPS)}", "NAME", nargs="+",
         choices=s.MAPS)

@@ -11,6 +11,7 @@ import msgspec
 
 from bids_painpredict import __version__
 from bids_painpredict.settings import Design, Ratings, Signals
+from bids_painpredict.study.spaces.grid import Grid
 
 FORMAT_VERSION = 2
 
@@ -89,6 +90,8 @@ class Done(Status, frozen=True, kw_only=True, tag="done"):
     source: str
     scan_digest: str | None = None  # of the input's values; see ScanDigest
     space: str | None
+    space_assumed: bool = False  # the input names no template, and is taken to be in `space`
+    image_grid: Grid | None = None  # shape and affine, where the input is images on one grid
     input_high_pass: float | None = None
     registration: Registration | None = None
     settings: dict[str, Any]  # read them as `ratings` and `signals`

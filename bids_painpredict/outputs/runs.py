@@ -111,6 +111,7 @@ class RunReader:
             confounds=pd.DataFrame(arrays["confounds"], columns=columns.confounds),
             atlas=self.atlas(record),
             scan_digest=done.scan_digest,
+            image_grid=done.image_grid,
             projections=Projections.restore(arrays),
             scale=done.rating_scale.ends,
             voxels=voxels if VOXELS in done.arrays else None,

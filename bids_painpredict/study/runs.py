@@ -15,6 +15,7 @@ from bids_painpredict.settings import Design
 from bids_painpredict.study.arrays import Array, groups_of
 from bids_painpredict.study.projections import Projections
 from bids_painpredict.study.spaces.atlas import Atlas
+from bids_painpredict.study.spaces.grid import Grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,7 @@ class Run:
     scale: tuple[float, float] = (-np.inf, np.inf)  # the ratings' declared ends
     # Of the input's values, so the same under any denoising, atlas or label. Format 1 has none.
     scan_digest: str | None = None
+    image_grid: Grid | None = None  # of the input, where that is images on one grid
     projections: Projections | None = None  # on the maps of --signature
     study: str | None = None  # the name of its study, where several are pooled
 

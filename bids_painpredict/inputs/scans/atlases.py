@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bids_painpredict.errors import DataError, MissingInputError, UsageError
-from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, applies_to, parse_name
+from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, BidsFile, applies_to, parse_name
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.discovery import STANDARD_SPACES, Source
 from bids_painpredict.inputs.scans.images import read_volume
@@ -68,9 +68,12 @@ class Atlases:
         return self._fetched[space]
 
     def for_run(self, source: Source) -> Atlas:
-        scan, space = source.file.path, source.space
         if source.origin.kind.is_raw:
-            space = self.space or STANDARD_SPACES[0]
+            return self.for_file(source.file, self.space or STANDARD_SPACES[0])
+        return self.for_file(source.file, source.space)
+
+    def for_file(self, file: BidsFile, space: str | None) -> Atlas:
+        scan = file.path
         if self.model_atlas:
             if not self.model_atlas.has_voxels or self.model_atlas.space != space:
                 needs = f"space {self.space}" if self.model_atlas.has_voxels else "parcel series"
@@ -78,7 +81,7 @@ class Atlases:
                     f"{scan} is in space {space}, but the model needs {needs}. Give such input."
                 )
             return self.model_atlas
-        path = self._path_for(source, space)
+        path = self._path_for(file, space)
         atlas = self._load(path)
         if space and atlas.space not in (None, space):
             fault = f"{path} is in space {atlas.space}, but {scan.name} is in {space}."
@@ -87,16 +90,16 @@ class Atlases:
             note(f"{fault} These templates differ by a few millimetres.")
         return replace(atlas, space=space)
 
-    def _path_for(self, source: Source, space: str | None) -> Path:
+    def _path_for(self, file: BidsFile, space: str | None) -> Path:
         if self.personal:
-            return _personal_path(self.option, source)
+            return _personal_path(self.option, file)
         if self._is_path:
             return Path(self.option)
         if self.option not in BUNDLED and space:
             return self._fetch(space)
         if space not in STANDARD_SPACES:
             raise DataError(
-                f"{source.file.path} is in {f'space {space}' if space else 'no named space'}, and "
+                f"{file.path} is in {f'space {space}' if space else 'no named space'}, and "
                 f"the atlas {self.option} is in {' and '.join(STANDARD_SPACES)}. Give --atlas FILE "
                 "in the data's space, or preprocess into one of those."
             )
@@ -114,20 +117,21 @@ def _named_space(path: Path) -> str | None:
     return entities.get("space") or entities.get("tpl")
 
 
-def _personal_path(option: str, source: Source) -> Path:
+def _personal_path(option: str, scan: BidsFile) -> Path:
     if SUBJECT in option:
-        return Path(option.replace(SUBJECT, source.entities["sub"]))
-    pattern = f"{source.participant}_*dseg.nii*"
-    paths = [*Path(option).glob(pattern), *Path(option, source.participant).rglob(pattern)]
+        return Path(option.replace(SUBJECT, scan.entities["sub"]))
+    participant = f"sub-{scan.entities['sub']}"
+    pattern = f"{participant}_*dseg.nii*"
+    paths = [*Path(option).glob(pattern), *Path(option, participant).rglob(pattern)]
     files = [
         file
         for file in map(parse_name, sorted(paths))
         if file.extension in IMAGE_EXTENSIONS
-        and applies_to(file.entities, source.file.entities, ("desc", "seg", "atlas", "res"))
+        and applies_to(file.entities, scan.entities, ("desc", "seg", "atlas", "res"))
     ]
     if len(files) != 1:
         raise (UsageError if files else MissingInputError)(
-            f"{option} must hold one {pattern} for {source.file.path.name}, and has "
+            f"{option} must hold one {pattern} for {scan.path.name}, and has "
             f"{listed(file.path.name for file in files)}. Add it, or name the files, as in "
             f"--atlas 'rois/sub-{SUBJECT}_dseg.nii.gz'."
         )

@@ -76,6 +76,8 @@ def open_image(path: Path) -> Image:
     with decoding(path):
         _refuse_half_a_pair(path)
         image: Any = nib.load(path)
+    if isinstance(image, nib.Cifti2Image):
+        raise DataError(f"{path} is a CIFTI file, but a NIfTI volume is needed here. Give one.")
     if isinstance(image, nib.AnalyzeImage) and not isinstance(image, nib.Nifti1Pair):
         raise DataError(
             f"{path} is an Analyze 7.5 image, whose header does not tell left from right. "

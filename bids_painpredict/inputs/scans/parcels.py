@@ -1,10 +1,13 @@
-"""Parcel time series, as XCP-D and giga_connectome write them."""
+"""Parcel time series, in tables or CIFTI files."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from bids_painpredict.errors import DataError, UsageError, UserError
+from bids_painpredict.inputs.cifti import is_cifti, open_cifti
 from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS
 from bids_painpredict.inputs.reading import json_number, listed
 from bids_painpredict.inputs.scans.discovery import Source
@@ -17,6 +20,7 @@ from bids_painpredict.study import Array, Atlas, ParcelAtlas
 class Parcels:
     atlas: Atlas
     signals: Array  # (parcels, volumes); NaN at volumes that the pipeline removed
+    header_tr: float | None
 
 
 def read_parcels(source: Source, wanted: str | None, model_atlas: Atlas | None) -> Parcels:
@@ -27,13 +31,7 @@ def read_parcels(source: Source, wanted: str | None, model_atlas: Atlas | None) 
             f'{path} holds the parcels "{name}", and no volumes to which --atlas {wanted} could '
             "apply. Leave out --atlas, or give --derivatives with volumes."
         )
-    table = read_table(path)
-    if all(NUMBER.fullmatch(column) for column in table) and not all(map(str.isdecimal, table)):
-        raise DataError(f"{path} has no parcel names in its first line. Add them.")
-    if len(table) > MAX_VOLUMES or not len(table.columns):
-        raise DataError(
-            f"{path} must have a column for each parcel and at most {MAX_VOLUMES:,} rows."
-        )
+    table, tr = _read_ptseries(path) if is_cifti(path) else (_read_tsv(path), None)
     atlas = model_atlas or ParcelAtlas(name, tuple(table))
     if absent := [region for region in atlas.regions if region not in table]:
         raise DataError(
@@ -41,7 +39,25 @@ def read_parcels(source: Source, wanted: str | None, model_atlas: Atlas | None) 
             f'that the model was trained on, "{atlas.name}".'
         )
     signals = np.array([numbers(table[region]) for region in atlas.regions])
-    return Parcels(atlas, _restore_removed_volumes(signals, source))
+    return Parcels(atlas, _restore_removed_volumes(signals, source), tr)
+
+
+def _read_tsv(path: Path) -> pd.DataFrame:
+    table = read_table(path)
+    if all(NUMBER.fullmatch(column) for column in table) and not all(map(str.isdecimal, table)):
+        raise DataError(f"{path} has no parcel names in its first line. Add them.")
+    if len(table) > MAX_VOLUMES or not len(table.columns):
+        raise DataError(
+            f"{path} must have a column for each parcel and at most {MAX_VOLUMES:,} rows."
+        )
+    return table
+
+
+def _read_ptseries(path: Path) -> tuple[pd.DataFrame, float | None]:
+    file = open_cifti(path, "ptseries")
+    if len(set(file.parcels)) < len(file.parcels):
+        raise DataError(f"{path} gives two parcels one name. Give each a name of its own.")
+    return pd.DataFrame(file.values().T, columns=file.parcels, dtype=float), file.tr
 
 
 def _restore_removed_volumes(signals: Array, source: Source) -> Array:

@@ -3,12 +3,27 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bids_painpredict.study.arrays import Array
 from bids_painpredict.study.spaces.atlas import Atlas
+
+
+class Grid(NamedTuple):
+    """The voxels of an image. Grids can be compared, and stored as JSON."""
+
+    shape: tuple[int, ...]
+    affine_rows: tuple[tuple[float, ...], ...]
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], affine: Array) -> Self:
+        return cls(tuple(shape), tuple(map(tuple, affine.tolist())))
+
+    @property
+    def affine(self) -> Array:
+        return np.array(self.affine_rows)
 
 
 @dataclass(frozen=True, eq=False)

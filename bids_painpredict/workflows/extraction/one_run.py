@@ -60,7 +60,7 @@ def plan_run(source: Source, atlases: Atlases, settings: Settings) -> Plan:
     ratings = replace(
         settings.ratings, rating_column=samples.column or settings.ratings.rating_column
     )
-    if samples.design != "none":
+    if samples.design == "continuous" or samples.design == "trials":
         ratings = replace(ratings, design=samples.design)
     signals = replace(settings.signals, atlas=atlas_label(settings.signals.atlas))
     denoise_chosen = "denoise" in settings.given or settings.apply_model

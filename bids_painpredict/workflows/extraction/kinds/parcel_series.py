@@ -40,4 +40,6 @@ class ParcelSeries(InputKind):
         def extract(prefix: Path) -> Extracted:
             return Extracted(parcels.signals, read_confounds(table, count))
 
-        return Scan(parcels.atlas, count, None, [path for path in inputs if path], extract)
+        return Scan(
+            parcels.atlas, count, parcels.header_tr, [path for path in inputs if path], extract
+        )
