@@ -45,11 +45,13 @@ def read_text(path: Path) -> str:
                 "sidecar. Check that it is the right file; store a long recording as _stim.tsv.gz."
             )
         content = path.read_bytes()
+    if not content:
+        return ""
     from bs4 import UnicodeDammit  # slow to import
 
     # A byte-order mark comes first, and is how spreadsheets announce UTF-16.
     text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    if "\0" in text:
+    if "\0" in text.partition("\n")[0]:
         raise DataError(
             f"{path} is not plain text: it may be a workbook, or damaged. Save it as text with the "
             "encoding UTF-8, and with tabs between the cells if it is a table."

@@ -19,7 +19,7 @@ MISSING = frozenset({"", "n/a", "N/A", "N/a", "#N/A", "NaN", "nan", "NAN"})
 # Among text these may be meant: NA can name the nucleus accumbens, and None a condition.
 MISSING_AMONG_NUMBERS = frozenset({"NA", "na", "NULL", "null", "None", "none", "-", "."})
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 PREFIXES = {"participant_id": "sub-", "session_id": "ses-"}
 LABEL = re.compile(r"[\w+.-]+")
 
@@ -135,27 +135,29 @@ def numbers(cells: pd.Series) -> Array:
         values = text.astype(float)
     except ValueError:
         values = np.array([as_number(cell) for cell in text], float)
-        _refuse_thousands(cells)
+        _refuse_thousands(cells, ",")
+    # Only a column that has values near both 1 and 1,000 can hide thousands behind a point.
+    if (np.abs(values) < 2).any() and (np.abs(values) > 500).any():
+        _refuse_thousands(cells, ".")
     for place in np.flatnonzero(~np.isfinite(values) & pd.notna(text)).tolist():
         if text[place] not in MISSING_AMONG_NUMBERS:
             raise _cell_fault(cells, place, "is no number. Write a number there, or n/a.")
     return values
 
 
-def _refuse_thousands(cells: pd.Series) -> None:
+def _refuse_thousands(cells: pd.Series, mark: str) -> None:
     text = [str(cell) for cell in cells.dropna()]
-    commas = [cell for cell in text if "," in cell]
+    marked = [cell for cell in text if mark in cell]
     largest = max((int(cell) for cell in text if cell.isdecimal()), default=0)
-    # Whole numbers that run up to 950 may well go on with 1,020.
-    plausible = all(map(THOUSANDS.fullmatch, commas)) and any(
-        1000 * abs(as_number(cell)) < 2 * largest for cell in commas
-    )
-    if (plausible and largest < 1000) or any("." in cell for cell in text):
+    sizes = [1000 * abs(as_number(cell)) for cell in marked] or [np.inf]
+    # Whole numbers that run up to 950 may well go on with 1,020. Times often have three decimals.
+    size = min(sizes) if mark == "," else np.median(sizes)
+    plausible = all(map(THOUSANDS.fullmatch, marked)) and size < 2 * largest < 2000
+    if plausible or (mark == "," and any("." in cell for cell in text)):
         for place, cell in enumerate(cells):
-            if THOUSANDS.fullmatch(str(cell)):
-                raise _cell_fault(
-                    cells, place, "may be thousands or a decimal. Write it with no comma."
-                )
+            if mark in str(cell) and THOUSANDS.fullmatch(str(cell)):
+                fix = "Write thousands with no mark, and decimals with a point and a fourth digit."
+                raise _cell_fault(cells, place, f"may be thousands or a decimal. {fix}")
 
 
 def _cell_fault(cells: pd.Series, place: int, fault: str) -> DataError:

@@ -10,6 +10,7 @@ import pytest
 from bids_painpredict import load_study
 from bids_painpredict.cli.main import main
 from tests.participant.builders import rows, write
+from tests.participant.test_pairing import suggestion
 
 TEMPERATURE = "--stimulus-events temperature"
 SOCIAL = (
@@ -17,6 +18,7 @@ SOCIAL = (
     "--rating-events trial_type=outcomerating"
 )
 HEAT = "--rating-column int_rating --stimulus-events trial_type=heat"
+FOREIGN = {"fixation": "Kreuz", "cue": "Hinweis", "brush": "A", "pinprick": "B", "rating": "Urteil"}
 
 
 @pytest.fixture
@@ -107,6 +109,60 @@ def test_one_rating_per_run(study, case, caplog):
     assert study.run() == 0
     assert run.table("ratings")["rating"].tolist() == [52] * 20
     assert "never vary" in caplog.text
+
+
+@pytest.mark.parametrize("names", [{}, {"brush": "heat", "pinprick": "tone"}, FOREIGN])
+def test_a_block_that_is_never_rated(study, case, caplog, names):
+    run = case("block-never-rated", 165)
+    table = pd.read_csv(run.events, sep="\t").replace({"trial_type": names})
+    write(run.events, table)
+    brush, pinprick = (f"trial_type={names.get(kind, kind)}" for kind in ("brush", "pinprick"))
+    for options in (["--stimulus-events", brush], []):
+        caplog.clear()
+        assert study.run(*options) == 65
+        assert suggestion(caplog.text) == ["--stimulus-events", pinprick]
+    assert study.run(*suggestion(caplog.text)) == 0
+    assert run.ratings() == dict(zip([52, 132, 212, 292], table["rating"].dropna(), strict=True))
+
+
+@pytest.mark.parametrize("options", [[], ["--design", "trials"]])
+def test_a_rating_on_every_phase_counts_once(study, case, caplog, options):
+    run = case("rating-on-every-phase", 100)
+    assert study.run(*options) == 65
+    assert suggestion(caplog.text) == ["--stimulus-events", "phase=stimulus"]
+    assert study.run(*options, *suggestion(caplog.text)) == 0
+    table = run.table("ratings")
+    assert table["onset"].tolist() == [4, 36, 68, 100, 132, 164]
+    assert (table["rating_onset"] == table["onset"] + 12).all()
+
+
+@pytest.mark.parametrize("options", [[], ["--design", "trials"]])
+def test_durations_that_are_end_times(study, case, caplog, options):
+    case("durations-are-end-times", 100)
+    assert study.run(*options) == 65
+    assert all(word in caplog.text for word in ("durations", "overlap", "end times", "200 s"))
+
+
+def test_a_missing_code_is_named_and_left_out(study, case, caplog):
+    run = case("missing-code", 100)
+    assert study.run() == 0
+    assert list(run.ratings().values()) == [47, 51, 75, 33, 14, 82, 64, 24, 31, 86, 42]
+    assert "-999" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("rating-on-next-row", ""),
+        ("expectations-share-the-column", "--rating-column rating_value"),
+    ],
+)
+def test_a_suggestion_gives_the_published_trials(study, case, caplog, public_data, name, options):
+    run = case(name)
+    assert study.run(*options.split()) == 65
+    assert study.run(*options.split(), *suggestion(caplog.text)) == 0
+    expected = pd.read_csv(public_data / "ratings" / f"{name}_expected.tsv", sep="\t")
+    np.testing.assert_allclose(run.table("ratings")[["onset", "rating"]], expected)
 
 
 def test_plain_resp_recording(study, public_data):

@@ -67,6 +67,7 @@ def test_text_stays_text(tmp_path):
         (b"PK\3\4\0\0", "workbook"),
         (b"a\tb\n1.5\t2\n\n1,234\t2\n", "line 4"),
         (b"a\tb\n950\t2\n1,234\t2\n", "thousands"),
+        (b"a;b\n950;2\n1.234;2\n", "thousands"),
     ],
 )
 def test_an_unreadable_or_ambiguous_table_names_the_cause(tmp_path, content, words):

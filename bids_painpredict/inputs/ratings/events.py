@@ -1,4 +1,4 @@
-"""A run's events file: its rows in order of time, the filters on them, and their kinds."""
+"""A run's events file: its rows in order of time, the filters on them, and their clock."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,18 +16,14 @@ from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.tables import (
     as_number,
     find_column,
-    is_numeric,
     numbers,
     read_table,
     require_column,
     same_label,
 )
-from bids_painpredict.signals.alignment import Timing
+from bids_painpredict.signals.alignment import JITTER, Timing
 from bids_painpredict.study import Array
 
-RATING_KIND = re.compile(
-    r"rating|(?<![a-z])(rate|(co)?vas|nrs|resp|report|scale|answer|slider|question|judg)", re.I
-)
 # Logs often run a little longer than the scan. Past the larger of these, the clock is wrong.
 OVERHANG_SECONDS, OVERHANG_SHARE = 30.0, 0.1
 
@@ -74,25 +70,13 @@ class Events:
             cells = self.table[self.column(name)]
             rows &= cells.notna().to_numpy()
             if equals:
-                wanted = {same_label(value) for value in values.split(",")}
+                wanted = _named_values(values)
                 rows &= [same_label(str(cell)) in wanted for cell in cells]
         return rows
 
-    def kind_column(self, filters: Sequence[str] = ()) -> str | None:
-        """The column that tells sorts of row apart: trial_type, or one that a filter uses so."""
-        typed = find_column(self.table, "trial_type")
-        filtered = [self.column(text.partition("=")[0]) for text in filters if "=" in text]
-        named = [name for name in filtered if not is_numeric(self.table[name].fillna(""))]
-        for column in ([typed] if typed else []) + named:
-            cells = self.table[column]
-            if cells.nunique(dropna=False) > 1 and (column == typed or not cells.hasnans):
-                return column
-        return None
-
-    def kinds(self, column: str | None) -> Array:
-        if column is None:
-            return np.full(len(self.table), "")
-        return np.array([same_label(cell or "") for cell in self.table[column]])
+    def valued_filters(self, filters: Sequence[str]) -> list[str]:
+        """The columns of those filters that name values."""
+        return [self.column(text.partition("=")[0]) for text in filters if "=" in text]
 
     def refuse_outside(self, rows: Array, timing: Timing) -> None:
         """Refuse onsets that cannot be on the scan's clock."""
@@ -117,9 +101,30 @@ class Events:
                 f"{timing.end:g} s. They seem to be in milliseconds. Give them in seconds."
             )
 
+    def refuse_overlapping(self, rows: Array, timing: Timing) -> None:
+        """Refuse durations by which most of these events would run far into the next."""
+        known = rows & np.isfinite(self.onsets) & np.isfinite(self.durations)
+        onsets, first = np.unique(self.onsets[known], return_index=True)
+        durations, gaps = self.durations[known][first], np.diff(onsets)
+        if not len(gaps):
+            return
+        overlaps = durations[:-1] - gaps
+        are_ends = (durations > onsets).all() and (durations[:-1] <= onsets[1:] + JITTER).all()
+        are_ends = are_ends and np.mean(overlaps > JITTER) >= 0.5
+        if are_ends or np.mean(overlaps > gaps / 2 + 2 * timing.tr) > 0.5:
+            raise DataError(
+                f"{self.path} has durations of up to {durations.max():g} s, by which its events "
+                f"overlap and last until {(onsets + durations).max():g} s, in a run of "
+                f"{timing.end:g} s. They seem to be {'end times' if are_ends else 'milliseconds'}. "
+                "Give each event's length, in seconds."
+            )
 
-def named_like(pattern: re.Pattern[str], kinds: Array) -> Array:
-    return np.array([bool(pattern.search(kind)) for kind in kinds], bool)
+
+def _named_values(text: str) -> set[str]:
+    """The labels in VALUE[,VALUE], where a label of words may hold commas itself."""
+    parts = text.split(",")
+    joined = {",".join(parts[a:b]) for a in range(len(parts)) for b in range(a + 2, len(parts) + 1)}
+    return {same_label(label) for label in {*parts, *(j for j in joined if np.isnan(as_number(j)))}}
 
 
 def read_events(source: Source) -> Events | None:
@@ -140,7 +145,11 @@ def read_events(source: Source) -> Events | None:
             and not table.equals(read_table(twin.path))
         ):
             raise DataError(f"{path} and {twin.path.name} both apply to one run. Remove one.")
-    sidecar = dataset.metadata({**files[-1].entities, **source.entities}, "events")
+    entities = {**files[-1].entities, **source.entities}
+    return parse_events(path, table, dataset.metadata(entities, "events"))
+
+
+def parse_events(path: Path, table: pd.DataFrame, sidecar: Mapping[str, Any]) -> Events:
     if table.empty:
         return Events(path, table, np.zeros(0), np.zeros(0), sidecar)
     for name in ("onset", "duration"):

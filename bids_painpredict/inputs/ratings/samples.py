@@ -7,21 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.errors import DataError, MissingInputError
-from bids_painpredict.inputs.ratings import recordings
-from bids_painpredict.inputs.ratings.events import (
-    RATING_KIND,
-    Events,
-    SkippedRun,
-    named_like,
-    read_events,
-)
-from bids_painpredict.inputs.ratings.pairing import Rows
+from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.ratings import advice, logs, recordings
+from bids_painpredict.inputs.ratings.absence import no_ratings
+from bids_painpredict.inputs.ratings.events import Events, SkippedRun, read_events
+from bids_painpredict.inputs.ratings.rows import Rows
 from bids_painpredict.inputs.ratings.scales import Scale
+from bids_painpredict.inputs.ratings.stimuli import select_stimuli
 from bids_painpredict.inputs.ratings.trial_samples import trial_table
-from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.discovery import Source
-from bids_painpredict.inputs.tables import find_column, is_numeric, numbers
+from bids_painpredict.inputs.tables import find_column, numbers
 from bids_painpredict.notes import collected_notes, note
 from bids_painpredict.settings import Design, Ratings, Settings
 from bids_painpredict.signals import alignment
@@ -78,8 +73,6 @@ def _read_for_models(source: Source, timing: Timing, settings: Settings) -> Samp
         raise
     if not optional and samples.table["rating"].isna().all():
         fault = f'{samples.path} has no rating in column "{samples.column}" for any sample.'
-        if samples.design == "trials" and not options.rating_events:
-            fault += " If ratings stand on rows of their own, pick these with --rating-events."
         raise SkippedRun(DataError(fault))
     if samples.design == "continuous" and (name := settings.analysis.stimulus_column):
         course = _stimulus_course(source, timing, name, options.lag)
@@ -135,19 +128,42 @@ def _read(
         return _volumes(timing, means, recording.path, name, scale)
     events = read_events(source)
     if events is None or events.table.empty:
-        raise SkippedRun(_no_ratings(source, events, found, options.rating_column))
+        raise SkippedRun(no_ratings(source, events, found, options.rating_column))
+    if target and not options.rating_column:
+        return _classified_trials(events, timing, options, target)
     column = events.rating_column(options.rating_column)
     if column is None and not (optional and options.design == "trials"):
-        raise SkippedRun(_no_ratings(source, events, found, options.rating_column))
-    rows = Rows(events, column, options)
+        raise SkippedRun(no_ratings(source, events, found, options.rating_column))
+    return samples_of_rows(Rows(events, column, options), timing, target, optional)
+
+
+def _classified_trials(events: Events, timing: Timing, options: Ratings, target: str) -> Samples:
+    """Ratings are only kept beside such a target, so a fault in them stops nothing."""
+    try:
+        rows = Rows(events, events.rating_column(None), options)
+        return samples_of_rows(rows, timing, target, optional=True)
+    except DataError as error:
+        samples = samples_of_rows(Rows(events, None, options), timing, target, optional=True)
+        note(f"The ratings are not read, and --target-column does not need them. {error}")
+        return samples
+
+
+def samples_of_rows(
+    rows: Rows, timing: Timing, target: str | None = None, optional: bool = False
+) -> Samples:
+    """With `optional`, trials need no ratings."""
+    events, column, options = rows.events, rows.column, rows.options
     scale = Scale.declared(events.sidecar, column or "")
     if column and options.design != "trials":
         if not rows.valued.any():
             raise SkippedRun(DataError(f'{events.path} has no rating in column "{column}".'))
-        if options.design == "continuous" or _is_continuous(rows, timing):
-            values = _continuous_ratings(rows, scale, timing)
+        if options.design == "continuous" or logs.is_continuous(rows, timing):
+            values = logs.continuous_ratings(rows, scale, timing)
             return _volumes(timing, values, events.path, column, scale)
     table = trial_table(rows, target, scale, timing)
+    if not optional and table["rating"].isna().all():
+        fault = f'{events.path} has no rating in column "{column}" for any selected stimulus.'
+        raise SkippedRun(DataError(fault + advice.why_unrated(rows, select_stimuli(rows))))
     return Samples("trials", table, events.path, column, scale)
 
 
@@ -160,83 +176,3 @@ def _volumes(
 ) -> Samples:
     table = pd.DataFrame({"onset": timing.times.round(6), "rating": ratings})
     return Samples("continuous", table, path, column, scale or Scale())
-
-
-def _no_ratings(
-    source: Source, events: Events | None, found: list[recordings.Recording], wanted: str | None
-) -> DataError | MissingInputError:
-    lacking = f'no column "{wanted}"' if wanted else "no rating column of a usual name, such as vas"
-    offers = [
-        f"{one.path} has {lacking}. The Columns in its sidecar are: {listed(one.columns)}."
-        for one in found
-    ]
-    if events and not events.table.empty:
-        numeric = [name for name in events.table if is_numeric(events.table[name])]
-        offers.insert(
-            0,
-            f"{events.path} has {lacking}. Its columns are: {listed(events.table, 40)}; "
-            f"of these, {listed(numeric, 40)} are numeric.",
-        )
-    elif events:
-        return DataError(f"{events.path} has no events.")
-    if offers:
-        return DataError(" ".join([*offers, "Choose one with --rating-column."]))
-    origin = source.origin
-    fix = "Add the run's _events.tsv, or a _stim.tsv.gz recording."
-    if origin.raw is origin.scans and not origin.kind.is_raw:
-        fix = (
-            "This is a derivative, such as fMRIPrep's output. Give the raw dataset as BIDS_DIR, "
-            f"and add --derivatives {origin.raw.root}"
-        )
-    return MissingInputError(
-        f"{origin.raw.root} has no events file and no ratings for {source.file.path.name}. {fix}"
-    )
-
-
-def _rating_log(rows: Rows) -> Array:
-    """The rows of a continuous log, with those where the rating is n/a."""
-    chosen = rows.events.matching(rows.options.rating_events) & np.isfinite(rows.events.onsets)
-    rated = chosen & rows.valued
-    if rows.kind_column:
-        return chosen & rows.same_kind_as(rated)
-    return chosen & (rated | rows.filled_like(rated))
-
-
-def _is_continuous(rows: Rows, timing: Timing) -> bool:
-    events, log = rows.events, _rating_log(rows)
-    events.refuse_outside(log & rows.valued, timing)
-    onsets, durations = events.onsets[log], events.durations[log]
-    if alignment.are_tiles(onsets, durations) or alignment.are_close_points(
-        onsets, durations, timing.tr
-    ):
-        return True
-    typed = find_column(events.table, "trial_type")
-    if typed and events.table[typed].notna().any():
-        return False
-    rows.stimuli()  # names the two kinds of row, if that is the cause
-    raise DataError(
-        f'The values of "{rows.column}" in {events.path} are too far apart to be a continuous '
-        "rating, and there is no trial_type. Give --design continuous if each holds over time, "
-        "or --design trials if each row is a stimulus."
-    )
-
-
-def _continuous_ratings(rows: Rows, scale: Scale, timing: Timing) -> Array:
-    events, log = rows.events, _rating_log(rows)
-    if not log.any():
-        raise SkippedRun(DataError(f"No rated row of {events.path} matches --rating-events."))
-    events.refuse_outside(log & rows.valued, timing)
-    values = scale.screen(numbers(events.table[rows.column][log]), events.path)
-    onsets, durations = events.onsets[log], events.durations[log]
-    kinds = rows.kinds[log]
-    clashes = (np.diff(onsets) == 0) & (np.abs(np.diff(values)) > 0)
-    scales = set(kinds[named_like(RATING_KIND, kinds)])
-    if clashes.sum() > 0.1 * len(values) or len(scales) > 1:
-        raise DataError(
-            f'{events.path} holds more than one series of "{rows.column}". Pick the rows of one '
-            "with --rating-events, and give --design continuous."
-        )
-    events.refuse_longer(log, 100 * timing.end, timing)
-    return alignment.ratings_at(
-        timing.times - rows.options.lag, onsets, durations, values, timing.tr
-    )

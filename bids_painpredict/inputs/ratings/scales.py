@@ -3,13 +3,16 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bids_painpredict.errors import DataError
-from bids_painpredict.inputs.reading import listed
-from bids_painpredict.inputs.tables import as_number
+from bids_painpredict.inputs.ratings.gross import gross_values
+from bids_painpredict.inputs.reading import listed, read_json
+from bids_painpredict.inputs.tables import as_number, path_of
 from bids_painpredict.notes import note
 from bids_painpredict.study import Array
 
@@ -17,7 +20,10 @@ from bids_painpredict.study import Array
 USUAL_NAME = re.compile(
     "(pain)?(vas|nrs|covas|(vas|nrs|intensity)?ratings?)|(vas|nrs|rating)pain|pain(intensity|score)?"
 )
-UNANSWERED = re.compile("miss|no ?(response|answer|rating)|not rated|unanswered|time ?out", re.I)
+UNANSWERED = re.compile(
+    "miss|no ?(response|answer|rating)|not (rated|available)|unanswered|time ?out|skip|invalid|n/a",
+    re.I,
+)
 
 
 def rating_column(
@@ -80,4 +86,29 @@ class Scale:
             if outside.sum() == np.isfinite(values).sum():
                 raise DataError(f"{fault} None is left. Correct the ratings or the sidecar.")
             note(f"{fault} They are left out.")
-        return np.where(outside, np.nan, values)
+        values = np.where(outside, np.nan, values)
+        # An end of the scale that is declared vouches for all the values on its side.
+        gross = gross_values(values) & np.isinf(np.where(values < 0, self.low, self.high))
+        advice = "declare Minimum and Maximum in the sidecar."
+        if gross.any():
+            shown = (f"{value:g}" for value in np.unique(values[gross]))
+            note(
+                f"{owner} has {gross.sum()} value(s) far from any rating: {listed(shown)}. They "
+                f"are left out as missing. If they are true, {advice}"
+            )
+        values = np.where(gross, np.nan, values)
+        if np.isinf(self.low) and np.unique(values[values < 0]).tolist() in ([-1], [-9]):
+            note(
+                f"{owner} has no negative value but {np.nanmin(values):g}, which is kept. If "
+                f"it means no answer, {advice}"
+            )
+        return values
+
+
+def screen_scores(cells: pd.Series, bids_dir: Path) -> pd.Series:
+    """A column of participants.tsv, with None for each number that is no score."""
+    path = bids_dir / "participants.json"
+    scale = Scale.declared(read_json(path) if path.is_file() else {}, str(cells.name))
+    values = np.array([as_number(cell) for cell in cells], float)
+    screened = scale.screen(values, f'{path_of(cells)}, in column "{cells.name}",')
+    return cells.mask(np.isfinite(values) & np.isnan(screened), None)

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 
 from bids_painpredict.inputs.ratings.events import Events
-from bids_painpredict.inputs.ratings.pairing import NONE, Rows, Trials, pair_trials
+from bids_painpredict.inputs.ratings.pairing import NONE, Trials, pair_trials
+from bids_painpredict.inputs.ratings.rows import Rows
 from bids_painpredict.inputs.ratings.scales import Scale
+from bids_painpredict.inputs.ratings.stimuli import refuse_several_ratings, select_stimuli
 from bids_painpredict.inputs.tables import as_number, find_column, numbers
 from bids_painpredict.notes import note
 from bids_painpredict.signals.alignment import Timing
@@ -14,10 +16,12 @@ from bids_painpredict.study import Array
 
 def trial_table(rows: Rows, target: str | None, scale: Scale, timing: Timing) -> pd.DataFrame:
     events = rows.events
-    stimuli = rows.stimuli(target)
+    stimuli = select_stimuli(rows, target)
     events.refuse_outside(stimuli, timing)
     events.refuse_longer(stimuli, timing.end + timing.tr, timing)
+    events.refuse_overlapping(stimuli, timing)
     trials = pair_trials(rows, stimuli)
+    refuse_several_ratings(rows, stimuli, trials)
     ratings = np.full(len(trials.stimuli), np.nan)
     if rows.column:
         answered = trials.answers != NONE

@@ -1,0 +1,69 @@
+"""Codes such as -999 are never learnt from, and true ratings are never taken for them."""
+
+import numpy as np
+import pytest
+
+from bids_painpredict.inputs.ratings.scales import Scale, screen_scores
+from bids_painpredict.inputs.tables import read_participant_table
+from tests.participant.builders import rows, write
+from tests.participant.test_continuous import add_recording
+
+VAS, NRS, FLOOR = [47, 51, 75, 33, 14, 99, 82], [3, 5, 2, 7, 6, 4], [0] * 9
+
+
+@pytest.mark.parametrize(
+    ("true", "gross"),
+    [
+        *((VAS, [code]) for code in (-999, 999, -99, 888, 9999, -32768, 5500, 550, -1000)),
+        *((NRS, [code]) for code in (99, -9, -99, 1e9)),
+        (VAS, [-999] * 20),
+        (VAS, [-999, 999, 5500]),
+        (NRS, [-99, -9]),
+        ([-3, 2, -1, 4, 0], [-99]),
+        ([*FLOOR, 90], [-999, 999]),
+        ([], [-999, -999]),
+    ],
+)
+def test_gross_values_are_named_and_left_out(caplog, true, gross):
+    screened = Scale().screen(np.array([*true, *gross], float), "file")
+    np.testing.assert_equal(screened, [*true, *[np.nan] * len(gross)])
+    assert all(f"{value:g}" in caplog.text for value in gross)
+
+
+@pytest.mark.parametrize(
+    ("true", "scale"),
+    [
+        *(([*FLOOR, leap], Scale()) for leap in (90, 99, 100, 200, 900, 4000, -80)),
+        ([0, 1, 0, 2, 0, 3, 0, 99], Scale()),
+        ([2, 3, 4, 5, 100], Scale()),
+        ([40, 60, 50, 600, 700, 650], Scale()),
+        ([120, 640, 888, 999], Scale()),
+        ([-99, -60, -9, 20, 99], Scale()),
+        ([-1, 0, 3, 8], Scale()),
+        ([*NRS, 999, -999], Scale(-1000, 1000)),
+    ],
+)
+def test_true_ratings_are_kept(true, scale):
+    np.testing.assert_equal(scale.screen(np.array(true, float), "file"), true)
+
+
+def test_skewed_runs_lose_nothing():
+    random = np.random.default_rng(0)
+    for top in (1, 10, 100, 200):
+        runs = (top * random.beta(0.2, 1, (200, 11))).round(2 if top == 1 else 0)
+        assert all(np.isfinite(Scale().screen(run, "file")).all() for run in runs)
+
+
+def test_a_code_in_a_recording_does_not_enter_the_mean(study, caplog):
+    run = add_recording(study, "stim.tsv.gz", [30] * 25 + [-999] * 5 + [30] * 10 + [-999] * 20)
+    assert study.run("--lag", "0") == 0
+    assert run.ratings() == {0: 30, 2: 30}
+    assert "-999" in caplog.text
+
+
+def test_a_code_among_the_participants_scores(tmp_path):
+    text = rows("participant_id score / 01 12 / 02 -999 / 03 30 / 04 n/a")
+    cells = read_participant_table(write(tmp_path / "participants.tsv", text))["score"]
+    assert screen_scores(cells, tmp_path).dropna().to_dict() == {"sub-01": "12", "sub-03": "30"}
+    write(tmp_path / "participants.json", {"score": {"Minimum": -1000, "Maximum": 1000}})
+    assert screen_scores(cells, tmp_path).count() == 3

@@ -1,0 +1,171 @@
+"""Pairing from a file's structure, under names that say nothing. Suggestions are run."""
+
+import re
+import shlex
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from bids_painpredict.cli.parser import parse
+from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.ratings.events import SkippedRun, parse_events
+from bids_painpredict.inputs.ratings.rows import Rows
+from bids_painpredict.inputs.ratings.samples import samples_of_rows
+from bids_painpredict.inputs.tables import read_table
+from bids_painpredict.signals.alignment import Timing
+from tests.participant.builders import rows, write
+
+RATINGS = [60, 20, 45, 80]
+
+
+def suggestion(text):
+    """The first options that a message spells out."""
+    return shlex.split(re.search(r"(?:give|with) (--stimulus-events .*)", text)[1])
+
+
+def events(cycle, header="trial_type"):
+    """Four trials of "cells... duration" rows, 100 s apart. A lone number is a gap.
+
+    A row that ends in * holds the trial's rating, and one that ends in + holds another value.
+    """
+    lines = [f"onset duration {header} vas"]
+    for trial, rating in enumerate(RATINGS):
+        onset = 100 * trial
+        for *cells, duration in map(str.split, cycle.split(", ")):
+            value = {"*": rating, "+": rating + 1}.get(duration[-1], "n/a")
+            seconds = float(duration.rstrip("*+"))
+            if cells:
+                text = " ".join(cells).replace("#", str(trial))
+                lines.append(f"{onset} {seconds} {text} {value}")
+            onset += seconds
+    return rows(" / ".join(lines))
+
+
+@pytest.fixture
+def read(tmp_path):
+    """The rating at each onset, or else the message."""
+
+    def read(text, *options):
+        path = write(tmp_path / "events.tsv", text)
+        asked = parse([str(tmp_path), "out", "participant", *options])[1].ratings
+        found = Rows(parse_events(path, read_table(path), {}), "vas", asked)
+        try:
+            table = samples_of_rows(found, Timing(200, 2)).table
+        except (DataError, SkippedRun) as error:
+            return str(error)
+        return dict(table[["onset", "rating"]].to_numpy().tolist())
+
+    return read
+
+
+def only(kind):
+    return "--design", "trials", "--stimulus-events", f"trial_type={kind}"
+
+
+def trials_at(first):
+    return {first + 100 * trial: rating for trial, rating in enumerate(RATINGS)}
+
+
+@pytest.mark.parametrize(
+    ("cycle", "header", "onset"),
+    [
+        ("a 8, b 8, rating 4*", "trial_type", 8),
+        ("a 20, b 12, rating 4*", "trial_type", 20),
+        ("a 20, 6, b 1, rating 4*", "trial_type", 26),
+        ("a 20, fixation 6, b 3, rating 4*", "trial_type", 26),
+        ("x 5, a 20, x 5, b 3, rating 4*", "trial_type", 30),
+        ("cue 2, a 20, cue 2, b 5, r 4*", "trial_type", 24),
+        ("a 4# 9, b 3# 5, rating n/a 4*", "trial_type level", 9),
+        ("a #1 9, b #2 5, rating #2 4*", "trial_type number", 9),
+    ],
+)
+def test_a_stimulus_never_takes_the_next_ones_rating(read, cycle, header, onset):
+    assert "no rating" in read(events(cycle, header), *only("a"))
+    assert read(events(cycle, header), *only("b")) == trials_at(onset)
+
+
+@pytest.mark.parametrize("cycle", ["cue 2, a 20, cue 2, b 5*", "a 20, b 5*, rating 3"])
+def test_a_stimulus_with_its_own_rating_is_no_answer(read, cycle):
+    assert "no rating" in read(events(cycle), *only("a"))
+
+
+def test_kinds_that_only_their_columns_tell_apart(read):
+    text = events("4# n/a 10, 5, n/a 3 10, n/a n/a 4*", "degrees kilos")
+    message = read(text, "--design", "trials", "--stimulus-events", "degrees")
+    assert read(text, "--design", "trials", *suggestion(message)) == trials_at(15)
+
+
+@pytest.mark.parametrize(
+    "cycle",
+    [
+        "a 10, x 2, y 5, rating 4*",
+        "a 10, 5, isi 10, prompt 1, rating 4*",
+        "a 10, x 3, other_rating 4, r 4*, y 12",
+        "a 10, x 3, x 3, rating 4*, x 3",
+    ],
+)
+def test_a_trials_own_phases_are_passed_over(read, cycle):
+    explicit = ["--rating-events", "trial_type=r"] if " r " in cycle else []
+    assert read(events(cycle), *only("a"), *explicit) == trials_at(0)
+
+
+@pytest.mark.parametrize(
+    ("cycle", "header", "onset"),
+    [
+        ("fixation 9, cue 2, it's,hot 10, isi 4, rating 4*", "trial_type", 11),
+        ("x n/a 2, a 4# 10, y n/a 3, rating n/a 4*", "trial_type level", 2),
+        ("a 10, r 4*", "trial_type", 0),
+        ("x 1, a 10*", "trial_type", 1),
+        ("cue 2*, a 10*, rating 4*, recovery 9*", "trial_type", 2),
+        ("c cue 2*, c a 10*, c rating 4*", "trial_type phase", 2),
+        ("cue 2, expected 3+, a 10, felt 4*", "trial_type", 5),
+    ],
+)
+def test_a_suggestion_gives_the_right_trials(read, cycle, header, onset):
+    text = events(cycle, header)
+    assert read(text, "--design", "trials", *suggestion(read(text))) == trials_at(onset)
+
+
+@pytest.mark.parametrize(
+    ("cycle", "header"),
+    [
+        ("x 2, a 8, y 3, rating 4*", "trial_type"),
+        ("x 2*, a 8*, y 4*", "trial_type"),
+        ("x 2*, a 8*, y 90*", "phase"),
+        ("# 2*, # 8*, # 4*", "trial"),
+    ],
+)
+def test_no_filter_is_guessed(read, cycle, header):
+    assert re.search(r"--stimulus-events \w+=KIND", read(events(cycle, header)))
+
+
+NAMES = st.lists(st.text("bdfghjkmnpqvwxz", min_size=1, max_size=5), min_size=3, max_size=3)
+
+
+@settings(
+    max_examples=20,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(NAMES.filter(lambda n: len(set(n)) == 3), st.integers(1, 25), st.integers(1, 25))
+def test_names_and_lengths_do_not_matter(read, names, first, second):
+    cue, control, rated = names
+    text = events(f"{cue} 2, {control} {first}, fixation 9, {cue} 2, {rated} {second}, rating 4*")
+    assert "no rating" in read(text, *only(control))
+    assert read(text, "--design", "trials", *suggestion(read(text))) == trials_at(first + 13)
+
+
+def test_events_in_beh_are_pointed_at(study, caplog):
+    run = study.add_parcels(events=False)
+    path = write(study.bids / "sub-01/beh" / run.events.name, events("a 4*"))
+    assert study.run() == 66
+    assert str(path) in caplog.text
+
+
+def test_a_fault_in_ratings_that_are_not_the_target_stops_nothing(study, caplog):
+    run = study.add_parcels(events=rows("onset duration kind vas / 10 4 a 5 / 40 4 b high"))
+    assert study.run("--target-column", "kind") == 0
+    assert run.status["Samples"] == 2
+    assert '"high"' in caplog.text
