@@ -110,6 +110,7 @@ class Done(Status, frozen=True, kw_only=True, tag="done"):
     regressors: tuple[str, ...] = ()
     drift_terms: int = 0
     censored_volumes: int = 0
+    gross_volumes: tuple[int, ...] = ()  # counted from 1; they are among the censored
     mean_framewise_displacement: float | None = None
     rating_variance_in_nuisance: float | None = None
     rating_variance_in_regressors: float | None = None

@@ -93,6 +93,11 @@ def open_image(path: Path) -> Image:
             f"{path} has the shape {image.shape}, past the limit of {MAX_VOLUMES:,} volumes of "
             f"{MAX_GRID_VOXELS:,} voxels. Split the run, or resample it."
         )
+    if not (image.header["sform_code"] or image.header["qform_code"]):
+        raise DataError(
+            f"{path} has neither an sform nor a qform, so its position, and which side is left, "
+            "are unknown. Export it again with its orientation."
+        )
     if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
         raise DataError(f"{path} has no usable affine. Correct the sform in its header.")
     data = files_of_image(path)[-1]
@@ -119,6 +124,12 @@ def _header_tr(header: Any) -> float | None:
     if not step > 0 or (step == 1 and unit not in SECONDS_PER_UNIT):
         return None
     return step * SECONDS_PER_UNIT.get(unit, 1.0)
+
+
+def constant_scan(path: Path) -> DataError:
+    return DataError(
+        f"{path} is constant: its values are the same in every volume. Give the time series."
+    )
 
 
 def read_volume(path: Path) -> tuple[Array, Array]:

@@ -9,12 +9,14 @@ import numpy as np
 from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.confounds import Nuisance
+from bids_painpredict.inputs.scans.images import constant_scan
 from bids_painpredict.notes import note
 from bids_painpredict.settings import Design
 from bids_painpredict.signals import denoising
 from bids_painpredict.signals.alignment import Timing
 from bids_painpredict.signals.clusters import VOXELS_PER_BLOCK, average_voxels
 from bids_painpredict.signals.denoising import LEAST_COVERAGE
+from bids_painpredict.signals.gross_volumes import find_gross_rows, find_gross_volumes
 from bids_painpredict.study import Array, Atlas
 
 FEWEST_AFTER_CENSORING = 10
@@ -50,7 +52,10 @@ def clean(
     """Denoise `signals` in place. Those that are not measured become zero throughout."""
     blocks = np.array_split(signals, len(signals) // VOXELS_PER_BLOCK + 1)
     present = np.any([np.isfinite(block).any(axis=0) for block in blocks], axis=0)
-    kept = nuisance.kept & present
+    usable = nuisance.kept & present
+    find_gross = find_gross_volumes if atlas.has_voxels else find_gross_rows
+    kept = usable & ~find_gross(signals, usable)
+    _refuse_constant(blocks, kept, scan)
     measured = np.concatenate([np.isfinite(block[:, kept]).all(axis=1) for block in blocks])
     measured &= present.any()
     if atlas.has_voxels:
@@ -63,8 +68,13 @@ def clean(
         coverage = measured.astype(float)
     _name_uncovered(atlas, coverage, scan)
     regressors = np.column_stack([nuisance.regressors.to_numpy(float), drift])
-    _refuse_too_few(kept, regressors, scan)
     signals[~measured] = 0
+    if atlas.has_voxels:
+        kept &= ~find_gross_rows(average_voxels(signals, owners, count).T, kept)
+    gross = np.flatnonzero(usable & ~kept) + 1
+    if len(gross):
+        note(f"These volumes, counted from 1, are empty or spike: {listed(gross, 40)}.")
+    _refuse_too_few(kept, regressors, scan)
     denoising.denoise(signals, regressors, kept, slow)
     if atlas.has_voxels:
         regions = average_voxels(signals, atlas.voxel_regions, len(atlas.regions))
@@ -74,10 +84,24 @@ def clean(
         "Regressors": list(nuisance.regressors),
         "DriftTerms": drift.shape[1],
         "CensoredVolumes": int((~kept).sum()),
+        "GrossVolumes": gross.tolist(),
         "MeanFramewiseDisplacement": nuisance.mean_fd,
         "Coverage": dict(zip(atlas.regions, coverage.round(4), strict=True)),
     }
     return Cleaned(kept, regions, details)
+
+
+def _refuse_constant(blocks: list[Array], kept: Array, scan: Path) -> None:
+    """An empty scan is left to the check of coverage."""
+    has_values = False
+    for block in blocks if kept.sum() > 1 else []:
+        values = block[:, kept]
+        values = values[np.isfinite(values).all(axis=1)]
+        if np.ptp(values, axis=1).any():
+            return
+        has_values |= bool(values.any())
+    if has_values:
+        raise constant_scan(scan)
 
 
 def _name_uncovered(atlas: Atlas, coverage: Array, scan: Path) -> None:

@@ -1,9 +1,11 @@
 """Volumes as they come from the scanner, which are preprocessed here."""
 
+import numpy as np
+
 from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, BidsFile
 from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.discovery import Source
-from bids_painpredict.inputs.scans.images import open_image
+from bids_painpredict.inputs.scans.images import Image, constant_scan, open_image
 from bids_painpredict.inputs.scans.kind import InputKind, Scan, refuse_oversized
 from bids_painpredict.settings import Settings
 
@@ -23,4 +25,13 @@ class RawVolumes(InputKind):
 
         image, atlas = open_image(source.file.path), atlases.for_run(source)
         refuse_oversized(image.path, image.count, atlas)
+        _refuse_constant(image)
         return raw_scan(source, image, atlas, atlases, settings)
+
+
+def _refuse_constant(image: Image) -> None:
+    """The rounding of motion estimates would hide it later. A sound scan shows in two volumes."""
+    volumes = image.volumes()
+    first = next(volumes)
+    if image.count > 1 and all(np.array_equal(first, other, equal_nan=True) for other in volumes):
+        raise constant_scan(image.path)
