@@ -34,6 +34,10 @@ class DataError(UserError, ValueError):
     exit_code = 65
 
 
+class OutOfMemoryError(DataError):
+    """The data are too large for the memory that the job has."""
+
+
 class MissingInputError(UserError):
     """An input does not exist."""
 

@@ -4,14 +4,24 @@ import atexit
 import gc
 import logging
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from bids_painpredict.cli.parser import parse
-from bids_painpredict.errors import UserError
+from bids_painpredict.errors import OutOfMemoryError, OutputWriteError, UserError
 from bids_painpredict.settings import Settings
 
-INTERRUPTED = 130
+SIGNALLED = 128  # shells add the signal's number to this
+
+
+class Terminated(KeyboardInterrupt):
+    """A scheduler or `docker stop` ends a job as Ctrl-C does."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,26 +34,62 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     try:
         words = sys.argv[1:] if arguments is None else arguments
-        _run(*parse([os.fspath(word) for word in words]))
+        with _ending_in_order():
+            _run(*parse([os.fspath(word) for word in words]))
     except UserError as error:
         log.error("Error: %s", error)
         return error.exit_code
-    except KeyboardInterrupt:
+    except MemoryError:
+        log.error(
+            "Error: Out of memory. Ask for more, or give a lower --nprocs, a coarser --atlas or "
+            "smaller --features. Earlier results are unchanged."
+        )
+        return OutOfMemoryError.exit_code
+    except KeyboardInterrupt as interrupt:
         log.error("Interrupted. Run the same command again to go on.")
-        return INTERRUPTED
+        return SIGNALLED + (
+            interrupt.number if isinstance(interrupt, Terminated) else signal.SIGINT
+        )
     except BrokenPipeError:
         # The results are saved; only their reader, such as head, has gone.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        # Such as a full temporary folder, or a file that vanishes while it is in use.
+        log.error("Error: %s. Check the file, the free space and the memory limit.", error)
+        return OutputWriteError.exit_code
     finally:
         log.removeHandler(handler)
     return 0
 
 
+@contextmanager
+def _ending_in_order() -> Iterator[None]:
+    """Let a job that is told to end clear up first. What nohup ignores stays ignored."""
+
+    def terminate(number: int, _: object) -> None:
+        raise Terminated(number)
+
+    caught = []
+    if threading.current_thread() is threading.main_thread():
+        caught = [
+            n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL
+        ]
+    for number in caught:
+        signal.signal(number, terminate)
+    try:
+        yield
+    finally:
+        for number in caught:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def _run(level: str, settings: Settings) -> None:
     if level == "group":
+        from bids_painpredict.outputs.cohort import holding_runs
         from bids_painpredict.workflows.group import run_group
 
-        return run_group(settings)
+        with holding_runs(settings):
+            return run_group(settings)
     if settings.apply_model:
         from bids_painpredict.workflows.apply_model import predict_participants
 

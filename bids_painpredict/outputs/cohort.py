@@ -1,6 +1,8 @@
 """The participant outputs of one task, read back as a study."""
 
 import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +14,15 @@ from bids_painpredict.errors import DataError, MissingInputError, NothingSelecte
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected
-from bids_painpredict.inputs.tables import read_participant_table
+from bids_painpredict.inputs.tables import listed_participants
 from bids_painpredict.outputs.consistency import refuse_contradictions, refuse_mixtures
 from bids_painpredict.outputs.left_out import LeftOut
+from bids_painpredict.outputs.locks import locked
+from bids_painpredict.outputs.provenance import VisibleDataset
 from bids_painpredict.outputs.runs import RunReader
+from bids_painpredict.outputs.staging import sweep
 from bids_painpredict.outputs.status import Record, read_records
+from bids_painpredict.outputs.usable_runs import Criteria, changes_since, moves_too_much
 from bids_painpredict.settings import Ratings, Selection, Settings, Signals, Target
 from bids_painpredict.study import ParcelAtlas, Run, Study
 
@@ -31,6 +37,7 @@ class Cohort:
     signals: Signals
     left_out: list[LeftOut]
     rating_column_given: bool = False
+    changes: Sequence[str] = ()  # how the dataset has come to differ from the stored runs
 
 
 def cohort_without_scans(people: list[str]) -> Cohort:
@@ -41,6 +48,14 @@ def cohort_without_scans(people: list[str]) -> Cohort:
         for name in people
     ]
     return Cohort(Study(runs), "none", Ratings(), Signals(), [])
+
+
+@contextmanager
+def holding_runs(settings: Settings) -> Iterator[None]:
+    """While this lasts, a participant-level job waits to replace any run that it may read."""
+    sweep(settings.output_dir)
+    with locked(settings.output_dir, shared=True):
+        yield
 
 
 def read_cohort(settings: Settings) -> Cohort:
@@ -60,7 +75,8 @@ def load_study(output_dir: str | Path, **selection: Any) -> Study:
         selection[name] = tuple(label.removeprefix(key) for label in labels)
     if path := selection.get("bids_filter_file"):
         selection["bids_filter_file"] = Path(path)
-    return _read(Path(output_dir), Selection(**selection), needs_ratings=False).study
+    with locked(Path(output_dir), shared=True):
+        return _read(Path(output_dir), Selection(**selection), needs_ratings=False).study
 
 
 def _read(
@@ -69,15 +85,24 @@ def _read(
     people, records = _find_records(output_dir, selection, bids_dir)
     task = _only_task(records, output_dir)
     records = [record for record in records if record.entities["task"] == task]
-    reasons = [(record, _why_left_out(record, selection, needs_ratings)) for record in records]
-    left_out = [
-        LeftOut(record.participant, record.prefix.name, reason)
-        for record, reason in reasons
-        if reason
-    ]
-    usable = [record for record, reason in reasons if not reason]
+    dataset = VisibleDataset(bids_dir) if bids_dir else None
+    requests = {record.done.request for record in records if record.is_done}
+    criteria = Criteria(selection, needs_ratings, dataset, requests)
+    reader = RunReader(output_dir)
+    usable, runs, left_out = [], [], []
+    for record in records:
+        if not (reason := criteria.why_left_out(record)):
+            try:
+                runs.append(reader.run(record))
+                usable.append(record)
+            except (DataError, MissingInputError) as error:
+                reason = str(error)
+        if reason:
+            left_out.append(LeftOut(record.participant, record.prefix.name, reason))
     if not usable:
-        by_choice = any(record.fault is None and _moves(record, selection) for record in records)
+        by_choice = any(
+            record.fault is None and moves_too_much(record, selection) for record in records
+        )
         raise (NothingSelectedError if by_choice else DataError)(
             f"{output_dir} has no usable run:\n"
             + "\n".join(f"{entry.run}: {entry.reason}" for entry in left_out[:12])
@@ -87,13 +112,14 @@ def _read(
         LeftOut(person, None, reason)
         for person in sorted(set(people) - {record.participant for record in records})
     ]
-    reader = RunReader(output_dir)
     refuse_mixtures(usable, reader)
-    runs = [reader.run(record) for record in usable]
     runs = [_in_order_of(runs[0], run) for run in runs]
     first = next((record for record in usable if record.done.ratings.rating_column), usable[0]).done
     named = any(record.done.rating_column_given for record in usable)
-    return Cohort(Study(runs), task, first.ratings, first.signals, left_out, named)
+    changes = changes_since(usable, dataset) if dataset else []
+    for sentence in changes:
+        log.warning("%s", sentence)
+    return Cohort(Study(runs), task, first.ratings, first.signals, left_out, named, changes)
 
 
 def _find_records(
@@ -103,8 +129,8 @@ def _find_records(
     first = f"Run the participant level first, with {output_dir} as its OUTPUT_DIR."
     if not known:
         raise MissingInputError(f"{output_dir} holds no participant-level output. {first}")
-    if bids_dir and (bids_dir / "participants.tsv").is_file():
-        known.update(read_participant_table(bids_dir / "participants.tsv").index)
+    if bids_dir:
+        known.update(listed_participants(bids_dir))
     people = chosen_participants(selection, known, output_dir)
     records = [record for person in people for record in read_records(output_dir, person)]
     if not records:
@@ -123,35 +149,6 @@ def _only_task(records: list[Record], output_dir: Path) -> str:
             f"{output_dir} has several tasks: {listed(tasks)}. Choose one with --task."
         )
     return tasks[0]
-
-
-def _moves(record: Record, selection: Selection) -> str | None:
-    return too_much_motion(
-        record.done.mean_framewise_displacement, selection.max_fd, record.prefix.name
-    )
-
-
-def too_much_motion(mean_fd: float | None, max_fd: float | None, run: str) -> str | None:
-    """The reason to leave a run out under --max-fd, if there is one."""
-    if max_fd is not None and mean_fd is None:
-        log.warning("%s has no motion estimates, so --max-fd cannot judge it, and keeps it.", run)
-    if max_fd is None or mean_fd is None or mean_fd <= max_fd:
-        return None
-    return f"Its mean framewise displacement of {mean_fd:.3g} mm exceeds --max-fd {max_fd:g}."
-
-
-def _why_left_out(record: Record, selection: Selection, needs_ratings: bool) -> str | None:
-    if fault := record.fault:
-        return fault
-    if needs_ratings and not record.done.rated_samples:
-        return (
-            "It has no ratings. Give the participant level's --target-column or "
-            "--target-participants here too, or run that level again without."
-        )
-    space = (selection.space or "").partition(":")[0]
-    if space and record.done.space not in (None, space):
-        return f"It is in space {record.done.space}, not in --space {space}."
-    return _moves(record, selection)
 
 
 def _in_order_of(first: Run, run: Run) -> Run:

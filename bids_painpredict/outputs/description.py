@@ -1,10 +1,14 @@
 """The files that make OUTPUT_DIR a BIDS derivative, and where it may lie."""
 
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from bids_painpredict import __version__
-from bids_painpredict.errors import UsageError
+from bids_painpredict.errors import UsageError, UserError
 from bids_painpredict.inputs.generated_by import NAME, is_our_output
+from bids_painpredict.inputs.reading import read_json, read_text
+from bids_painpredict.outputs.staging import staging
 from bids_painpredict.outputs.writing import write_json, write_text
 
 # The BIDS schema has no place for these yet.
@@ -22,6 +26,13 @@ IGNORED = (
     "*_voxels.npy",
     "*_status.json",
 )
+NO_LONGER_IGNORED: tuple[str, ...] = ()
+DESCRIPTION: dict[str, Any] = {
+    "Name": "Pain ratings predicted from fMRI",
+    "BIDSVersion": "1.10.0",
+    "DatasetType": "derivative",
+    "GeneratedBy": [{"Name": NAME, "Version": __version__}],
+}
 README = f"""\
 This BIDS derivative was written by {NAME}, which predicts pain ratings from fMRI.
 
@@ -32,17 +43,23 @@ group/    held-out predictions, scores, models and reports
 
 
 def describe_dataset(output_dir: Path) -> None:
-    """Write the top-level files. Every job writes the same bytes, so they cannot conflict."""
-    description = {
-        "Name": "Pain ratings predicted from fMRI",
-        "BIDSVersion": "1.10.0",
-        "DatasetType": "derivative",
-        "GeneratedBy": [{"Name": NAME, "Version": __version__}],
-    }
-    write_json(output_dir / "dataset_description.json", description)
-    write_text(output_dir / ".bidsignore", "\n".join(IGNORED) + "\n")
-    if not (output_dir / "README").exists():
-        write_text(output_dir / "README", README)
+    """Write what the top-level files lack. What the user has added to them stays."""
+    with staging(output_dir, "description") as stage:
+        path = output_dir / "dataset_description.json"
+        stored = read_json(path) if is_our_output(output_dir) else {}
+        description = DESCRIPTION | stored
+        description["GeneratedBy"][0]["Version"] = __version__
+        if not stored or description != read_json(path):
+            write_json(stage.root / path.name, description)
+        path = output_dir / ".bidsignore"
+        lines = read_text(path).splitlines() if path.is_file() else []
+        wanted = [*IGNORED, *(line for line in lines if line not in IGNORED + NO_LONGER_IGNORED)]
+        if set(wanted) != set(lines):
+            write_text(stage.root / path.name, "\n".join(wanted) + "\n")
+        if not any(output_dir.glob("README*")):
+            write_text(stage.root / "README", README)
+        if stage.files():
+            stage.commit()
 
 
 def check_output_dir(output_dir: Path, *inputs: Path) -> None:
@@ -56,5 +73,12 @@ def check_output_dir(output_dir: Path, *inputs: Path) -> None:
                 raise UsageError(f"OUTPUT_DIR {output_dir} lies in the input {folder}. {fix}")
     # Our jobs write the description before anything else, so it is looked for last.
     in_use = any(output.glob("sub-*/**/sub-*.*")) or (output / "dataset_description.json").is_file()
-    if in_use and not is_our_output(output):
+    if in_use and not is_our_output(output) and not _lost_its_description(output):
         raise UsageError(f"OUTPUT_DIR {output_dir} holds a dataset of another origin. {fix}")
+
+
+def _lost_its_description(output_dir: Path) -> bool:
+    with suppress(UserError):
+        read_json(output_dir / "dataset_description.json")
+        return False
+    return any(output_dir.glob("sub-*/**/sub-*_signals.npz"))

@@ -1,8 +1,10 @@
 """The files of one group analysis: their names, their writer and their reader."""
 
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,9 @@ from bids_painpredict.errors import DataError, OutputWriteError
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import read_json
 from bids_painpredict.outputs import glossary
-from bids_painpredict.outputs.writing import write_image, write_json, write_table
+from bids_painpredict.outputs.file_lists import analysis_files
+from bids_painpredict.outputs.staging import staging
+from bids_painpredict.outputs.writing import write_image, write_json, write_table, write_text
 from bids_painpredict.study import Array
 
 FORMAT_VERSION = 1
@@ -27,14 +31,26 @@ class Results:
     output_dir: Path
     task: str
     label: str
+    _staged_in: Path | None = None
 
     def path(self, ending: str) -> Path:
-        return self.output_dir / "group" / f"task-{self.task}_desc-{self.label}_{ending}"
+        return (self._staged_in or self.output_dir) / "group" / f"{self._name}_{ending}"
+
+    @property
+    def _name(self) -> str:
+        return f"task-{self.task}_desc-{self.label}"
 
     def files(self) -> list[Path]:
-        """All that this analysis wrote, its record first."""
-        found = self.path("").parent.rglob(self.path("*").name)
-        return sorted(found, key=lambda path: path != self.path(RECORD))
+        """All that the stored analysis consists of."""
+        return [
+            path for path in analysis_files(self.output_dir, self._name).files() if path.exists()
+        ]
+
+    @contextmanager
+    def replacing(self) -> Iterator["Results"]:
+        """Yield the results to write to. They take the older ones' place once the block ends."""
+        with analysis_files(self.output_dir, self._name).replacing() as root:
+            yield replace(self, _staged_in=root)
 
     def clear(self) -> None:
         """Remove an older analysis of this label, so that none of it passes for the new one's."""
@@ -73,8 +89,7 @@ class Results:
         return read_json(self.path(RECORD))
 
     def checkpoint(self, key: str) -> "Checkpoint":
-        folder = self.output_dir / "group"
-        return Checkpoint(folder / f".task-{self.task}_desc-{self.label}_{key}_permutations.json")
+        return Checkpoint(self.output_dir / "group" / f".{self._name}_{key}_permutations.json")
 
 
 @dataclass(frozen=True)
@@ -89,7 +104,9 @@ class Checkpoint:
         return {}
 
     def save(self, finished: dict[str, list[float]]) -> None:
-        write_json(self.path, finished)
+        with staging(self.path.parents[1], self.path.stem.lstrip(".")) as stage:
+            write_json(stage.root / "group" / self.path.name, finished)
+            stage.commit()
 
 
 def model_entities(features: str, machine: str) -> str:
@@ -100,5 +117,20 @@ def model_entities(features: str, machine: str) -> str:
 
 def write_participants(output_dir: Path) -> None:
     """BIDS wants every folder listed, which only the group level can know."""
-    if people := Dataset(output_dir).participants():
-        write_table(output_dir / "participants.tsv", pd.DataFrame({"participant_id": people}), {})
+    path = output_dir / "participants.tsv"
+    with staging(output_dir, "participants") as stage:
+        people = Dataset(output_dir).participants()
+        if people and (not os.path.lexists(path) or _is_our_list(path)):
+            sidecar = path.with_suffix(".json")
+            write_text(stage.root / path.name, "\n".join(["participant_id", *people, ""]))
+            if not os.path.lexists(sidecar):
+                write_json(stage.root / sidecar.name, {})
+            stage.commit()
+
+
+def _is_our_list(path: Path) -> bool:
+    """Ours has labels alone, and an empty sidecar. Any other table is the user's."""
+    with suppress(OSError):
+        is_bare = re.fullmatch(rb"participant_id\n(sub-[^\s,;]+\n)*", path.read_bytes())
+        return bool(is_bare) and path.with_suffix(".json").read_bytes() == b"{}\n"
+    return False

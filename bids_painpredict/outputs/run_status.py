@@ -52,6 +52,33 @@ class Registration(Entry, frozen=True):
     t1w_fit: Fit | None = msgspec.field(default=None, name="T1wFit")
 
 
+Role = Literal["scan", "ratings", "other"]
+
+
+class InputFile(Entry, frozen=True):
+    role: Role
+    path: str  # from BIDS_DIR, or from the derivative
+    in_derivative: bool
+    digest: str | None = None
+
+
+class Provenance(Entry, frozen=True, kw_only=True):
+    """Enough to know the dataset again, wherever it is moved, and to see what has changed."""
+
+    dataset: str | None = None  # its name
+    location: str | None = None
+    has_folder: bool  # whether this person had one in BIDS_DIR
+    companions: tuple[str, ...]  # a few of the others who had
+    files: tuple[InputFile, ...]
+
+
+class Refusal(Entry, frozen=True):
+    """A finished run could not be made again under other options, and was kept."""
+
+    request: str
+    reason: str
+
+
 class Status(Entry, frozen=True, kw_only=True, tag_field="Status"):
     """What is recorded about every run, whatever became of it."""
 
@@ -123,7 +150,12 @@ class Done(Status, frozen=True, kw_only=True, tag="done"):
     columns: Columns
     arrays: dict[str, int]  # their sizes
     files: tuple[str, ...]
+    checksums: dict[str, str] = {}
+    shared_files: tuple[str, ...] = ()  # paths in OUTPUT_DIR, which other runs may use too
+    # How it came about.
     fingerprint: str
+    request: str | None = None  # a hash of the options as they were given
+    provenance: Provenance | None = None
 
     def __post_init__(self) -> None:
         _ = self.options  # so that faulty settings are found when the record is read
@@ -142,4 +174,10 @@ class Done(Status, frozen=True, kw_only=True, tag="done"):
         return asdict(self.ratings) | asdict(self.signals)
 
 
-AnyStatus = Done | Unfinished | Skipped | Failed | Damaged
+class Outdated(Done, frozen=True, kw_only=True, tag="outdated"):
+    """Its files are kept, but its input has changed and can no longer be read."""
+
+    reason: str
+
+
+AnyStatus = Done | Outdated | Unfinished | Skipped | Failed | Damaged

@@ -1,6 +1,9 @@
 """Atomic writers: a file is either whole or absent, even if the job is killed."""
 
+import errno
 import json
+import re
+import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,26 +17,57 @@ import pandas as pd
 from bids_painpredict.errors import OutputCreationError, OutputWriteError
 from bids_painpredict.study import Array
 
+STAGING = ".staging-"
+# Set as the process exits, so that no thread writes into what has just been cleared away.
+process_ending = threading.Event()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the faults of writing `path` into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputWriteError(
+            f"Cannot write {_final_name(path)}: {error.strerror or error}. "
+            "Free some space or choose a writable OUTPUT_DIR, then run the command again."
+        ) from error
+
+
+@contextmanager
+def creating(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            with writing(folder):
+                raise
+        raise OutputCreationError(
+            f"Cannot create {_final_name(folder)}: {error.strerror}. Choose a writable OUTPUT_DIR."
+        ) from error
+
+
+def _final_name(path: Path) -> str:
+    return re.sub(rf"{re.escape(STAGING)}[^/]+/[^/]+/new/", "", str(path))
+
+
+def make_folder(folder: Path) -> None:
+    if process_ending.is_set():
+        raise SystemExit
+    with creating(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a hidden path to write to, and move it onto `path` if all goes well."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OutputCreationError(
-            f"Cannot create {path.parent}: {error.strerror}. Choose a writable OUTPUT_DIR."
-        ) from error
+    make_folder(path.parent)
     # The extension stays, since libraries choose the format by it.
     partial = path.with_name(f".partial-{uuid.uuid4().hex}{''.join(path.suffixes[-2:])}")
     try:
-        yield partial
-        partial.replace(path)
-    except OSError as error:
-        raise OutputWriteError(
-            f"Cannot write {path}: {error.strerror or error}. "
-            "Free some space or choose a writable OUTPUT_DIR, then run the command again."
-        ) from error
+        with writing(path):
+            yield partial
+            partial.replace(path)
     finally:
         with suppress(OSError):
             partial.unlink()

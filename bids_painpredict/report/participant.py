@@ -11,6 +11,7 @@ from bids_painpredict.inputs.reading import listed, read_json
 from bids_painpredict.inputs.scans.confounds import FD, SCRUBBING_MM
 from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.outputs import status
+from bids_painpredict.outputs.file_lists import replacing_page
 from bids_painpredict.outputs.run_status import Fit
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.report import files, run_figures
@@ -28,15 +29,14 @@ MUCH_OF_THE_RATING = 0.5
 
 def write_participant_report(output_dir: Path, participant: str) -> Path:
     """Write OUTPUT_DIR/sub-X.html and its figures from the stored outputs, and return its path."""
-    prefix = files.participant_figures(output_dir, participant)
-    # Jobs that share a participant take turns, so the last page shows the runs of all of them.
-    with status.exclusive(prefix.parent):
+    with replacing_page(output_dir, participant) as root:
+        prefix = files.participant_figures(root, participant)
         records = status.read_records(output_dir, participant)
         reader = RunReader(output_dir)
         runs, faults = _read_runs(reader, records)
         tasks = listed(dict.fromkeys(record.entities["task"] for record in records))
         subtitle = f"Task {tasks}: {counted(len(runs), 'usable run')} of {len(records)}."
-        page = Page(files.participant_page(output_dir, participant), prefix, participant, subtitle)
+        page = Page(files.participant_page(root, participant), prefix, participant, subtitle)
         _runs(page, runs, faults)
         if runs:
             _placement(page, runs, output_dir)
@@ -51,7 +51,8 @@ def write_participant_report(output_dir: Path, participant: str) -> Path:
             [record.status.version for record in records if record.status.command],
             *(["SimpleITK"] if raw else []),
         )
-        return page.write()
+        page.write()
+    return files.participant_page(output_dir, participant)
 
 
 def _read_runs(

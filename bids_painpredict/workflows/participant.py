@@ -1,38 +1,28 @@
 """The participant level: each run's ratings and denoised signals, stored for the group level."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
 
-import msgspec
-
-from bids_painpredict.errors import DataError, MissingInputError, UserError
+from bids_painpredict.errors import MissingInputError, UserError
 from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.ratings.events import SkippedRun
-from bids_painpredict.inputs.scans.atlases import Atlases
-from bids_painpredict.inputs.scans.discovery import Candidates, choose_version, find_runs
-from bids_painpredict.inputs.scans.origins import Origin, find_origin
 from bids_painpredict.inputs.selection import bold_query
-from bids_painpredict.notes import collected_notes
-from bids_painpredict.outputs import status
-from bids_painpredict.outputs.description import check_output_dir, describe_dataset
-from bids_painpredict.outputs.run_status import Done, Failed, Skipped, Unfinished
-from bids_painpredict.outputs.runs import RunReader
-from bids_painpredict.outputs.writing import plain
+from bids_painpredict.outputs.description import describe_dataset
+from bids_painpredict.outputs.provenance import VisibleDataset
+from bids_painpredict.outputs.run_update import announce
+from bids_painpredict.outputs.staging import sweep
+from bids_painpredict.outputs.status import read_records
 from bids_painpredict.parallel import run_jobs, usable_cpus
-from bids_painpredict.report.files import discard_stale_report
 from bids_painpredict.settings import Execution, Settings
-from bids_painpredict.study import Atlas, Run
-from bids_painpredict.workflows.extraction.kinds.registry import INPUT_KINDS
-from bids_painpredict.workflows.extraction.one_run import fingerprint, plan_run, process_run
+from bids_painpredict.study import Atlas
+from bids_painpredict.workflows.extraction.attempt import Attempts, OnRun, Outcome
+from bids_painpredict.workflows.extraction.other_study import refuse_other_study
+from bids_painpredict.workflows.extraction.scan_runs import find_scans
+from bids_painpredict.workflows.extraction.work import FoundRun, Work
 
 log = logging.getLogger(__name__)
 
 MOST_PEOPLE_AT_ONCE = 8  # each holds a run's signals in memory
-
-OnRun = Callable[[Run, Path], None]
-Outcome = UserError | SkippedRun | None
 
 
 def run_participants(
@@ -42,119 +32,61 @@ def run_participants(
 
     `model_atlas` takes the place of --atlas. `on_run` gets each usable run and its output prefix.
     """
-    origin = find_origin(settings, INPUT_KINDS)
-    check_output_dir(settings.output_dir, origin.raw.root, origin.scans.root)
-    runs = find_runs(origin, settings.selection)
-    atlases = Atlases(settings.signals.atlas, model_atlas)
-    if origin.kind.uses_atlas:
-        atlases.check(_spaces(runs))
+    found = find_scans(settings, model_atlas)
+    dataset = VisibleDataset(settings.bids_dir, found.derivative)
+    sweep(settings.output_dir)
+    refuse_other_study(settings.output_dir, dataset, found)
     describe_dataset(settings.output_dir)
-    job = Job(settings, origin, atlases, on_run)
-    outcomes: dict[str, Outcome] = {}
+    people = [*found.runs.items()]
+    people += [(name, []) for name in _dropped_people(settings, dataset) if name not in found.runs]
     # One file inflates on one CPU, so people go side by side. Registration has its own threads.
     at_once = min(usable_cpus(settings.execution.nprocs), MOST_PEOPLE_AT_ONCE)
-    execution = Execution(at_once if origin.kind.people_side_by_side else 1)
-    finished = run_jobs(Job.attempt_person, job, list(runs.items()), execution, "participants")
-    for (participant, found), own in zip(runs.items(), finished, strict=True):
+    execution = Execution(at_once if found.people_side_by_side else 1)
+    attempts = Attempts(settings, dataset, found.kind, on_run)
+    finished = run_jobs(_attempt_person, attempts, people, execution, "participants")
+    outcomes: dict[str, Outcome] = {}
+    for (participant, _), own in zip(people, finished, strict=True):
         outcomes |= own
-        if found:
-            _report(settings, participant)
-        else:
+        if not own:
             log.warning("%s has no selected run.", participant)
+        elif not settings.execution.no_report:
+            from bids_painpredict.report.participant import write_participant_report  # slow
+
+            log.info("Report: %s", write_participant_report(settings.output_dir, participant))
     _raise_faults(outcomes)
 
 
-def _spaces(runs: dict[str, list[Candidates]]) -> set[str | None]:
-    return {f.entities.get("space") for found in runs.values() for r in found for f in r.versions}
-
-
-def _report(settings: Settings, participant: str) -> None:
-    """The participant's page is made from the stored outputs, once all runs are finished."""
-    if settings.execution.no_report:
-        discard_stale_report(settings.output_dir, participant)
-        return
-    from bids_painpredict.report.participant import write_participant_report  # slow to import
-
-    log.info("Report: %s", write_participant_report(settings.output_dir, participant))
-
-
-def _vanished_runs(
-    participant: str, found: list[Candidates], settings: Settings
-) -> list[Candidates]:
-    """Stored runs that the input no longer has. Their results must not outlive them."""
-    query, present = bold_query(settings.selection), {layout.run_key(r.entities) for r in found}
+def _dropped_people(settings: Settings, dataset: VisibleDataset) -> list[str]:
+    if settings.selection.participant_label:
+        return []
     return [
-        Candidates(record.entities, [])
-        for record in status.read_records(settings.output_dir, participant)
-        if query.matches_run(record.entities) and layout.run_key(record.entities) not in present
+        name
+        for name in layout.Dataset(settings.output_dir).participants()
+        if name not in dataset.people
+        and any(
+            record.is_done and dataset.has_dropped(record.provenance, name)
+            for record in read_records(settings.output_dir, name)
+        )
     ]
 
 
-@dataclass(frozen=True)
-class Job:
-    settings: Settings
-    origin: Origin
-    atlases: Atlases
-    on_run: OnRun | None
+def _attempt_person(
+    attempts: Attempts, person: tuple[str, Sequence[FoundRun]]
+) -> dict[str, Outcome]:
+    (participant, found), settings = person, attempts.settings
+    for run in found:
+        announce(settings.output_dir, run.entities, settings.command)
+    query, present = bold_query(settings.selection), {layout.run_key(r.entities) for r in found}
+    vanished = [
+        FoundRun(record.entities, _no_scan)
+        for record in read_records(settings.output_dir, participant)
+        if query.matches_run(record.entities) and layout.run_key(record.entities) not in present
+    ]
+    return {layout.run_name(run.entities): attempts.attempt(run) for run in (*found, *vanished)}
 
-    def attempt_person(self, person: tuple[str, list[Candidates]]) -> dict[str, Outcome]:
-        (participant, found), settings = person, self.settings
-        for run in found:
-            status.announce(status.run_prefix(settings.output_dir, run.entities), settings.command)
-        runs = found + _vanished_runs(participant, found, settings)
-        return {layout.run_name(run.entities): self.attempt(run) for run in runs}
 
-    def attempt(self, run: Candidates) -> Outcome:
-        """Bring one run's outputs up to date, or leave only the reason why it has none."""
-        prefix = status.run_prefix(self.settings.output_dir, run.entities)
-        with status.exclusive(prefix.parent):
-            try:
-                with collected_notes() as notes:
-                    self._update(run, prefix, notes)
-            except (UserError, SkippedRun) as error:
-                return self._give_up(prefix, error)
-            except MemoryError:
-                advice = "Ask for more memory, or give a smaller or coarser --atlas."
-                return self._give_up(prefix, DataError(f"The run does not fit in memory. {advice}"))
-        return None
-
-    def _update(self, run: Candidates, prefix: Path, notes: list[str]) -> None:
-        settings, atlases = self.settings, self.atlases
-        if not run.versions:
-            raise SkippedRun(
-                MissingInputError(f"{self.origin.scans.root} has no selected scan of this run.")
-            )
-        name = atlases.model_atlas.name if atlases.model_atlas else atlases.option
-        source = choose_version(self.origin, run, settings.selection, name, atlases.space)
-        plan = plan_run(source, atlases, settings)
-        digest, record = fingerprint(plan, settings), status.read_record(prefix)
-        if record.is_current(digest, settings.output_dir):
-            log.info("%s: up to date.", prefix.name)
-        else:
-            status.clear_run(prefix)
-            status.write_record(prefix, Unfinished(command=settings.command))
-            entries = process_run(plan, prefix, settings)
-            entries |= {"Notes": notes, "Fingerprint": digest, "Command": settings.command}
-            done = msgspec.convert(plain(entries), Done)
-            record = status.write_record(prefix, done)
-            counts = (done.volumes, done.samples, done.rated_samples)
-            log.info("%s: %d volumes, %d samples, %d rated.", prefix.name, *counts)
-        for note in record.done.notes:
-            log.warning("%s: %s", prefix.name, note)
-        if self.on_run:
-            self.on_run(RunReader(settings.output_dir).run(record), prefix)
-
-    def _give_up(self, prefix: Path, error: UserError | SkippedRun) -> Outcome:
-        kind = Skipped if isinstance(error, SkippedRun) else Failed
-        outcome = kind(str(error), command=self.settings.command)
-        log.warning("%s: %s. %s", prefix.name, outcome.state, error)
-        try:
-            status.clear_run(prefix)
-            status.write_record(prefix, outcome)
-        except UserError as output_error:
-            return output_error
-        # The traceback would keep the run's arrays alive.
-        return error.with_traceback(None)
+def _no_scan() -> Work:
+    raise SkippedRun(MissingInputError("The input has no selected scan of this run."))
 
 
 def _raise_faults(outcomes: dict[str, Outcome]) -> None:

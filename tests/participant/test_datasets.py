@@ -139,9 +139,6 @@ def flip_byte(path):
 @pytest.mark.parametrize(
     ("spoil", "code", "words"),
     [
-        (lambda run: break_link(run.bold), 66, "datalad get"),
-        (lambda run: break_link(run.events), 66, "datalad get"),
-        (lambda run: break_link(run.confounds), 66, "datalad get"),
         (lambda run: run.bold.write_bytes(run.bold.read_bytes()[:30_000]), 65, "truncated"),
         (lambda run: run.bold.write_bytes(run.bold.read_bytes()[:60]), 65, "truncated"),
         (lambda run: run.bold.write_bytes(b""), 65, "empty"),
@@ -155,15 +152,26 @@ def flip_byte(path):
         (lambda run: write(run.sidecar, {"VolumeTiming": [0, 2, 7]}), 65, "evenly"),
     ],
 )
-def test_a_faulty_run_loses_its_outputs_and_costs_no_other(study, caplog, spoil, code, words):
+def test_a_spoilt_run_is_kept_but_unused_and_costs_no_other(study, caplog, spoil, code, words):
     bad, good = study.add("sub-01_task-pain_run-1"), study.add("sub-01_task-pain_run-2")
     assert study.run() == 0
+    before = bad.left_files
     spoil(bad)
     assert study.run() == code
     assert words in bad.status["Reason"]
-    assert bad.status["Reason"] in caplog.text
-    assert bad.left_files == ["_status.json"]
-    assert stored_runs(study) == [good.name]
+    assert words in caplog.text
+    assert (bad.status["Status"], bad.left_files) == ("outdated", before)
+    assert good.status["Status"] == "done"
+    assert [run.entities["run"] for run in load_study(study.out).runs] == ["2"]
+
+
+@pytest.mark.parametrize("name", ["bold", "events", "confounds"])
+def test_unfetched_content_is_named_and_costs_no_result(study, caplog, name):
+    run = study.add()
+    assert study.run() == 0
+    break_link(getattr(run, name))
+    assert study.run() == 66
+    assert "datalad get" in caplog.text
     assert len(load_study(study.out).runs) == 1
 
 

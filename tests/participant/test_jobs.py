@@ -107,7 +107,7 @@ def test_a_killed_job_leaves_nothing_that_looks_finished(study, tmp_path):
     die += "(f(t, *a, **k), a and os.kill(os.getpid(), 9))[0])(pandas.DataFrame.to_csv)"
     assert start(study, prelude=die).wait() == -9
     assert [run.status["Status"] for run in runs] == ["unfinished"] * 2
-    assert list(runs[0].outputs.glob(".partial-*"))
+    assert list(study.out.glob(".staging-*"))
     left_out = read_cohort(parse(study.words(level="group"))[1]).left_out
     assert [entry.run for entry in left_out] == [run.name for run in runs]
     assert study.run() == 0
@@ -146,7 +146,9 @@ def test_the_output_is_valid_bids(study):
 def apply(study, atlas, *options, on_run=None):
     seen = {}
     settings = parse(study.words(*LITERAL, "--apply-model", "model.npz", *options))[1]
-    run_participants(settings, atlas, on_run or (lambda run, prefix: seen.update({prefix: run})))
+    run_participants(
+        settings, atlas, on_run or (lambda run, prefix: seen.update({prefix.name: run}))
+    )
     return seen
 
 
@@ -154,9 +156,10 @@ def test_a_models_atlas_is_applied_to_an_unrated_run_each_time(study):
     files = study.add(events=False)
     atlas = GridAtlas("model", ("only",), (LABELS == 7).astype(np.int32), AFFINE, space=SPACE)
     for _ in range(2):
-        run = apply(study, atlas, "--design", "continuous")[files.outputs / files.name]
+        run = apply(study, atlas, "--design", "continuous")[files.name]
         assert run.samples["rating"].isna().sum() == 60
-        np.testing.assert_equal(np.asarray(run.voxels()), files.data[LABELS == 7])
+        assert run.atlas.regions == ("only",)
+        np.testing.assert_equal(np.load(files.output("voxels.npy")), files.data[LABELS == 7])
     assert not files.output("desc-ratings_timeseries.tsv").exists()
     with pytest.raises(DataError, match="needs space MNI152NLin6Asym"):
         apply(study, replace(atlas, space="MNI152NLin6Asym"), "--design", "continuous")

@@ -11,6 +11,7 @@ import numpy as np
 
 from bids_painpredict import __version__
 from bids_painpredict.errors import NothingSelectedError
+from bids_painpredict.inputs.layout import parse_name
 from bids_painpredict.inputs.ratings.events import SkippedRun
 from bids_painpredict.inputs.ratings.samples import Samples, read_samples
 from bids_painpredict.inputs.reading import opening
@@ -22,10 +23,11 @@ from bids_painpredict.inputs.scans.kind import Scan
 from bids_painpredict.inputs.scans.timing import read_timing, recorded_high_pass
 from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.notes import note
-from bids_painpredict.outputs import run_tables, status
-from bids_painpredict.outputs.cohort import too_much_motion
+from bids_painpredict.outputs import run_tables
 from bids_painpredict.outputs.consistency import atlas_label
+from bids_painpredict.outputs.run_status import Role
 from bids_painpredict.outputs.runs import write_run
+from bids_painpredict.outputs.usable_runs import too_much_motion
 from bids_painpredict.settings import Ratings, Settings, Signals
 from bids_painpredict.signals.alignment import Timing
 from bids_painpredict.signals.denoising import denoise
@@ -85,6 +87,19 @@ def fingerprint(plan: Plan, settings: Settings) -> str:
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()
 
 
+def inputs_of(plan: Plan) -> list[tuple[Role, Path]]:
+    """The files that the run is made from, with their sidecars."""
+    source, ratings = plan.source, plan.samples.path
+    origin, scan = source.origin, source.file
+    inputs: list[tuple[Role, Path]] = [("scan", scan.path)]
+    sidecars = origin.scans.inherited(scan.entities, (scan.suffix,), (".json",))
+    if ratings:
+        inputs.append(("ratings", ratings))
+        sidecars += origin.raw.inherited(source.entities, (parse_name(ratings).suffix,), (".json",))
+    others = [*plan.scan.inputs, *(file.path for file in sidecars)]
+    return inputs + [("other", path) for path in others if path not in (scan.path, ratings)]
+
+
 def _file_identity(path: Path) -> object:
     with opening(path):
         facts = path.stat()
@@ -133,10 +148,10 @@ def process_run(plan: Plan, prefix: Path, settings: Settings) -> dict[str, Any]:
         scan_digest=scan_digest,
         projections=projections,
     )
-    details = write_run(settings.output_dir, prefix, run, plan.ratings, plan.signals)
+    details = write_run(prefix, run, plan.ratings, plan.signals)
     _write_tables(prefix, run, plan, extracted.mean, settings)
     details |= own_ratings.nuisance_shares(run, removed, settings) | _describe(plan, run, settings)
-    return details | cleaned.details | extracted.details | {"Files": status.run_endings(prefix)}
+    return details | cleaned.details | extracted.details
 
 
 def _write_tables(prefix: Path, run: Run, plan: Plan, mean: Any, settings: Settings) -> None:

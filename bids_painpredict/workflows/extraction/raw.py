@@ -17,6 +17,7 @@ from bids_painpredict.inputs.scans.images import Image, open_image, read_volume
 from bids_painpredict.inputs.scans.kind import Extracted, Scan
 from bids_painpredict.notes import note
 from bids_painpredict.outputs import preprocessed
+from bids_painpredict.outputs.status import root_of
 from bids_painpredict.parallel import usable_cpus
 from bids_painpredict.preprocessing.motion import estimate_motion
 from bids_painpredict.preprocessing.normalization import (
@@ -113,7 +114,7 @@ class RawRun:
         if not (anatomy and self.t1w):
             return dict(entry)
         preprocessed.write_transform(prefix, "boldref", "T1w", _from_anatomy(bold, anatomy))
-        output_dir, image = self.settings.output_dir, anatomy.image
+        output_dir, image = root_of(prefix), anatomy.image
         own_prefix = preprocessed.anatomy_prefix(output_dir, self.t1w)
         preprocessed.write_transform(own_prefix, "T1w", TEMPLATE_SPACE, anatomy.from_template)
         path = preprocessed.write_anatomy(own_prefix, TEMPLATE_SPACE, image.data, image.affine)

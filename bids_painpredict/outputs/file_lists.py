@@ -1,0 +1,82 @@
+"""The lists of files that make up a group analysis or a participant's page.
+
+Only what such a list names is ever removed. Format 1 kept none, so its files are known by name.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from bids_painpredict.outputs.locks import locked
+from bids_painpredict.outputs.staging import staging
+from bids_painpredict.outputs.writing import write_json
+
+_MODEL = "features-[a-z]+_machine-[a-zA-Z0-9]+_"
+_TABLES = (
+    "summary|metrics|predictions|comparisons|training|tuning|nulls|confusion|classes|weights|"
+    "kernelweights|ranking|sufficient"
+)
+_MAPS = (
+    "selected(positive|negative)|(weight|pattern)(t|stable)?|(searchlight|glm)(logp)?|glm(slope|t)"
+)
+_FIGURES = (
+    f"{_MODEL}(signals|kernelweights|weights|predictions|confusion)|features-[a-z]+_ranking|"
+    "selection|searchlight|glm|scores|nulls|tuning"
+)
+FORMAT_1_ANALYSIS = (
+    rf"analysis\.json|report\.html|({_TABLES})\.(tsv|json)|({_MODEL})?model\.npz|"
+    rf"({_MODEL})?stat-({_MAPS})_statmap\.(nii\.gz|json)|({_FIGURES})\.svg"
+)
+FORMAT_1_PAGE = r"(desc-(atlas\d*|registration|coverage)|(\w+-\w+_)+desc-(ratings|clusters))\.svg"
+
+
+class _Content(msgspec.Struct, rename="pascal"):
+    files: list[str]
+
+
+@dataclass(frozen=True)
+class FileList:
+    output_dir: Path
+    folder: str  # in OUTPUT_DIR; the list lies there, hidden
+    name: str
+    format_1: str  # a pattern for the names in `folder` and its figures
+
+    @property
+    def path(self) -> Path:
+        return self.output_dir / self.folder / f".{self.name}_files.json"
+
+    def files(self) -> list[Path]:
+        with suppress(OSError, ValueError, msgspec.DecodeError):
+            names = msgspec.json.decode(self.path.read_bytes(), type=_Content).files
+            return [self.path, *(self.output_dir / name.lstrip("/") for name in names)]
+        found = [*self.path.parent.glob("*"), *self.path.parent.glob("figures/*")]
+        return [path for path in found if re.fullmatch(self.format_1, path.name)]
+
+    @contextmanager
+    def replacing(self) -> Iterator[Path]:
+        """Yield a stand-in for OUTPUT_DIR. What is written there replaces the listed files."""
+        with staging(self.output_dir, self.name) as stage:
+            yield stage.root
+            own_place = stage.root / self.path.relative_to(self.output_dir)
+            write_json(own_place, _Content([path.as_posix() for path in stage.files()]))
+            stage.commit(self.files())
+
+
+def analysis_files(output_dir: Path, name: str) -> FileList:
+    return FileList(output_dir, "group", name, rf"{re.escape(name)}_({FORMAT_1_ANALYSIS})")
+
+
+def page_files(output_dir: Path, participant: str) -> FileList:
+    pattern = rf"{re.escape(participant)}_{FORMAT_1_PAGE}"
+    return FileList(output_dir, participant, f"{participant}_report", pattern)
+
+
+@contextmanager
+def replacing_page(output_dir: Path, participant: str) -> Iterator[Path]:
+    """No run of this person changes while the page is drawn."""
+    with locked(output_dir / participant), page_files(output_dir, participant).replacing() as root:
+        yield root

@@ -1,0 +1,33 @@
+"""What the participant level needs from any input: its runs, and the way to make each."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bids_painpredict.inputs.layout import Entities
+from bids_painpredict.outputs.run_status import Role
+
+
+@dataclass(frozen=True)
+class Work:
+    """One run, planned but not yet read."""
+
+    fingerprint: str  # changes whenever an output would
+    inputs: Sequence[tuple[Role, Path]]
+    # Writes the run's files at a prefix, and returns the entries of its record.
+    process: Callable[[Path], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class FoundRun:
+    entities: Entities
+    plan: Callable[[], Work]
+
+
+@dataclass(frozen=True)
+class Input:
+    kind: str  # as a run's record names it
+    derivative: Path | None  # the scans' dataset, unless that is BIDS_DIR
+    runs: Mapping[str, Sequence[FoundRun]]  # of each selected participant
+    people_side_by_side: bool
