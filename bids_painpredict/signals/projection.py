@@ -64,7 +64,9 @@ class SeriesProjector:
             block = np.where(finite & complete, block, 0)
         places = slice(start, start + len(block))
         parts = np.empty((block.shape[1] + 1, len(block)), np.float32)
-        parts[-1] = block.mean(axis=1)
+        # The median of three volumes, which no spike can move.
+        first, middle, last = block[:, 0], block[:, block.shape[1] // 2], block[:, -1]
+        parts[-1] = middle.clip(np.minimum(first, last), np.maximum(first, last))
         np.subtract(block.T, parts[-1], out=parts[:-1])
         present = parts.any(axis=0)
         self._dots += parts @ self._maps.weights[:, places].T

@@ -16,6 +16,7 @@ from bids_painpredict.parallel import run_jobs, usable_cpus
 from bids_painpredict.settings import Execution, Settings
 from bids_painpredict.study import Atlas
 from bids_painpredict.workflows.extraction.attempt import Attempts, OnRun, Outcome
+from bids_painpredict.workflows.extraction.image_runs import find_images
 from bids_painpredict.workflows.extraction.other_study import refuse_other_study
 from bids_painpredict.workflows.extraction.scan_runs import find_scans
 from bids_painpredict.workflows.extraction.work import FoundRun, Work
@@ -32,7 +33,7 @@ def run_participants(
 
     `model_atlas` takes the place of --atlas. `on_run` gets each usable run and its output prefix.
     """
-    found = find_scans(settings, model_atlas)
+    found = find_images(settings, model_atlas) or find_scans(settings, model_atlas)
     dataset = VisibleDataset(settings.bids_dir, found.derivative)
     sweep(settings.output_dir)
     refuse_other_study(settings.output_dir, dataset, found)

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 PATTERN = "sub-*_stat-effect_*statmap.nii*"
 DEPTH = 2  # derivatives/fitlins/node-runLevel
+PEOPLE_TRIED = 20
 NO_COLUMN = (*layout.RUN_ENTITIES, "space", "res", "stat")
 
 
@@ -39,7 +40,7 @@ def _datasets(folder: Path, depth: int) -> list[Path]:
     if is_our_output(folder):
         return []
     if people := dataset.participants():
-        return [folder] if any(_maps_of(folder, person) for person in people) else []
+        return [folder] if any(_maps_of(folder, person) for person in people[:PEOPLE_TRIED]) else []
     inside = [folder / name for name in dataset.names_in(folder)] if depth else []
     return [root for each in inside if each.is_dir() for root in _datasets(each, depth - 1)]
 

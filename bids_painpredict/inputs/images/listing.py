@@ -20,6 +20,7 @@ from bids_painpredict.settings import Ratings, Selection
 from bids_painpredict.study import Array
 
 TIME_COLUMNS = ("onset", "duration", "rating_onset")  # samples hold these as numbers
+IN_ENTITIES = ("participant_id", "ses", "run")
 
 
 class Location(NamedTuple):
@@ -36,7 +37,7 @@ class ImageRun:
 
     entities: Entities
     locations: list[Location]
-    cells: pd.DataFrame  # text, a row for each image
+    samples: pd.DataFrame  # as in `Run.samples`: the rating, and the other columns as text
 
 
 @dataclass(frozen=True)
@@ -47,27 +48,35 @@ class Listing:
     locations: Sequence[Location]
     sidecar: Mapping[str, Any] = field(default_factory=dict)
 
-    def runs(self, selection: Selection, options: Ratings) -> dict[str, list[ImageRun]]:
-        """The selected runs of each selected participant."""
+    def read(
+        self, selection: Selection, options: Ratings
+    ) -> tuple[dict[str, list[ImageRun]], str | None, Scale]:
+        """The selected runs of each selected participant, the ratings' column and their scale."""
         owners = [f"sub-{entities['sub']}" for entities in self.entities]
         people = chosen_participants(selection, set(owners), self.path)
         query = bold_query(selection)
-        chosen = self._matching(options.stimulus_events)
-        self._refuse_repeats(np.flatnonzero(chosen))
+        matching = self._matching(options.stimulus_events)
+        chosen = np.flatnonzero(matching & [query.matches_run(each) for each in self.entities])
+        self._refuse_repeats(chosen)
         rows_of: dict[tuple[str, ...], list[int]] = {}
-        for row in np.flatnonzero(chosen & np.isin(owners, people)).tolist():
-            if query.matches_run(self.entities[row]):
-                rows_of.setdefault(layout.run_key(self.entities[row]), []).append(row)
+        for row in chosen[np.isin(owners, people)[chosen]].tolist():
+            rows_of.setdefault(layout.run_key(self.entities[row]), []).append(row)
         if not rows_of:
             raise nothing_selected(self.path, self.entities)
+        column = self._rating_column(options.rating_column)
+        scale = Scale.declared(self.sidecar, column or "")
+        ratings = np.full(len(self.cells), np.nan)
+        if column:  # everyone's together, since one run may have too few to show a gross value
+            ratings[chosen] = scale.screen(numbers(self.cells[column].iloc[chosen]), self.path)
+        samples = self._other_columns(column).assign(rating=ratings)
         runs: dict[str, list[ImageRun]] = {person: [] for person in people}
         for _, rows in sorted(rows_of.items()):
             locations = [self.locations[row] for row in rows]
-            run = ImageRun(self.entities[rows[0]], locations, self.cells.iloc[rows])
+            run = ImageRun(self.entities[rows[0]], locations, samples.iloc[rows])
             runs[owners[rows[0]]].append(run)
-        return runs
+        return runs, column, scale
 
-    def rating_column(self, wanted: str | None) -> str | None:
+    def _rating_column(self, wanted: str | None) -> str | None:
         column = self._as_events().rating_column(wanted)
         if wanted and not column:
             raise DataError(
@@ -76,17 +85,17 @@ class Listing:
             )
         return column
 
-    def samples(self, run: ImageRun, column: str | None, scale: Scale) -> pd.DataFrame:
-        """As in `Run.samples`: the rating, and the other columns as text."""
-        ratings = numbers(run.cells[column]) if column else np.full(len(run.cells), np.nan)
-        table = run.cells.reset_index(drop=True)
-        for name in TIME_COLUMNS:
-            if name in table:
-                table[name] = table[name].map(as_number).astype(float)
-        if (other := find_column(table, "rating")) and other != column:
-            table = table.rename(columns={other: f"images_{other}"})
-        table = table.drop(columns=[column] if column else [])
-        return table.assign(rating=scale.screen(ratings, self.path))
+    def _other_columns(self, rating_column: str | None) -> pd.DataFrame:
+        dropped = [name for name in self.cells if name.lower() in IN_ENTITIES]
+        table = self.cells.drop(columns=[*dropped, *filter(None, [rating_column])])
+        taken = [name for name in table if name.lower() == "rating"]
+        table = table.rename(columns={name: f"images_{name}" for name in taken})
+        for name in table.columns.intersection(TIME_COLUMNS):
+            table[name] = table[name].map(as_number).astype(float)
+        # Outputs are shared, and the folders of a whole path are private.
+        if column := find_column(table, "image"):
+            table[column] = table[column].str.replace(r"^(/|\w:).*[/\\]", "", regex=True)
+        return table
 
     def _as_events(self) -> Events:
         no_times = np.full(len(self.cells), np.nan)

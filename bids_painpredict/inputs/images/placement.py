@@ -1,12 +1,18 @@
-"""Whether an image that is taken to be in MNI space lies on the template's brain."""
+"""The space that images are taken to be in, and whether they lie on its template's brain."""
 
+from dataclasses import replace
 from functools import cache
+from threading import Lock
 
 import numpy as np
 
-from bids_painpredict.inputs.scans.atlases import DATA
+from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.images.listing import ImageRun
+from bids_painpredict.inputs.layout import BidsFile, parse_name
+from bids_painpredict.inputs.scans.atlases import BUNDLED, DATA, Atlases
 from bids_painpredict.inputs.scans.images import read_volume
-from bids_painpredict.study import Array
+from bids_painpredict.study import Array, Atlas
+from bids_painpredict.study.spaces.grid import Grid
 
 ASSUMED_SPACE = "MNI152NLin6Asym"  # FSL's template; SPM's is within a few millimetres
 MARGIN_VOXELS = 2  # of 3 mm around the brain, which analysis masks often include
@@ -65,3 +71,44 @@ class Placement:
             f"{1 - on_brain:.0%} of them lie outside, and their centre is {offset:.0f} mm off. "
             "Normalise the images to MNI space, or give an --atlas file in their own space."
         )
+
+
+class ImageAtlases:
+    """The atlas of each run of images. Images that name no template are taken to be in MNI space.
+
+    So is the user's own atlas, unless it is personal or lies elsewhere: then nothing is assumed.
+    """
+
+    def __init__(self, atlases: Atlases, space: str | None) -> None:
+        self._atlases, self.personal = atlases, atlases.personal
+        self._space = space and space.partition(":")[0]
+        self._shared: dict[str | None, Atlas] = {}
+        self._lock = Lock()
+
+    def named_space(self, run: ImageRun) -> str | None:
+        return self._space or parse_name(run.locations[0].path).entities.get("space")
+
+    def for_run(self, run: ImageRun) -> Atlas:
+        named = self.named_space(run)
+        file = replace(parse_name(run.locations[0].path), entities=run.entities)
+        if self.personal:
+            return self._atlases.for_file(file, named)
+        with self._lock:
+            if named not in self._shared:
+                self._shared[named] = self._shared_atlas(file, named)
+            return self._shared[named]
+
+    def _shared_atlas(self, file: BidsFile, named: str | None) -> Atlas:
+        atlases = self._atlases
+        if atlases.model_atlas and not atlases.model_atlas.has_neighbours:
+            raise DataError(f"The model needs {atlases.model_atlas.holds}, and not images.")
+        if named or atlases.space or atlases.model_atlas:
+            return atlases.for_file(file, named or atlases.space)
+        atlas = atlases.for_file(file, ASSUMED_SPACE)
+        elsewhere = Placement(atlas.labels.shape, atlas.grid.affine).fault(atlas.labels > 0)
+        return replace(atlas, space=None) if elsewhere else atlas
+
+    def expects_template(self, atlas: Atlas, grid: Grid) -> bool:
+        """An atlas that the user made on the images' own grid vouches for them."""
+        own = atlas.name not in BUNDLED and grid == Grid.of(atlas.labels.shape, atlas.grid.affine)
+        return not own and (atlas.space or "").startswith("MNI152")

@@ -48,6 +48,11 @@ def find_origin(settings: Settings, kinds: Sequence[InputKind]) -> Origin:
     return Origin(raw, raw, _own_kind(Dataset(raw.root), settings, kinds))
 
 
+def has_scans(folder: Path, settings: Settings, kinds: Sequence[InputKind]) -> bool:
+    """Whether a derivative in or just below `folder` holds scans of these kinds."""
+    return _only_derivative(folder, settings, kinds) is not None
+
+
 def _only_derivative(
     folder: Path, settings: Settings, kinds: Sequence[InputKind]
 ) -> tuple[Path, InputKind] | None:

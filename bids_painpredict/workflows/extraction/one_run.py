@@ -77,7 +77,7 @@ def fingerprint(plan: Plan, settings: Settings) -> str:
     """Changes whenever an output would."""
     parts = (
         __version__,
-        [(path.name, _file_identity(path)) for path in plan.scan.inputs],
+        [(path.name, file_identity(path)) for path in plan.scan.inputs],
         (plan.scan.atlas.digest, plan.scan.atlas.name, plan.scan.atlas.space),
         (plan.timing, plan.ratings, plan.signals, plan.samples.design, plan.samples.scale),
         plan.samples.table.to_csv(),
@@ -100,7 +100,7 @@ def inputs_of(plan: Plan) -> list[tuple[Role, Path]]:
     return inputs + [("other", path) for path in others if path not in (scan.path, ratings)]
 
 
-def _file_identity(path: Path) -> object:
+def file_identity(path: Path) -> object:
     with opening(path):
         facts = path.stat()
         if facts.st_size > LARGEST_HASHED_BYTES:
