@@ -17,7 +17,7 @@ RUN cd /src \
 print(*p["dependencies"], *p["optional-dependencies"]["dask"], sep="\n")' > wanted.txt \
     && /opt/venv/bin/pip install --no-cache-dir -c requirements.lock -r wanted.txt \
     && cd /opt/venv/lib/python3*/site-packages \
-    && find matplotlib mpl_toolkits nibabel numpy pandas scipy sklearn \
+    && find matplotlib mpl_toolkits nibabel nilearn numpy pandas scipy sklearn \
         -type d -name tests -prune -exec rm -r {} +
 
 # Boutiques starts a login shell, which resets PATH: hence the links.

@@ -42,5 +42,7 @@ buildah build "$pull" --layers --format docker --build-arg "BASE_IMAGE=$base" --
 buildah push --quiet "$image" "docker-archive:$scratch/image.tar"
 mkdir -p "$(dirname "$sif")"
 apptainer --quiet build --force --disable-cache "$sif" "docker-archive:$scratch/image.tar"
-echo "$image: $(stat -c %s "$scratch/image.tar" | numfmt --to si --suffix B) unpacked"
+size=$(stat -c %s "$scratch/image.tar")
+echo "$image: $(numfmt --to si --suffix B "$size") unpacked"
 echo "$sif: $(stat -c %s "$sif" | numfmt --to si --suffix B)"
+((size < 10 ** 9)) || echo "Warning: the image has outgrown 1 GB." >&2

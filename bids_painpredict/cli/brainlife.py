@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_painpredict.cli.boutiques import Entry, descriptor
+from bids_painpredict.cli.brainlife_inputs import DERIVATIVE, link_derivative, preprocessed_space
 from bids_painpredict.cli.main import main as run
 from bids_painpredict.errors import MissingInputError, UsageError, UserError
 
@@ -70,9 +71,16 @@ def _read_config() -> dict[str, Any]:
     return config
 
 
+def _with_derivative(config: dict[str, Any]) -> dict[str, Any]:
+    if config.get("derivatives") or not (space := preprocessed_space(config)):
+        return config
+    link_derivative(Path(str(config.get("bids_dir") or POSITIONAL["bids_dir"])), space)
+    return config | {"derivatives": str(DERIVATIVE.absolute())}
+
+
 def main() -> int:
     try:
-        commands = command_lines(_read_config())
+        commands = command_lines(_with_derivative(_read_config()))
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         return error.exit_code

@@ -12,8 +12,14 @@ bids=$1 output=$2 level=$3
 
 command=(bids_painpredict)
 if [[ -n ${BIDS_PAINPREDICT_IMAGE:-} ]]; then
-    command=(singularity exec --no-privs --cleanenv --bind "$bids:$bids:ro" --bind "$output"
-        "$BIDS_PAINPREDICT_IMAGE" bids_painpredict)
+    command=(singularity exec --no-privs --cleanenv --bind "$bids:$bids:ro" --bind "$output")
+    if [[ -n ${TEMPLATEFLOW_HOME:-} ]]; then
+        # --cleanenv would drop the variable.
+        mkdir -p "$TEMPLATEFLOW_HOME"
+        atlases=$(realpath "$TEMPLATEFLOW_HOME")
+        command+=(--bind "$atlases" --env "TEMPLATEFLOW_HOME=$atlases")
+    fi
+    command+=("$BIDS_PAINPREDICT_IMAGE" bids_painpredict)
 fi
 command+=("$@" --nprocs "$SLURM_CPUS_PER_TASK")
 if [[ $level == participant ]]; then

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Submit a job per participant, then a group job that starts when they have all succeeded.
+# Submit a job per participant, then a group job that starts when they have all ended.
 #
 #     submit.sh BIDS_DIR OUTPUT_DIR [options of bids_painpredict]
 #
@@ -21,7 +21,8 @@ shift 2
 
 array=$(sbatch --parsable --array "0-$((${#people[@]} - 1))" --cpus-per-task 1 \
     --output logs/participant-%A_%a.log "${job[@]}" participant "$@")
-group=$(sbatch --parsable --dependency "afterok:${array%;*}" --kill-on-invalid-dep=yes \
+# A person whose job fails must not cancel the group job, which names all whom it leaves out.
+group=$(sbatch --parsable --dependency "afterany:${array%;*}" \
     --cpus-per-task "${GROUP_CPUS:-4}" --output logs/group-%j.log \
     "${job[@]}" group "$@" ${cohort[@]+"${cohort[@]}"})
 echo "Participant array $array, then group job $group. Logs go to ./logs."

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,9 @@ import pytest
 from bids_painpredict.cli import brainlife
 from bids_painpredict.cli.parser import parse
 from tests.deployment.support import ROOT, run
+from tests.participant.builders import SPACE, TinyStudy
+
+PREPROCESSED = {"keys": ["bold"], "datatype_tags": ["preprocessed"]}
 
 
 def test_a_config_becomes_the_settings_of_both_levels():
@@ -54,6 +58,8 @@ def test_text_stays_text(text):
         (json.dumps({"task": ["a", "b"]}), 64, "Give one value"),
         (json.dumps({"features": "'regions"}), 64, "Close the quote"),
         (json.dumps({"lag": "soon"}), 64, "--lag"),
+        (json.dumps({"_inputs": [PREPROCESSED]}), 64, "name no single space"),
+        (json.dumps({"_inputs": [PREPROCESSED, {"keys": ["bold"]}]}), 64, "mix raw and"),
         ("{}", 66, "bids"),
     ],
 )
@@ -68,3 +74,26 @@ def test_a_faulty_config_gets_a_message(text, code, message, tmp_path, monkeypat
 def test_main_names_a_missing_image(tmp_path):
     printed = run(ROOT / "main", expect=66, cwd=tmp_path, BIDS_PAINPREDICT_IMAGE="absent.sif")
     assert "no image at absent.sif" in printed
+
+
+@pytest.mark.parametrize(
+    ("dataset", "keys"),
+    [
+        ({"keys": ["bold"], "tags": [f"space-{SPACE}"]}, {}),
+        (PREPROCESSED, {"space": SPACE}),
+    ],
+)
+def test_preprocessed_scans_are_not_preprocessed_again(dataset, keys, tmp_path, monkeypatch):
+    study = TinyStudy(tmp_path)
+    scan = study.add()
+    scan.bold.rename(scan.raw / f"{scan.name}_bold.nii.gz")
+    scan.sidecar.rename(scan.raw / f"{scan.name}_bold.json")
+    scan.confounds.rename(scan.raw / f"{scan.name}_desc-confounds_regressors.tsv")
+    shutil.rmtree(study.bids / "derivatives")
+    monkeypatch.chdir(tmp_path)
+    options = {"atlas": str(study.atlas), "analysis_level": "participant", "no_report": True}
+    config = {"_inputs": [dataset], "output_dir": "out", **options, **keys}
+    Path("config.json").write_text(json.dumps(config))
+    assert brainlife.main() == brainlife.main() == 0
+    assert (scan.status["Input"], scan.status["Space"]) == ("volumes", SPACE)
+    assert len(scan.status["Regressors"]) == 6

@@ -105,13 +105,26 @@ def test_the_sif_runs_the_demo_study(in_apptainer, public, demo):
 
 
 def test_the_image_holds_what_the_demo_does_not_import(in_apptainer):
-    modules = "SimpleITK, distributed, sklearn.svm"
+    modules = "SimpleITK, cryptography.x509, distributed, nilearn.plotting, sklearn.svm"
     assert in_apptainer("exec", "python", "-c", f"import {modules}; print('ok')").strip() == "ok"
 
 
 def test_an_atlas_by_name_says_what_it_needs_offline(in_apptainer):
     arguments = "/data", "/out", "participant", "--atlas=Schaefer2018:100Parcels7Networks"
     assert "fill a writable TEMPLATEFLOW_HOME" in in_apptainer("run", *arguments, expect=66)
+
+
+def test_the_image_is_smaller_than_a_gigabyte(image):
+    manifest = json.loads(json.loads(run("buildah", "inspect", "--type=image", image))["Manifest"])
+    assert sum(layer["size"] for layer in manifest["layers"]) < 1e9
+
+
+def test_brainlife_hands_templateflow_home_to_the_image(study, tmp_path):
+    home, work = tmp_path / "my atlases", tmp_path / "work"
+    shutil.copytree(study, work / "bids")
+    (work / "config.json").write_text(json.dumps({"atlas": "NoSuchAtlas"}))
+    run(ROOT / "main", expect=64, cwd=work, BIDS_PAINPREDICT_IMAGE=SIF, TEMPLATEFLOW_HOME=home)
+    assert (home / "tpl-MNI152NLin2009cAsym").is_dir()
 
 
 def test_boutiques_launches_the_sif(study, serial, tmp_path):

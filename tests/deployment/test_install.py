@@ -1,4 +1,6 @@
+import json
 import re
+import shutil
 import sys
 import tomllib
 
@@ -6,7 +8,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.deployment.support import ROOT, assert_same_predictions, need, run
+from tests.deployment.support import ROOT, assert_same_predictions, atlas_of, need, run
 
 LOCK = ROOT / "requirements.lock"
 
@@ -35,3 +37,22 @@ def test_an_install_runs_the_demo_offline(source, demo, tmp_path):
     run(tmp_path / "venv/bin/pip", "install", "--constraint", LOCK, package)
     run(unshare, "--net", "--map-root-user", "venv/bin/bids_painpredict_demo", cwd=tmp_path)
     assert_same_predictions(tmp_path / "demo" / "output", demo / "output")
+
+
+@pytest.mark.install
+def test_brainlife_runs_from_a_fresh_clone(study, serial, tmp_path):
+    clone = tmp_path / "a clone"
+    run("git", "clone", "--quiet", ROOT, clone)
+    shutil.copytree(study, clone / "bids")
+    (clone / "config.json").write_text(json.dumps({"atlas": str(atlas_of(clone / "bids"))}))
+    run("./main", cwd=clone, BIDS_PAINPREDICT_IMAGE="", PYTHONPATH="")
+    assert_same_predictions(clone / "output", serial)
+    assert not list(clone.glob("environment.*"))
+
+
+def test_the_licences_cover_the_bundled_data():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {path for pattern in project["license-files"] for path in ROOT.glob(pattern)}
+    assert declared == {ROOT / "LICENSE", *ROOT.glob("bids_painpredict/**/LICENSE*")}
+    assert len(project["license"].split(" AND ")) == len(declared)
+    assert f'licenses="{project["license"]}"' in (ROOT / "Dockerfile").read_text()
