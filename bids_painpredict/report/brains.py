@@ -1,25 +1,27 @@
-"""Rows of brain slices, drawn by nilearn. Left is on the left."""
+"""Brain slices and the viewer, drawn by nilearn. Left is on the left.
 
+nilearn takes a second to import, so a page that shows no brain never imports it.
+"""
+
+import io
+import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import ListedColormap
 from nibabel import Nifti1Image
-from nilearn import image, plotting
 
 from bids_painpredict.inputs.scans.atlases import DATA
 from bids_painpredict.inputs.scans.images import read_volume
-from bids_painpredict.report.canvas import Figure
+from bids_painpredict.report.canvas import Figure, ListedColormap
 from bids_painpredict.study import Array
 
 Volume = tuple[Array, Array]  # values and affine
-Cuts = dict[str, list[float]]  # the coordinates along each axis
-HEIGHT, DPI = 1.4, 160  # of a row, in inches
+Cuts = tuple[str, list[float]]  # nilearn's display mode, and the coordinates
+HEIGHT, DPI = 1.3, 160  # of a row, in inches
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,11 @@ class Overlay:
     as_outline: bool = False
 
 
-def tint(mask: Volume, colour: str, opacity: float = 1.0) -> Overlay:
-    return Overlay(
-        mask, {"cmap": ListedColormap([colour]), "vmin": 0, "vmax": 1, "transparency": opacity}
-    )
+def coloured(labels: Volume, colours: Sequence[str], opacity: float = 1.0) -> Overlay:
+    """Label 1 takes the first colour, and so on in a cycle."""
+    turns = np.where(labels[0] > 0, (labels[0].astype(int) - 1) % len(colours) + 1, 0)
+    scale = {"cmap": ListedColormap(colours), "vmin": 0.5, "vmax": len(colours) + 0.5}
+    return Overlay((turns, labels[1]), scale | {"transparency": opacity})
 
 
 def outline(mask: Volume, colour: str) -> Overlay:
@@ -52,51 +55,90 @@ def is_mni(space: str | None) -> bool:
 
 def as_image(volume: Volume) -> Nifti1Image:
     """Along the world's axes. Left to itself, nilearn would blur the labels of an oblique grid."""
+    from nilearn.image import reorder_img
+
     values = np.nan_to_num(volume[0].astype(np.float32), posinf=0, neginf=0)
-    return image.reorder_img(Nifti1Image(values, volume[1]), resample="nearest")
+    return reorder_img(Nifti1Image(values, volume[1]), resample="nearest")
 
 
-def cuts_through(focus: Volume, axial: int = 4) -> Cuts:
-    """Axial cuts where `focus` weighs most, then a coronal and a sagittal one."""
+def cuts_through(focus: Volume, axial: int = 1, needed: Sequence[float] = ()) -> Cuts:
+    """Where `focus` weighs most: a cut along each axis, or axial ones, the `needed` first."""
     weights = as_image(focus if focus[0].any() else (np.ones(focus[0].shape), focus[1]))
     if min(weights.shape) < 3:
         thin = int(np.argmin(weights.shape))
-        return {"xyz"[thin]: [float(weights.affine[thin, 3])]}
-    counts = {"z": axial, "y": 1, "x": 1}
-    return {axis: plotting.find_cut_slices(weights, axis, n).tolist() for axis, n in counts.items()}
+        return "xyz"[thin], _heaviest(weights, thin, 1)
+    if axial == 1:
+        return "ortho", [_heaviest(weights, axis, 1)[0] for axis in range(3)]
+    others = [z for z in _heaviest(weights, 2, axial) if all(abs(z - n) > 4 for n in needed)]
+    return "z", sorted([*needed, *others][:axial])
+
+
+def _heaviest(weights: Nifti1Image, axis: int, count: int) -> list[float]:
+    """The heaviest slice in each of `count` stretches. nilearn seeks peaks, which masks lack."""
+    profile = weights.get_fdata().sum(axis=tuple({0, 1, 2} - {axis}))
+    used = np.flatnonzero(profile >= 0.05 * profile.max())
+    parts = np.array_split(used, min(count, len(used)))
+    # Leaving out each stretch's ends keeps two cuts from lying side by side.
+    parts = [part[len(part) // 5 : len(part) - len(part) // 5] for part in parts]
+    step, origin = weights.affine[axis, [axis, 3]]
+    return [float(origin + step * part[profile[part].argmax()]) for part in parts]
 
 
 def slices(cuts: Cuts, anatomy: Volume, overlays: Sequence[Overlay], width: float) -> Array:
     """A row as one RGB picture, which spares drawing each slice again for every file format."""
-    row = Figure((width, HEIGHT), DPI, facecolor="black")
-    background = as_image(anatomy)
-    if (brightest := np.percentile(background.get_fdata(), 99.5)) > 0:
-        background = image.crop_img(background)
-    layers = [(as_image(each.volume), each) for each in overlays if each.volume[0].any()]
-    # A sagittal cut is wider than the others.
-    shares = np.array([len(places) * (1.25 if a == "x" else 1) for a, places in cuts.items()])
-    edges = np.append(0, shares.cumsum() / shares.sum())
-    for (axis, places), (left, right) in zip(cuts.items(), pairwise(edges), strict=True):
-        display = plotting.plot_anat(
-            background,
-            display_mode=axis,
-            cut_coords=places,
-            axes=row.add_axes((left, 0, right - left, 1)),
-            annotate=False,
-            colorbar=False,
-            black_bg=True,
-            dim=False,
-            vmax=1.25 * brightest or 1,
-            interpolation="bilinear",
-        )
-        for layer, overlay in layers:
+    from nilearn.plotting import plot_anat
+
+    row, background = Figure((width, HEIGHT), DPI, facecolor="black"), _cropped(anatomy)
+    display = plot_anat(
+        background,
+        display_mode=cuts[0],
+        cut_coords=cuts[1],
+        figure=row,
+        annotate=False,
+        draw_cross=False,
+        colorbar=False,
+        black_bg=True,
+        dim=False,
+        vmax=1.35 * np.percentile(background.get_fdata(), 99.5) or 1,
+        interpolation="bilinear",
+    )
+    for overlay in overlays:
+        if overlay.volume[0].any():
             add = display.add_contours if overlay.as_outline else display.add_overlay
-            add(layer, **overlay.style)
-        display.annotate(size=7)
-    pixels, _ = FigureCanvasAgg(row).print_to_buffer()
-    picture = np.frombuffer(pixels, np.uint8).reshape(round(HEIGHT * DPI), -1, 4)[..., :3]
+            add(as_image(overlay.volume), **overlay.style)
+    display.annotate(size=7.5)
+    row.savefig(pixels := io.BytesIO(), format="rgba")
+    picture = np.frombuffer(pixels.getvalue(), np.uint8).reshape(round(HEIGHT * DPI), -1, 4)[
+        ..., :3
+    ]
     # Finer shades would add much to the size, and nothing to the eye.
     return picture // 6 * 6
+
+
+def _cropped(anatomy: Volume) -> Nifti1Image:
+    from nilearn.image import crop_img
+
+    return crop_img(as_image(anatomy)) if anatomy[0].any() else as_image(anatomy)
+
+
+def viewer(volume: Volume, anatomy: Volume, start: Sequence[float] | None, **style: Any) -> str:
+    """A page of its own, which asks the network for nothing."""
+    from nilearn.plotting import view_img
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*'partition' will ignore the 'mask'")
+        view = view_img(
+            as_image(volume),
+            _cropped(anatomy),
+            cut_coords=start,
+            black_bg=True,
+            dim=0.5,
+            resampling_interpolation="nearest",
+            **style,
+        )
+    # Its icon lies on the web, and random ids would make each copy of a page differ.
+    html = re.sub(r'<link rel="icon"[^>]*>|-[0-9a-f]{32}\b', "", view.get_standalone())
+    return html.replace("<body>", '<body style="margin: 0; overflow: hidden; background: black">')
 
 
 def anatomy_for(space: str | None, own: Volume) -> Volume:

@@ -1,9 +1,17 @@
-"""Where a participant's page lies, and its removal once it is out of date."""
+"""Where participants' pages lie, and their links to the group's."""
 
+import re
 from contextlib import suppress
+from html import escape
 from pathlib import Path
 
-from bids_painpredict.inputs.layout import Dataset
+from bids_painpredict.errors import UserError
+from bids_painpredict.inputs.layout import Dataset, parse_name
+from bids_painpredict.outputs.locks import locked
+from bids_painpredict.outputs.staging import staging
+from bids_painpredict.outputs.writing import write_text
+
+GROUP_LINKS = re.compile(r'<p id="group-pages">.*?</p>')
 
 
 def participant_page(output_dir: Path, participant: str) -> Path:
@@ -15,19 +23,26 @@ def participant_figures(output_dir: Path, participant: str) -> Path:
     return output_dir / participant / "figures" / f"{participant}_"
 
 
-def figures_of(prefix: Path) -> list[Path]:
-    return [path for path in prefix.parent.glob("*.svg") if path.name.startswith(prefix.name)]
+def group_links(output_dir: Path) -> str:
+    """The HTML that leads from a participant's page to the group's pages."""
+    links = []
+    for path in sorted((output_dir / "group").glob("task-*_desc-*_report.html")):
+        entities = parse_name(path).entities
+        label = escape(f"{entities['task']}, “{entities['desc']}”")
+        links.append(f'<a href="group/{escape(path.name)}">{label}</a>')
+    text = f"Group report: {'; '.join(links)}" if links else "There is no group report yet."
+    return f'<p id="group-pages">{text}</p>'
 
 
-def discard_stale_report(output_dir: Path, participant: str) -> None:
-    """Remove a page, and its figures, if any of the outputs that it shows is newer."""
-    page = participant_page(output_dir, participant)
-    # There may be no page, and another job may be replacing these very files.
-    with suppress(OSError):
-        written = page.stat().st_mtime_ns
-        with suppress(FileNotFoundError):
-            outputs = Dataset(output_dir).files_of(participant)
-            if all(file.path.stat().st_mtime_ns <= written for file in outputs):
-                return
-        for path in [page, *figures_of(participant_figures(output_dir, participant))]:
-            path.unlink(missing_ok=True)
+def link_participant_pages(output_dir: Path) -> None:
+    """Bring the links up to date: participants' pages are written before the group's exist."""
+    links = group_links(output_dir)
+    for person in Dataset(output_dir).participants():
+        page = participant_page(output_dir, person)
+        # The analysis is saved by now, and must not fail for a page that cannot be changed.
+        with suppress(OSError, UnicodeError, UserError), locked(output_dir / person):
+            older = page.read_text("utf-8")
+            if (newer := GROUP_LINKS.sub(lambda _: links, older, count=1)) != older:
+                with staging(output_dir, f"{person}_report") as stage:
+                    write_text(stage.root / page.name, newer)
+                    stage.commit()

@@ -3,8 +3,17 @@
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
+
 from bids_painpredict.outputs.results import Results
-from bids_painpredict.report import group_tables, maps, prediction_figures, score_figures
+from bids_painpredict.report import (
+    group_tables,
+    maps,
+    people,
+    prediction_figures,
+    regions,
+    score_figures,
+)
 from bids_painpredict.report.methods_group import group_methods
 from bids_painpredict.report.page import Page
 from bids_painpredict.report.saved_analysis import (
@@ -18,53 +27,29 @@ from bids_painpredict.report.verdict import verdict_on
 from bids_painpredict.report.words import counted
 
 # Past these, a page would grow slow and large. The summary always has every model.
-MOST_FEATURED, MOST_PANELS, MOST_TABLE_ROWS = 3, 12, 6000
+MOST_FEATURED, MOST_PANELS = 3, 4
 
 
 def write_group_report(results: Results) -> Path:
     """Write the analysis's page and figures from its saved files, and return the page's path."""
     saved, path = SavedAnalysis(results), results.path("report.html")
     record = saved.record
-    people = counted(len(record["Participants"]), "person", "people")
+    cohort = counted(len(record["Participants"]), "person", "people")
     runs = f", {counted(record['Runs'], 'run')}" * bool(record["Atlas"]["Regions"])
-    subtitle = f"{people}{runs}. Analysis “{results.label}”."
+    subtitle = f"{cohort}{runs}. Analysis “{results.label}”."
     title = f"{'External validation' if saved.external else 'Group report'}: task {results.task}"
     page = Page(path, path.parent / "figures" / results.path("").name, title, subtitle)
     page.add("verdict", verdict=verdict_on(saved))
-    for add in (_people, _predictions, _scores, _nulls, _tuning, maps.add_maps, _left_out):
-        add(page, saved)
+    for add in (
+        *(_predictions, _scores, people.add_people, regions.add_ranking, maps.add_weights),
+        *(regions.add_kernel_weights, maps.add_searchlight, maps.add_glm, maps.add_selection),
+        *(_nulls, _tuning, _left_out),
+    ):
+        with page.tolerating_faults(add.__name__):
+            add(page, saved)
     page.methods(group_methods(saved))
     page.provenance([record["Command"]], [record["Version"]])
     return page.write()
-
-
-def _people(page: Page, saved: SavedAnalysis) -> None:
-    page.section("Each person")
-    make, caption = group_tables.targets_table, ""
-    if not saved.per_person_target:
-        make, caption = group_tables.people_table, _people_caption(saved)
-    rows = sorted(saved.models, key=lambda row: row is not saved.primary)
-    most = max(1, MOST_TABLE_ROWS // len(saved.record["Participants"]))
-    for index, row in enumerate(rows[:most]):
-        if index:
-            page.table(make(saved, row), folded_under=marked_name(row))
-        else:
-            page.table(make(saved, row), f"{marked_name(row)}. {caption}")
-    if len(rows) > most:
-        page.text(f"The other models are in {saved.results.path('metrics.tsv').name}.", "caption")
-
-
-def _people_caption(saved: SavedAnalysis) -> str:
-    parts = ["Test scores are on the person's own samples, and p tests that person alone."]
-    if not saved.external:
-        parts.append(
-            "Training scores are on the data that their model learned from, so they test nothing."
-        )
-    if not saved.classes:
-        parts.append("rho2 is the relative error |y - f| / |y|, so lower is better.")
-    if saved.models[0]["machine"] in ("nu-method", "landweber") and not saved.external:
-        parts.append("sigma is the kernel's width, and t the number of iterations.")
-    return " ".join(parts)
 
 
 def _predictions(page: Page, saved: SavedAnalysis) -> None:
@@ -107,7 +92,9 @@ def _scores(page: Page, saved: SavedAnalysis) -> None:
     if points and (most := score_figures.most_points(saved)) < len(saved.record["Participants"]):
         points = f"Points show {most} people, at even ranks from the best to the worst. "
     caption = f"{points}Bars give the score and its 95% interval. The dotted line is chance."
-    page.figure("scores", caption, partial(score_figures.scores_figure, saved))
+    for name, metric in zip(("scores", saved.scores[1]), saved.scores, strict=True):
+        if any(pd.notna(row.get(metric)) for row in saved.rows):
+            page.figure(name, caption, partial(score_figures.scores_figure, saved, metric))
     caption = "The verdict rests on the bold row. " * bool(saved.primary)
     caption += "p is one-sided, and the largest over the nulls. A constant prediction has no r."
     if not saved.classes and not saved.per_person_target:
@@ -147,22 +134,28 @@ def _nulls(page: Page, saved: SavedAnalysis) -> None:
         how = "Each draw scores the same predictions against rearranged targets; a sample is shown."
         if not saved.external:
             how += " Shifts and exchanges are spread out, to allow for shared training data."
-    draw = partial(score_figures.nulls_figure, saved, _some(page, rows))
-    page.figure("nulls", f"The score under each null, and the observed one. {how}", draw)
+    page.text(how, "caption")
+    for row in _some(page, rows):
+        draw = partial(score_figures.nulls_figure, saved, row)
+        page.figure(
+            f"{entities_of(row)}_nulls", "The score under each null, and as observed.", draw
+        )
 
 
 def _tuning(page: Page, saved: SavedAnalysis) -> None:
-    rows = [r for r in saved.models if group_tables.tuned_parameters(saved.part("tuning", r))]
+    rows = [r for r in saved.models if saved.tuned(r)]
     if not rows:
         return
     page.section("Tuning")
-    page.figure(
-        "tuning",
-        "The inner folds' loss for each candidate, averaged over the outer folds; lower is better. "
+    page.text(
         "White dots mark the candidates that were used, by their weight. If they lie on an edge, "
         "a wider grid may do better.",
-        partial(score_figures.tuning_figure, saved, _some(page, rows)),
+        "caption",
     )
+    caption = "The loss for each candidate, averaged over the outer folds; lower is better."
+    for row in _some(page, rows):
+        draw = partial(score_figures.tuning_figure, saved, row)
+        page.figure(f"{entities_of(row)}_tuning", caption, draw)
 
 
 def _left_out(page: Page, saved: SavedAnalysis) -> None:

@@ -14,25 +14,9 @@ from bids_painpredict.report.saved_analysis import (
     marked_name,
     name_of,
 )
-from bids_painpredict.report.words import amount, estimate, number, p_value, sentence
+from bids_painpredict.report.words import amount, estimate, heading, number, p_value, sentence
 
 Show = Callable[[Any], str]
-HEADINGS = {
-    "pearson_r": "r",
-    "mse": "MSE",
-    "auc": "AUC",
-    "ppv": "PPV",
-    "npv": "NPV",
-    "rho2": "rho2",
-    "n_iter": "t",
-    "sigma": "sigma",
-    "between_person_r": "Between-person r",
-    "interval_coverage": "In 90% interval",
-}
-
-
-def heading(column: str) -> str:
-    return HEADINGS.get(column, sentence(column.replace("_", " ")))
 
 
 def summary_table(saved: SavedAnalysis) -> Table:
@@ -93,45 +77,6 @@ def comparisons_table(saved: SavedAnalysis) -> Table:
                 styles.append("circular" * cells[0]["circular"])
     header = ["Model", "Less", *(f"{heading(metric)} [95%]" for metric in _metrics(saved))]
     return Table(header, rows, 2, styles)
-
-
-def people_table(saved: SavedAnalysis, row: Row) -> Table:
-    """The paper's table: each held-out person, their fold's tuning, and both sets of scores."""
-    test, train = saved.people(row), saved.people(row, "train")
-    scores = ["balanced_accuracy", "auc"] if saved.classes else ["rho2", "pearson_r"]
-    columns: dict[str, tuple[pd.Series, Show]] = {"Samples": (test["n_samples"], amount)}
-    for name in tuned_parameters(saved.part("tuning", row)):
-        if name in test and test[name].notna().any():
-            columns[heading(name)] = test[name], amount
-    for split, table in (("Training", train), ("Test", test)):
-        for score in scores if len(table) else []:
-            name = heading(score).replace("Balanced", "balanced")
-            columns[f"{split} {name}"] = table[score].reindex(test.index), number
-    means = [show(values.mean()) for values, show in columns.values()]
-    if test["p_value"].notna().any():
-        columns["p"] = test["p_value"], p_value
-        means.append("")
-    cells = [map(show, values) for values, show in columns.values()]
-    rows = [list(line) for line in zip(test.index, *cells, strict=True)]
-    styles = ["circular"] * len(rows) * row["circular"]
-    return Table(
-        ["Person", *columns],
-        rows,
-        styles=styles,
-        footer=["Mean" + " (circular)" * row["circular"], *means],
-    )
-
-
-def tuned_parameters(tuning: pd.DataFrame) -> list[str]:
-    grid = tuning.drop(columns=["features", "machine", "loss", "weight"], errors="ignore")
-    return [name for name in grid.select_dtypes("number") if grid[name].nunique() > 1]
-
-
-def targets_table(saved: SavedAnalysis, row: Row) -> Table:
-    show: Show = str if saved.classes else amount
-    samples = saved.part("predictions", row)[["participant_id", "rating", "prediction"]]
-    rows = [[person, show(y), show(f)] for person, y, f in samples.itertuples(index=False)]
-    return Table(["Person", "True", "Predicted"], rows)
 
 
 def classes_table(saved: SavedAnalysis, row: Row) -> Table:

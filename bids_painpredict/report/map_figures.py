@@ -1,122 +1,70 @@
-"""Where the signal is: maps over the template, and bars for regions or signals."""
+"""Maps over the template, as slices and in the viewer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from matplotlib.colors import LinearSegmentedColormap
 
-from bids_painpredict.report import brains
-from bids_painpredict.report.canvas import (
-    BLUE,
-    GREY,
-    INK,
-    MARGIN,
-    ORANGE,
-    RED,
-    SKY,
-    WIDTH,
-    YELLOW,
-    Figure,
-    Sheet,
-    mark_circular,
-    shortened,
-)
+from bids_painpredict.report import brains, canvas
+from bids_painpredict.report.canvas import MARGIN, WIDE, Figure, Sheet
+from bids_painpredict.report.voxel_maps import VoxelMap
 from bids_painpredict.report.words import amount
-from bids_painpredict.study import Array
 
 # Blue against yellow, each growing lighter away from zero.
-SIGNED = LinearSegmentedColormap.from_list(
+SIGNED = canvas.LinearSegmentedColormap.from_list(
     "signed",
-    [(0, "#D8F4FF"), (0.25, SKY), (0.499, "#0050C8"), (0.501, RED), (0.75, ORANGE), (1, YELLOW)],
+    [
+        *[(0, "#D8F4FF"), (0.25, canvas.SKY), (0.499, "#0050C8")],
+        *[(0.501, canvas.RED), (0.75, canvas.ORANGE), (1, canvas.YELLOW)],
+    ],
 )
-FAINT = 0.25  # the opacity of a voxel that fails its test
-BARS_LEFT, BAR_HEIGHT = 1.9, 0.16
+FAINT = 0.18  # the opacity of a voxel that fails its test
+TESTED = "#2BD99F"
+CUTS = 6
 
 
-@dataclass(frozen=True)
-class Layer:
-    """One row of slices. Voxels that are zero are left unpainted."""
-
-    label: str
-    volume: brains.Volume
-    passed: Array | None = None  # where a test holds; the other voxels are faint
-    folds: int | None = None  # set for counts of folds, whose sign only picks the colour
-
-
-def maps_figure(title: str, layers: Sequence[Layer], space: str | None) -> Figure:
-    """The layers lie on one grid, and share their cuts."""
-    affine, sizes = layers[0].volume[1], [np.abs(layer.volume[0]) for layer in layers]
-    passed = [layer.passed for layer in layers if layer.passed is not None and layer.passed.any()]
-    focus = np.sum(passed or [(size / (size.max() or 1)) ** 2 for size in sizes], axis=0)
-    cuts = brains.cuts_through((focus, affine))
-    anatomy = brains.anatomy_for(space, (np.ones(focus.shape), affine))
+def maps_figure(title: str, subtitle: str, maps: Sequence[VoxelMap]) -> Figure:
     step = brains.HEIGHT + 0.3
-    sheet = Sheet(0.27 + step * len(layers), title)
-    for index, (layer, size) in enumerate(zip(layers, sizes, strict=True)):
-        limit, top = layer.folds or float(size.max()) or 1, 0.52 + index * step
-        picture = brains.slices(cuts, anatomy, _overlays(layer, limit), WIDTH - 2 * MARGIN)
-        sheet.picture(MARGIN, top, brains.HEIGHT, picture, layer.label)
-        if size.any():
-            _scale(sheet, top - 0.14, layer, limit)
+    sheet = Sheet(step * len(maps), title, subtitle, {"edge of the voxels examined": TESTED})
+    for index, each in enumerate(maps):
+        limit, top = float(np.abs(each.values).max()) or 1, 0.24 + index * step
+        shades, style = each.values / limit, {"cmap": SIGNED, "vmin": -1, "vmax": 1}
+        overlays = [
+            brains.Overlay(each.volume(shades * ~each.passed), style | {"transparency": FAINT}),
+            brains.outline(each.volume(each.tested), TESTED),
+            brains.Overlay(each.volume(shades * each.passed), style),
+        ]
+        cuts = brains.cuts_through(each.volume(_focus(each)), CUTS, each.axial_cuts(CUTS))
+        picture = brains.slices(cuts, _anatomy(each), overlays, WIDE - 2 * MARGIN)
+        label = f"{each.label}: {each.passed.sum():,} of {each.tested.sum():,} {each.outcome}"
+        sheet.picture(MARGIN, top, brains.HEIGHT, picture, label)
+        if each.values.any():
+            _scale(sheet, top - 0.14, each, limit)
     return sheet.figure
 
 
-def _overlays(layer: Layer, limit: float) -> list[brains.Overlay]:
-    values, affine = layer.volume
-    style = {"cmap": SIGNED, "vmin": -1, "vmax": 1}
-    if layer.passed is None:
-        return [brains.Overlay((values / limit, affine), style)]
-    return [
-        brains.Overlay((values / limit, affine), style | {"transparency": FAINT}),
-        brains.Overlay((values / limit * layer.passed, affine), style),
-        brains.outline((layer.passed, affine), "black"),
-    ]
+def viewer(shown: VoxelMap) -> str:
+    """The voxels that pass or, if none does, all of them."""
+    values = shown.values * shown.passed if shown.passed.any() else shown.values
+    start = shown.peaks[["x", "y", "z"]].iloc[0].tolist() if shown.passed.any() else None
+    # nilearn hides all that is under a millionth, and weights can be smaller still.
+    style: dict[str, Any] = {"cmap": SIGNED, "threshold": 1e-6 * float(np.abs(values).max())}
+    return brains.viewer(shown.volume(values), _anatomy(shown), start, **style)
 
 
-def _scale(sheet: Sheet, top: float, layer: Layer, limit: float) -> None:
-    values = layer.volume[0]
-    low, high = -float((values < 0).any()), float((values > 0).any())
-    ends = [amount(limit * low), amount(limit * high)]
-    if layer.folds:
-        low, high, ends = 0.0, low + high, ["0", f"{layer.folds} folds"]
+def _focus(shown: VoxelMap) -> Any:
+    return shown.passed if shown.passed.any() else np.abs(shown.values) > 0
+
+
+def _anatomy(shown: VoxelMap) -> brains.Volume:
+    atlas = shown.atlas.grid
+    return brains.anatomy_for(atlas.space, (1.0 + (atlas.labels > 0), atlas.affine))
+
+
+def _scale(sheet: Sheet, top: float, shown: VoxelMap, limit: float) -> None:
+    low, high = -float((shown.values < 0).any()), float((shown.values > 0).any())
     # The scale jumps at zero, so its ends are left out.
     colours = SIGNED(0.5 + 0.5 * np.linspace(low, high, 130)[1:-1])
-    bar = sheet.axes(WIDTH - 1.75, top, 1.1, 0.08)
-    bar.imshow(colours[None], aspect="auto", interpolation="none")
-    bar.set_axis_off()
-    sheet.text(WIDTH - 1.8, top + 0.045, ends[0], ha="right", size=6.5)
-    sheet.text(WIDTH - 0.6, top + 0.045, ends[1], size=6.5)
-
-
-@dataclass(frozen=True)
-class Bars:
-    """One panel, with a bar for each name."""
-
-    label: str
-    values: Array
-    passed: Array | None = None  # where a test holds; the other bars are grey
-    interval: tuple[Array, Array] | None = None
-    start: float = 0.0
-
-
-def bars_figure(
-    title: str, names: Sequence[str], panels: Sequence[Bars], circular: bool = False
-) -> Figure:
-    height, step = BAR_HEIGHT * max(len(names), 2), (WIDTH - BARS_LEFT) / len(panels)
-    sheet, places = Sheet(height + 0.85, title), np.arange(len(names))
-    for place, name in enumerate(names):
-        y = 0.35 + height * (place + 0.5) / len(names)
-        sheet.text(BARS_LEFT - 0.08, y, shortened(name, 32), ha="right", size=7)
-    for index, bars in enumerate(panels):
-        axes = sheet.axes(BARS_LEFT + index * step, 0.35, step - 0.3, height)
-        colours = [SKY] if bars.passed is None else np.where(bars.passed, BLUE, "#C8C8C8").tolist()
-        axes.hlines(places, bars.start, bars.values, colors=colours, linewidth=7.5)
-        if bars.interval:
-            axes.hlines(places, *bars.interval, color=INK, linewidth=0.7)
-        axes.axvline(bars.start, color=GREY, linewidth=0.6)
-        axes.set(ylim=(len(names) - 0.5, -0.5), yticks=[], xlabel=bars.label)
-        axes.spines["left"].set_visible(False)
-        if circular:
-            mark_circular(axes)
-    return sheet.figure
+    sheet.picture(WIDE - 1.7, top, 0.08, np.repeat(colours[None], 10, axis=0))
+    sheet.text(WIDE - 1.75, top + 0.045, amount(limit * low), ha="right")
+    sheet.text(WIDE - 0.62, top + 0.045, amount(limit * high))

@@ -1,136 +1,154 @@
 """The sections of a group page that show voxels: selection, weights, searchlight and GLM."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bids_painpredict.inputs.reading import opening, read_json
 from bids_painpredict.outputs.glossary import NO_LOCAL_INFERENCE
-from bids_painpredict.report import regions
-from bids_painpredict.report.brains import Volume
-from bids_painpredict.report.canvas import Figure
-from bids_painpredict.report.map_figures import Layer, maps_figure
-from bids_painpredict.report.page import Page
+from bids_painpredict.report import map_figures, regions
+from bids_painpredict.report.bar_figures import Bars, bars_figure
+from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of, name_of
-from bids_painpredict.report.words import counted, number
+from bids_painpredict.report.voxel_maps import VoxelMap, read_map, sidecar_of
+from bids_painpredict.report.words import amount, counted, named, number
 from bids_painpredict.study import Array
 
-MOST_WEIGHT_MAPS = 2
+MOST_WEIGHT_MAPS, MOST_PEAKS = 2, 150
 STABLE = (
     "Stable values pass a 5% false discovery rate over people, in a model that beats its nulls."
 )
-OUTLINED = "Outlined voxels pass the test; faint ones do not, and may be noise."
+SOLID = "Voxels in solid colour pass the test; faint ones do not, and may be noise."
 
 
-def add_maps(page: Page, saved: SavedAnalysis) -> None:
-    for add in (_selection, _weights, regions.add_ranking, regions.add_kernel_weights):
-        add(page, saved)
-    _searchlight(page, saved)
-    _glm(page, saved)
-
-
-def _about(saved: SavedAnalysis, name: str) -> dict[str, Any]:
-    """A map's sidecar; empty if there is no such map."""
-    path = saved.results.path(f"{name}_statmap.json")
-    return read_json(path) if path.is_file() else {}
-
-
-def _read(saved: SavedAnalysis, name: str) -> Volume:
-    """Of several volumes, each voxel shows the value that is furthest from zero."""
-    import nibabel as nib
-
-    path = saved.results.path(f"{name}_statmap.nii.gz")
-    with opening(path):
-        image = nib.Nifti1Image.from_filename(path)
-        values = np.nan_to_num(np.asarray(image.dataobj, np.float32), posinf=0, neginf=0)
-    if values.ndim > 3:
-        values = np.take_along_axis(values, np.abs(values).argmax(-1)[..., None], -1)[..., 0]
-    return values, image.affine
-
-
-def _several(about: dict[str, Any]) -> str:
-    text = " The file has a volume for each class or component; each voxel shows its strongest."
-    return text * ("Volumes" in about)
-
-
-def _layer(label: str, volume: Volume, passed: Array, verb: str) -> Layer:
-    return Layer(f"{label}: {counted(int(passed.sum()), 'voxel')} {verb}", volume, passed)
-
-
-def _significant(saved: SavedAnalysis, name: str, label: str) -> Layer:
-    # The stored logarithm is in float32, and a p of just the level must still pass.
-    least = -np.log10(_about(saved, name)["Alpha"]) - 1e-6
-    passed = _read(saved, f"{name}logp")[0] >= least
-    return _layer(label, _read(saved, name), passed, "significant")
-
-
-def _selection(page: Page, saved: SavedAnalysis) -> None:
-    if not (about := _about(saved, "stat-selectedpositive")):
-        return
-
-    def draw() -> Figure:
-        layers = []
-        for name, sign in (("positive", 1), ("negative", -1)):
-            counts, affine = _read(saved, f"stat-selected{name}")
-            label = f"In a {name} cluster" + ": no voxel" * (not counts.any())
-            layers.append(Layer(label, (sign * counts, affine), folds=about["Folds"]))
-        return maps_figure("How often each voxel was selected", layers, saved.space)
-
-    page.section("Selected voxels")
-    page.figure(
-        "selection",
-        f"In how many of the {about['Folds']} folds each voxel was part of a cluster. Folds share "
-        "most of their training data, so even a voxel that all select may be noise: this is no "
-        "test.",
-        draw,
+def _show(
+    page: Page, name: str, titles: tuple[str, str], caption: str, maps: Sequence[VoxelMap]
+) -> None:
+    """The first map is the finding: it gets a sentence, a table of peaks and the viewer."""
+    first = maps[0]
+    page.text(f"{titles[1]}: {_finding(first)}")
+    if first.atlas.has_neighbours:
+        page.figure(name, caption, partial(map_figures.maps_figure, *titles, maps))
+        if first.values.any():
+            page.viewer(name, partial(map_figures.viewer, first))
+    elif len(peaks := first.peaks.head(MOST_PEAKS)):
+        bars = [Bars(f"{first.label}, at the peak", peaks["value"].to_numpy())]
+        draw = partial(bars_figure, *titles, peaks["region"].tolist(), bars)
+        page.figure(name, "Surfaces need a mesh: open the map in Connectome Workbench.", draw)
+    peaks = first.peaks.head(MOST_PEAKS)
+    page.table(
+        _peaks_table(first, peaks),
+        f"The strongest {len(peaks)} of {counted(len(first.peaks), 'peak')}, one for each cluster "
+        "and region. Coordinates are in millimetres.",
     )
 
 
-def _weights(page: Page, saved: SavedAnalysis) -> None:
-    if "weights" not in saved.settings["maps"] or saved.external:
+def _finding(shown: VoxelMap) -> str:
+    examined = f"of the {counted(int(shown.tested.sum()), 'voxel')} examined"
+    if not shown.passed.any():
+        return f"none {examined} is {shown.outcome}."
+    where = named(shown.found["region"].value_counts().index)
+    return f"{shown.passed.sum():,} {examined} are {shown.outcome}, in {where}."
+
+
+def _peaks_table(shown: VoxelMap, peaks: pd.DataFrame) -> Table:
+    axes = list(peaks.filter(["x", "y", "z"]))
+    rows = [
+        [peak["region"], amount(peak["value"]), f"{peak['voxels']:,}"]
+        + [number(peak[axis], ".0f") for axis in axes]
+        for peak in peaks.to_dict("records")
+    ]
+    return Table(["Region", "Peak", f"Voxels {shown.outcome}", *axes], rows)
+
+
+def _caption(about: dict[str, Any], text: str) -> str:
+    if "Volumes" in about:
+        text += " The file has a volume for each class or component; a voxel shows its strongest."
+    return f"{text} {SOLID}"
+
+
+def _tested(saved: SavedAnalysis, label: str, values: Array, passed: Array, word: str) -> VoxelMap:
+    """A map is exactly zero where nothing was computed."""
+    return VoxelMap(saved.atlas, label, values, values != 0, passed, word)
+
+
+def _significant(saved: SavedAnalysis, name: str, label: str, chance: float = 0) -> VoxelMap:
+    # The stored logarithm is in float32, and a p of just the level must still pass.
+    least = -np.log10(sidecar_of(saved, name)["Alpha"]) - 1e-6
+    values, passed = read_map(saved, name), read_map(saved, f"{name}logp") >= least
+    above = np.where(values != 0, values - chance, 0)
+    return VoxelMap(saved.atlas, label, above, values != 0, passed, "significant")
+
+
+def add_selection(page: Page, saved: SavedAnalysis) -> None:
+    if not (about := sidecar_of(saved, "stat-selectedpositive")):
+        return
+    up, down = (read_map(saved, f"stat-selected{sign}") for sign in ("positive", "negative"))
+    counts, folds = np.where(up >= down, up, -down), about["Folds"]
+    shown = VoxelMap(
+        saved.atlas,
+        "Folds that selected a voxel",
+        counts,
+        np.ones(len(counts), bool),
+        np.abs(counts) > folds / 2,
+        "chosen by most folds",
+    )
+    page.section("Selected voxels")
+    _show(
+        page,
+        "selection",
+        ("Which voxels did the model use?", f"Counted over {folds} folds"),
+        "In how many folds each voxel was part of a cluster: a positive one in yellow, a negative "
+        "one in blue. Voxels that most folds chose are solid. Folds share most of their training "
+        "data, so even a voxel that all select may be noise: this is no test.",
+        [shown],
+    )
+
+
+def add_weights(page: Page, saved: SavedAnalysis) -> None:
+    fitted = [row for row in saved.models if _has_weights(saved, row)]
+    if not fitted:
         return
     page.section("Weights and patterns")
     page.text(NO_LOCAL_INFERENCE, "warning")
-    fitted = [row for row in saved.models if row["kind"] == "model"]
     rows = sorted(fitted, key=lambda row: not any(row is other for other in saved.featured))
     for row in rows[:MOST_WEIGHT_MAPS]:
-        if about := _about(saved, f"{entities_of(row)}_stat-pattern"):
-            caption = f"Means over the folds. {STABLE} {OUTLINED}{_several(about)}"
-            page.figure(f"{entities_of(row)}_weights", caption, partial(_weight_maps, saved, row))
         regions.add_signal_weights(page, saved, row, STABLE)
+        start = f"{entities_of(row)}_stat"
+        if about := sidecar_of(saved, f"{start}-pattern"):
+            maps = [
+                _tested(
+                    saved, label, read_map(saved, n), read_map(saved, f"{n}stable") != 0, "stable"
+                )
+                for n, label in ((f"{start}-pattern", "Pattern"), (f"{start}-weight", "Weights"))
+            ]
+            titles = "Activation pattern and weights (no local inference)", name_of(row)
+            caption = _caption(about, f"Means over the folds. {STABLE}")
+            _show(page, f"{entities_of(row)}_weights", titles, caption, maps)
     if len(rows) > MOST_WEIGHT_MAPS:
         shown = f"Shown for {MOST_WEIGHT_MAPS} of {len(rows)} models."
         page.text(f"{shown} The others' maps and tables are beside this page.", "caption")
 
 
-def _weight_maps(saved: SavedAnalysis, row: Row) -> Figure:
-    layers = []
-    for kind, label in (("pattern", "Activation pattern"), ("weight", "Weights")):
-        name = f"{entities_of(row)}_stat-{kind}"
-        stable = _read(saved, f"{name}stable")[0] != 0
-        layers.append(_layer(label, _read(saved, name), stable, "stable"))
-    title = f"Pattern and weights (no local inference from weights): {name_of(row)}"
-    return maps_figure(title, layers, saved.space)
+def _has_weights(saved: SavedAnalysis, row: Row) -> bool:
+    by_voxel = sidecar_of(saved, f"{entities_of(row)}_stat-pattern")
+    return bool(by_voxel) or not saved.part("weights", row).empty
 
 
-def _searchlight(page: Page, saved: SavedAnalysis) -> None:
-    if not (about := _about(saved, "stat-searchlight")):
+def add_searchlight(page: Page, saved: SavedAnalysis) -> None:
+    if not (about := sidecar_of(saved, "stat-searchlight")):
         return
-
-    def draw() -> Figure:
-        label = f"Held-out {saved.score_name}" + " less chance" * bool(saved.classes)
-        layer = _significant(saved, "stat-searchlight", label)
-        scores, affine = layer.volume
-        above = Layer(layer.label, ((scores - saved.chance) * (scores != 0), affine), layer.passed)
-        return maps_figure(f"Searchlight of radius {about['Radius']:g} mm", [above], saved.space)
-
+    label = f"Held-out {saved.score_name}" + (" less chance" if saved.chance else "")
     page.section("Searchlight")
-    page.figure(
+    _show(
+        page,
         "searchlight",
+        ("Where does a small sphere predict?", f"Searchlight of radius {about['Radius']:g} mm"),
         "The held-out score of ridge regression in a sphere around each voxel. "
-        f"{_family_wise(about)} {OUTLINED} A finding spreads up to one radius past its source.",
-        draw,
+        f"{_family_wise(about)} {SOLID} A finding spreads up to one radius past its source.",
+        [_significant(saved, "stat-searchlight", label, saved.chance)],
     )
 
 
@@ -140,27 +158,22 @@ def _family_wise(about: dict[str, Any]) -> str:
     return f"The test is family-wise at {about['Alpha']:.0%}, {needs}."
 
 
-def _glm(page: Page, saved: SavedAnalysis) -> None:
-    if not (about := _about(saved, "stat-glm")):
+def add_glm(page: Page, saved: SavedAnalysis) -> None:
+    if not (about := sidecar_of(saved, "stat-glm")):
         return
-    about_t = _about(saved, "stat-glmt")
+    about_t, t = sidecar_of(saved, "stat-glmt"), read_map(saved, "stat-glmt")
     fdr, bonferroni = about_t["FalseDiscoveryThreshold"], about_t["BonferroniThreshold"]
-
-    def draw() -> Figure:
-        t = _read(saved, "stat-glmt")
-        passed = np.abs(t[0]) >= (np.inf if fdr is None else fdr)
-        layers = [
-            _significant(saved, "stat-glm", "Correlation with the target"),
-            _layer("t of the slopes", t, passed, "past the false discovery threshold"),
-        ]
-        return maps_figure("Mass-univariate GLM", layers, saved.space)
-
-    page.section("GLM")
-    page.figure(
-        "glm",
+    passed = np.abs(t) >= (np.inf if fdr is None else fdr)
+    maps = [
+        _significant(saved, "stat-glm", "Correlation with the target"),
+        _tested(saved, "t of the slopes", t, passed, "past the false discovery threshold"),
+    ]
+    caption = (
         f"Each voxel by itself, for comparison. Above: {_family_wise(about).lower()} Below: the "
         f"conventional t, with |t| thresholds of {number(fdr)} (false discovery rate) and "
         f"{number(bonferroni)} (Bonferroni). Unlike the test above, these take a drift that people "
-        f"share for signal if they share the target's time course too. {OUTLINED}{_several(about)}",
-        draw,
+        "share for signal if they share the target's time course too."
     )
+    page.section("GLM")
+    titles = "Which voxels follow the target?", "Mass-univariate GLM"
+    _show(page, "glm", titles, _caption(about, caption), maps)

@@ -3,7 +3,6 @@
 from bids_painpredict.evaluation.inference import DRAWS
 from bids_painpredict.models.selection import T_THRESHOLDS
 from bids_painpredict.models.training import MOST_INNER_FOLDS
-from bids_painpredict.report.group_tables import tuned_parameters
 from bids_painpredict.report.methods_signals import (
     describe_regions,
     own_cluster_rule,
@@ -188,7 +187,7 @@ def _folds(saved: SavedAnalysis) -> str:
 
 
 def _tuning(saved: SavedAnalysis) -> str:
-    if not any(tuned_parameters(saved.part("tuning", row)) for row in saved.models):
+    if not any(saved.tuned(row) for row in saved.models):
         return ""
     grouped = "grouped inner folds" in saved.record["Approximations"]
     inner = f"{MOST_INNER_FOLDS} grouped inner folds" if grouped else "inner folds"

@@ -4,8 +4,8 @@ import base64
 import logging
 import platform
 import shlex
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -13,9 +13,8 @@ from typing import Any
 
 import jinja2
 
-from bids_painpredict.outputs.writing import write_text
-from bids_painpredict.report.canvas import Figure, to_svg
-from bids_painpredict.report.files import figures_of
+from bids_painpredict.outputs.writing import atomic, write_text
+from bids_painpredict.report.canvas import FORMATS, NARROW, Figure, styled
 from bids_painpredict.report.references import cited_in
 
 log = logging.getLogger(__name__)
@@ -32,23 +31,26 @@ TEMPLATES = jinja2.Environment(
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are text. The first `labels` columns are names, and the rest are numbers."""
+    """Cells are text. The first `labels` columns are words, and the rest are numbers."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     labels: int = 1
     styles: Sequence[str] = ()  # a CSS class for each row
     footer: Sequence[str] = ()
+    links: Sequence[str | None] = ()  # where each row's first cell leads
 
 
 @dataclass
 class Page:
+    """Nothing is drawn until `write`, so a notebook can ask for one figure alone."""
+
     path: Path
     figure_prefix: Path
     title: str
     subtitle: str
     blocks: list[dict[str, Any]] = field(default_factory=list)
-    figures: dict[Path, str] = field(default_factory=dict)
+    figures: dict[str, Callable[[], Figure]] = field(default_factory=dict)
 
     def add(self, kind: str, **content: Any) -> None:
         self.blocks.append({"kind": kind, **content})
@@ -57,23 +59,19 @@ class Page:
         self.add("section", title=title)
 
     def text(self, text: str, style: str = "") -> None:
-        self.add("text", text=text, style=style)
+        if text:
+            self.add("text", text=text, style=style)
 
     def table(self, table: Table, caption: str = "", folded_under: str = "") -> None:
-        self.add("table", table=table, caption=caption, summary=folded_under)
+        if table.rows:
+            self.add("table", table=table, caption=caption, summary=folded_under)
 
     def figure(self, name: str, caption: str, draw: Callable[[], Figure]) -> None:
-        path = self.figure_prefix.with_name(f"{self.figure_prefix.name}{name}.svg")
-        try:
-            self.figures[path] = svg = to_svg(draw)
-        except Exception as error:
-            # The results are saved by now. One figure must not cost the page, or the next people.
-            message = f"The figure {path.name} could not be drawn: {error}"
-            log.warning("%s", message)
-            return self.text(message, "warning")
-        data = base64.b64encode(svg.encode()).decode()
-        file = path.relative_to(self.path.parent).as_posix()
-        return self.add("figure", data=data, caption=caption, file=file)
+        self.figures[name] = draw
+        self.add("figure", name=name, caption=caption)
+
+    def viewer(self, name: str, make_html: Callable[[], str]) -> None:
+        self.add("viewer", name=name, make_html=make_html)
 
     def methods(self, paragraphs: Sequence[str]) -> None:
         self.section("Methods")
@@ -91,11 +89,38 @@ class Page:
         lines = dict.fromkeys(shlex.join(command) for command in commands if command)
         self.add("provenance", commands=list(lines), software=software)
 
+    @contextmanager
+    def tolerating_faults(self, what: str) -> Iterator[None]:
+        """The results are saved by now. One figure must not cost the page, or the next people."""
+        try:
+            yield
+        except Exception as error:
+            message = f"In {self.path.name}, {what} could not be drawn: {error}"
+            log.warning("%s", message)
+            self.text(message, "warning")
+
     def write(self) -> Path:
-        for path, svg in self.figures.items():
-            write_text(path, svg)
-        for path in set(figures_of(self.figure_prefix)) - set(self.figures):
-            with suppress(OSError):
-                path.unlink()
+        planned, self.blocks = self.blocks, []
+        for block in planned:
+            copies: dict[Path, bytes] = {}
+            with self.tolerating_faults(f"the {block['kind']} {block.get('name')}"), styled():
+                if block["kind"] == "viewer":
+                    block["html"] = block["make_html"]()
+                elif block["kind"] == "figure":
+                    copies = self._draw(block)
+                self.blocks.append(block)
+            for path, content in copies.items():
+                with atomic(path) as partial:
+                    partial.write_bytes(content)
         write_text(self.path, TEMPLATES.get_template("page.html").render(page=self))
         return self.path
+
+    def _draw(self, block: dict[str, Any]) -> dict[Path, bytes]:
+        """Complete a figure's block, and return the contents of its files."""
+        figure = self.figures[block["name"]]()
+        copies = {extension: figure.to_bytes(extension) for extension in FORMATS}
+        stem = self.figure_prefix.with_name(self.figure_prefix.name + block["name"])
+        block["data"] = base64.b64encode(copies["svg"]).decode()
+        block["stem"], block["extensions"] = stem.relative_to(self.path.parent), list(copies)
+        block["size"] = "narrow" if figure.get_figwidth() <= NARROW else "wide"
+        return {Path(f"{stem}.{extension}"): content for extension, content in copies.items()}

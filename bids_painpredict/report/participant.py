@@ -9,22 +9,30 @@ import pandas as pd
 from bids_painpredict.errors import UserError
 from bids_painpredict.inputs.reading import listed, read_json
 from bids_painpredict.inputs.scans.confounds import FD, SCRUBBING_MM
-from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.outputs import status
 from bids_painpredict.outputs.file_lists import replacing_page
 from bids_painpredict.outputs.run_status import Fit
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.report import files, run_figures
-from bids_painpredict.report.canvas import Figure, spread
+from bids_painpredict.report.bar_figures import Bars, bars_figure
+from bids_painpredict.report.brains import is_mni
+from bids_painpredict.report.canvas import spread
+from bids_painpredict.report.concerns import concerns_about
 from bids_painpredict.report.methods_signals import participant_methods
 from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.saved_runs import SavedRun, run_labels
-from bids_painpredict.report.words import amount, counted, number
+from bids_painpredict.report.words import amount, counted, joined, number
 from bids_painpredict.signals.denoising import LEAST_COVERAGE
 
 # Past these, a page would grow slow and large. Tables always list every run.
-MOST_TIMELINES, MOST_OVERLAYS, MOST_CLUSTER_FIGURES = 16, 6, 2
-MUCH_OF_THE_RATING = 0.5
+MOST_TIMELINES, MOST_OVERLAYS, MOST_CLUSTER_FIGURES = 16, 4, 1
+MOST_COVERAGE_BARS = 20
+COLUMN_NOTES = {
+    "Mean FD (mm)": "FD is framewise displacement.",
+    "Rating explained by nuisance signals": "Nuisance signals are those of motion and tissue.",
+    "Rating removed": "The last column is the share of the rating's variance in all that denoising "
+    "removed. With few samples, much of such a share is chance.",
+}
 
 
 def write_participant_report(output_dir: Path, participant: str) -> Path:
@@ -37,13 +45,15 @@ def write_participant_report(output_dir: Path, participant: str) -> Path:
         tasks = listed(dict.fromkeys(record.entities["task"] for record in records))
         subtitle = f"Task {tasks}: {counted(len(runs), 'usable run')} of {len(records)}."
         page = Page(files.participant_page(root, participant), prefix, participant, subtitle)
-        _runs(page, runs, faults)
+        page.add("links", html=files.group_links(output_dir))
+        if faults:
+            page.section("Runs that were not used")
+            page.table(Table(["Run", "Status", "Reason"], faults, 3, ["faulty"] * len(faults)))
         if runs:
+            _runs(page, runs)
             _placement(page, runs, output_dir)
-            _coverage(page, runs)
-            _timelines(page, runs)
-            _clusters(page, runs)
-            _saved_model(page, runs)
+            for add in (_coverage, _timelines, _clusters, _saved_model):
+                add(page, runs)
             page.methods(participant_methods([saved.record for saved in runs], reader))
         raw = any(saved.record.done.registration for saved in runs)
         page.provenance(
@@ -72,47 +82,38 @@ def _read_runs(
     return runs, faults
 
 
-def _runs(page: Page, runs: Sequence[SavedRun], faults: list[list[str]]) -> None:
-    if faults:
-        page.section("Runs that were not used")
-        page.table(Table(["Run", "Status", "Reason"], faults, 3, ["faulty"] * len(faults)))
-    if not runs:
-        return
+def _runs(page: Page, runs: Sequence[SavedRun]) -> None:
     page.section("Runs")
-    header = ["Run", "Design", "Volumes", "Censored", "Rated samples", "Ratings", "Mean FD (mm)"]
-    header += ["Rating explained by nuisance signals", "By those removed"]
-    page.table(
-        Table(header, [_run_row(saved) for saved in runs], 2),
-        "FD is framewise displacement. The last two columns give the share of the rating's "
-        "variance that least squares explains: by motion and tissue signals, and by all that "
-        "denoising removed. With few samples, much of that share is chance.",
-    )
-    notes: dict[str, list[str]] = {}
-    for saved in runs:
-        done = saved.record.done
-        removed = done.rating_variance_in_regressors or 0
-        costly = saved.run.design == "continuous" and removed > MUCH_OF_THE_RATING
-        warning = "Denoising removes most of the rating's variance, and so of any pain signal."
-        for note in [*done.notes, *[warning] * costly]:
-            notes.setdefault(note, []).append(saved.label)
-    for note, labels in notes.items():
+    remarks: dict[str, list[str]] = {}
+    concerns = [concerns_about([saved.record.done]) for saved in runs]
+    for saved, found in zip(runs, concerns, strict=True):
+        if found:
+            remarks.setdefault(f"Worth a look: {joined(found)}.", []).append(saved.label)
+        for note in saved.record.done.notes:
+            remarks.setdefault(note, []).append(saved.label)
+    for remark, labels in remarks.items():
         where = "Every run" if len(labels) == len(runs) > 1 else listed(labels)
-        page.text(f"{where}: {note}", "warning")
+        page.text(f"{where}. {remark}", "warning")
+    cells = pd.DataFrame([_run_cells(saved) for saved in runs])
+    cells = cells.loc[:, (cells != "n/a").any()]
+    caption = [text for column, text in COLUMN_NOTES.items() if column in cells]
+    styles = ["flagged" if found else "" for found in concerns]
+    page.table(Table(list(cells), cells.to_numpy().tolist(), 2, styles), " ".join(caption))
 
 
-def _run_row(saved: SavedRun) -> list[str]:
+def _run_cells(saved: SavedRun) -> dict[str, str]:
     done, ratings = saved.record.done, saved.run.samples["rating"].dropna()
-    return [
-        saved.label,
-        done.design,
-        str(done.volumes),
-        str(done.censored_volumes),
-        f"{done.rated_samples} of {done.samples}",
-        f"{amount(ratings.min())} to {amount(ratings.max())}" if len(ratings) else "n/a",
-        number(done.mean_framewise_displacement),
-        number(done.rating_variance_in_nuisance, ".0%"),
-        number(done.rating_variance_in_regressors, ".0%"),
-    ]
+    return {
+        "Run": saved.label,
+        "Design": done.design,
+        "Volumes": str(done.volumes),
+        "Censored": str(done.censored_volumes),
+        "Rated samples": f"{done.rated_samples} of {done.samples}",
+        "Ratings": f"{amount(ratings.min())} to {amount(ratings.max())}" if len(ratings) else "n/a",
+        "Mean FD (mm)": number(done.mean_framewise_displacement),
+        "Rating explained by nuisance signals": number(done.rating_variance_in_nuisance, ".0%"),
+        "Rating removed": number(done.rating_variance_in_regressors, ".0%"),
+    }
 
 
 def _some(page: Page, runs: Sequence[SavedRun], most: int) -> list[SavedRun]:
@@ -126,39 +127,35 @@ def _placement(page: Page, runs: Sequence[SavedRun], output_dir: Path) -> None:
     if not runs:
         return
     page.section("Atlas")
-    by_atlas: dict[str, list[SavedRun]] = {}
+    page.text(
+        "The atlas's regions should lie on the structures that they name, and inside the scanned "
+        "volume.",
+        "caption",
+    )
     for saved in _some(page, runs, MOST_OVERLAYS):
-        by_atlas.setdefault(saved.record.done.atlas, []).append(saved)
-    for index, group in enumerate(by_atlas.values(), start=1):
-        page.figure(
-            "desc-atlas" + str(index) * (index > 1),
-            "The atlas's regions over the mean BOLD image. They should lie on the structures "
-            "that they name, and inside the scanned volume.",
-            partial(run_figures.atlas_figure, group),
-        )
+        draw = partial(run_figures.atlas_figure, saved)
+        page.figure(saved.figure_name("atlas"), "The regions over the mean image.", draw)
     if registered := [saved for saved in runs if saved.record.done.registration]:
         _registration(page, registered, output_dir)
 
 
 def _registration(page: Page, runs: Sequence[SavedRun], output_dir: Path) -> None:
     entries = [entry for saved in runs if (entry := saved.record.done.registration)]
-
-    def draw() -> Figure:
-        paths = list(dict.fromkeys(entry.t1w for entry in entries if entry.t1w))
-        images = {Path(path).name: read_volume(output_dir / path) for path in paths[:2]}
-        # A mean in the T1w's own space has no place beside the template.
-        for saved in [saved for saved in runs if str(saved.run.atlas.space).startswith("MNI")][:1]:
-            images[f"Mean BOLD, {saved.label}"] = saved.mean
-        return run_figures.registration_figure(images)
-
+    images: dict[str, Path | None] = {"The template itself": None}
+    for path in list(dict.fromkeys(entry.t1w for entry in entries if entry.t1w))[:2]:
+        images[Path(path).name] = output_dir / path
+    # A mean in the T1w's own space has no place beside the template.
+    for saved in [saved for saved in runs if is_mni(saved.run.atlas.space)][:1]:
+        images[f"Mean BOLD, {saved.label}"] = saved.file("desc-mean_boldref.nii.gz")
     page.section("Registration")
-    page.figure(
-        "desc-registration",
-        "The template's brain outline over each registered image. It should follow the brain's "
-        "edge, and the ventricles should lie alike in every row. Single gyri will not match, "
-        "since the registration is affine.",
-        draw,
+    page.text(
+        "The template's outline should follow the brain's edge, and the ventricles should lie "
+        "alike in every figure.",
+        "caption",
     )
+    for index, (label, image) in enumerate(images.items(), start=1):
+        draw = partial(run_figures.registration_figure, label, image)
+        page.figure(f"desc-registration{index}", "The template's outline, in orange.", draw)
     rows = [
         [saved.label, *_fit_cells(entry.bold_fit), *_fit_cells(entry.t1w_fit)]
         for saved, entry in zip(runs, entries, strict=True)
@@ -178,26 +175,28 @@ def _coverage(page: Page, runs: Sequence[SavedRun]) -> None:
     coverage = pd.DataFrame({saved.label: saved.record.done.coverage for saved in runs})
     page.section("Coverage")
     short = coverage[coverage.min(axis=1) < 1]
-    if any(saved.has_mean for saved in runs):
+    whole = f"{len(coverage) - len(short)} of {counted(len(coverage), 'region')}"
+    page.text(f"{whole} have signal throughout, in every run.")
+    least = short.min(axis=1).nsmallest(MOST_COVERAGE_BARS)
+    if least.any():
+        bars = Bars("Covered (%)", 100 * least.to_numpy(), least.to_numpy() >= LEAST_COVERAGE)
         page.figure(
             "desc-coverage",
-            "The share of each region that the scan covers, in the run where it is least. A region "
-            f"below {LEAST_COVERAGE:.0%} (a cross) is n/a in that run.",
-            partial(run_figures.coverage_figure, coverage, LEAST_COVERAGE),
+            "The regions that the scan covers least, each in its worst run. One below "
+            f"{LEAST_COVERAGE:.0%} (grey) is n/a in that run.",
+            partial(bars_figure, "Regions not fully covered", "", least.index.tolist(), [bars]),
         )
-    else:
-        whole = f"{len(coverage) - len(short)} of {counted(len(coverage), 'parcel')}"
-        page.text(f"{whole} have signal in every run. A constant or missing series is n/a.")
     rows = [
         [str(name), listed(shares.index[shares < LEAST_COVERAGE]), number(shares.min(), ".0%")]
         for name, shares in short.iterrows()
     ]
-    if rows:
-        summary = f"{counted(len(rows), 'region')} not fully covered"
-        page.table(Table(["Region", "n/a in", "Least coverage"], rows, 2), folded_under=summary)
+    summary = f"{counted(len(rows), 'region')} not fully covered"
+    page.table(Table(["Region", "n/a in", "Least coverage"], rows, 2), folded_under=summary)
 
 
 def _timelines(page: Page, runs: Sequence[SavedRun]) -> None:
+    if not (runs := [saved for saved in runs if saved.run.tr]):
+        return
     page.section("Ratings and motion")
     if any(FD in saved.run.confounds for saved in runs):
         page.text(
@@ -211,7 +210,7 @@ def _timelines(page: Page, runs: Sequence[SavedRun]) -> None:
         if done.rated_samples:
             caption = f'Column "{settings.rating_column}" of {done.rating_source}'
             lag = f", as paired with the volume {settings.lag:g} s later."
-            caption += "." if saved.run.design == "trials" else lag
+            caption += "." if saved.has_stimuli else lag
         draw = partial(run_figures.timeline_figure, saved)
         page.figure(saved.figure_name("ratings"), caption, draw)
 
@@ -234,7 +233,8 @@ def _clusters(page: Page, runs: Sequence[SavedRun]) -> None:
         page.figure(
             saved.figure_name("clusters"),
             f"Clusters that follow the rating with {rule} or more: positive in yellow, negative "
-            "in blue. Below are the rating and the clusters' signals, in the scan's units.",
+            "in blue. Below are the rating and the clusters' signals with their mean, in the "
+            "scan's units.",
             partial(run_figures.cluster_figure, saved),
         )
 

@@ -3,20 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.report.canvas import (
-    BLUE,
-    GREY,
-    INK,
-    ORANGE,
-    WIDTH,
-    Axes,
-    Figure,
-    Sheet,
-    grid,
-    mark_circular,
-    shortened,
-    spread,
-)
+from bids_painpredict.report import canvas
+from bids_painpredict.report.canvas import BLUE, GREY, INK, ORANGE, Axes, Figure, shortened, spread
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, marked_name
 from bids_painpredict.report.words import number
 from bids_painpredict.study import Array
@@ -42,27 +30,23 @@ def people_figure(saved: SavedAnalysis, row: Row) -> Figure:
     test = test[test["participant_id"].isin(people)]
     columns = min(len(people), (3 if len(people) in (3, 5, 6, 9) else 4) if curves else 5)
     labels = ("Time (min)", "Rating") if curves else ("True rating", "Predicted rating")
-    title = f"Predicted and true ratings: {marked_name(row)}"
-    height = 1.1 if curves else min(2.2, 6.6 / columns - 0.2)
-    sheet, panels = grid(len(people), columns, height, title, labels, gap=0.26)
     key = {"true": INK} if curves else {}
     key["predicted by the saved model" if saved.external else "predicted when held out"] = BLUE
-    sheet.key(0.34, key | ({"fitted when in the training set": ORANGE} if len(train) else {}))
+    if len(train):
+        key["fitted when in the training set"] = ORANGE
+    titles = "How well is each person predicted?", marked_name(row)
+    height = 1.1 if curves else min(2.2, 6.6 / columns - 0.2)
+    sheet, panels = canvas.grid(len(people), columns, height, titles, labels, key)
     traces = {person: _with_time(own) for person, own in test.groupby("participant_id")}
     limits = _limits(test[["rating", "prediction", "trained"]].to_numpy(float))
     minutes = (0, max(trace["minute"].max() for trace in traces.values()) or 1)
     scores = saved.people(row)["pearson_r"]
-    for index, (person, axes) in enumerate(zip(people, panels, strict=True)):
+    for person, axes in zip(people, panels, strict=True):
         (_curves if curves else _dots)(axes, traces[person], limits)
         axes.set(xlim=minutes if curves else limits, ylim=limits)
         axes.set_title(f"{shortened(person, 12)}, r = {number(scores[person])}")
-        # The panels share their scales, so only those at the edge need ticks.
-        if index % columns:
-            axes.set_yticks([])
-        if index + columns < len(people):
-            axes.set_xticks([])
         if row["circular"]:
-            mark_circular(axes, 5.5)
+            canvas.mark_circular(axes, 7)
     return sheet.figure
 
 
@@ -103,17 +87,18 @@ def _dots(axes: Axes, trace: pd.DataFrame, limits: tuple[float, float]) -> None:
 
 
 def across_people_figure(saved: SavedAnalysis, row: Row) -> Figure:
-    parts = {"Held out": (saved.part("predictions", row), BLUE)}
-    if len(trained := saved.part("training", row)):
-        parts["In the training set (not a test)"] = trained, ORANGE
-    target = shortened(saved.target_name, 30)
-    labels, title = (f"True {target}", f"Predicted {target}"), marked_name(row)
-    sheet, panels = grid(len(parts), 2, 2.4, f"One point per person: {title}", labels)
-    limits = _limits(np.concatenate([part[["rating", "prediction"]] for part, _ in parts.values()]))
-    for axes, (name, (part, colour)) in zip(panels, parts.items(), strict=True):
-        axes.plot(limits, limits, color=GREY, linewidth=0.5, linestyle=":")
-        axes.plot(part["rating"], part["prediction"], "o", color=colour, markersize=3.5, mew=0)
-        axes.set(xlim=limits, ylim=limits, title=name)
+    test, target = saved.part("predictions", row), saved.target_name
+    key = {"held out": BLUE}
+    if len(train := saved.part("training", row)):
+        key["in the training set (no test)"] = ORANGE
+    labels = f"True {target}", f"Predicted {target}"
+    sheet, axes = canvas.panel("One point per person", marked_name(row), labels, key)
+    limits = _limits(pd.concat([test, train])[["rating", "prediction"]].to_numpy(float))
+    axes.plot(limits, limits, color=GREY, linewidth=0.5, linestyle=":")
+    if len(train):
+        axes.plot(train["rating"], train["prediction"], "+", color=ORANGE, markersize=4, mew=0.6)
+    axes.plot(test["rating"], test["prediction"], "o", color=BLUE, markersize=3.5, mew=0)
+    axes.set(xlim=limits, ylim=limits)
     return sheet.figure
 
 
@@ -122,18 +107,20 @@ def confusion_figure(saved: SavedAnalysis, row: Row) -> Figure:
     counts = saved.part("confusion", row)["n_samples"].to_numpy().reshape(count, count)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     names = [shortened(name, 18) for name in saved.classes]
-    side, turned = min(1.1 + 0.25 * count, 5.0), count > 3 or max(map(len, names)) > 9
-    margin = 0.065 * max(map(len, names))
-    sheet = Sheet(side + 0.95 + margin * turned, f"Confusion matrix: {marked_name(row)}")
-    axes = sheet.axes(max((WIDTH - side) / 2, 0.45 + margin), 0.45, side, side)
+    side, margin = min(1.1 + 0.25 * count, 5.0), canvas.LETTER * max(map(len, names))
+    turned = margin > side / count
+    width = canvas.NARROW if side + margin < canvas.NARROW - 0.45 else canvas.WIDE
+    height = side + 0.6 + (margin if turned else 0)
+    sheet = canvas.Sheet(height, "Which classes are confused?", marked_name(row), width=width)
+    axes = sheet.axes(max((width - side) / 2, 0.4 + margin), 0.1, side, side)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
-    axes.set_xticks(range(count), names, rotation=90 * turned)
+    axes.set_xticks(range(count), names, rotation=90 if turned else 0)
     axes.set_yticks(range(count), names)
     axes.set(xlabel="Predicted class", ylabel="True class")
     for true, called in np.argwhere(counts if count > 8 else np.ones_like(counts)):
-        colour, size = "white" if shares[true, called] > 0.55 else INK, 7.5 if count < 13 else 5
+        colour, size = "white" if shares[true, called] > 0.55 else INK, 8 if count < 13 else 5
         text = str(counts[true, called])
         axes.text(called, true, text, color=colour, size=size, ha="center", va="center")
     if row["circular"]:
-        mark_circular(axes)
+        canvas.mark_circular(axes)
     return sheet.figure

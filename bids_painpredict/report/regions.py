@@ -4,37 +4,44 @@ from functools import partial
 
 import pandas as pd
 
-from bids_painpredict.report.map_figures import Bars, bars_figure
+from bids_painpredict.report.bar_figures import Bars, bars_figure
 from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of, marked_name
-from bids_painpredict.report.words import LEVEL, counted, estimate, number, p_value
+from bids_painpredict.report.words import LEVEL, counted, estimate, named, number, p_value
 
-MOST_BARS, MOST_ROWS = 15, 500
+USUAL_BARS, MOST_BARS, MOST_ROWS = 15, 150, 500
 
 
-def _top(shown: pd.DataFrame, whole: pd.DataFrame, what: str) -> str:
-    return f" Shown are the first {len(shown)} of {len(whole):,} {what}." * (
-        len(shown) < len(whole)
-    )
+def _drawn(ranked: pd.DataFrame, passed: pd.Series, what: str) -> tuple[pd.DataFrame, str]:
+    """All rows that pass their test and the first of the others, with a remark for the caption."""
+    count = min(max(USUAL_BARS, passed.sum() + 3), MOST_BARS)
+    chosen = passed.sort_values(ascending=False, kind="stable").index[:count]
+    top = ranked.loc[chosen]
+    if len(top) == len(ranked):
+        return top, ""
+    rule = "all that pass, and the first of the others" if passed.any() else "the first"
+    rule = rule if passed.sum() < MOST_BARS else "the first that pass"
+    return top, f" Shown are {len(top)} of {len(ranked):,} {what}: {rule}."
 
 
 def add_signal_weights(page: Page, saved: SavedAnalysis, row: Row, stable: str) -> None:
     if (table := saved.part("weights", row)).empty:
         return
-    top = table.loc[table["pattern"].abs().sort_values(ascending=False).index[:MOST_BARS]]
-    names = [
-        str(signal) if pd.isna(component) else f"{signal} ({component})"
-        for signal, component in zip(top["signal"], top["component"], strict=True)
-    ]
+    table = table.sort_values("pattern", key=abs, ascending=False)
+    table["name"] = table["signal"] + (" (" + table["component"] + ")").fillna("")
+    passed = table["pattern_stable"].astype(bool)
+    found = named(table.loc[passed, "signal"].unique()) or "no signal"
+    page.text(f"{marked_name(row)}: the activation pattern is stable for {found}.")
+    top, remark = _drawn(table, passed, "signals")
     panels = [
         Bars(label, top[column].to_numpy(), top[f"{column}_stable"].to_numpy(bool))
         for column, label in (("pattern", "Activation pattern"), ("model_weight", "Weight"))
     ]
-    title = f"Signals by the size of their pattern: {marked_name(row)}"
+    titles = "Which signals vary with the prediction?", marked_name(row)
     page.figure(
         f"{entities_of(row)}_signals",
-        f"Blue bars are stable, and grey ones are not. {stable}{_top(top, table, 'signals')}",
-        partial(bars_figure, title, names, panels, row["circular"]),
+        f"Blue bars are stable, and grey ones are not. {stable}{remark}",
+        partial(bars_figure, *titles, top["name"].tolist(), panels, row["circular"]),
     )
 
 
@@ -51,28 +58,32 @@ def add_ranking(page: Page, saved: SavedAnalysis) -> None:
 
 
 def _ranking(page: Page, saved: SavedAnalysis, features: str, table: pd.DataFrame) -> None:
-    top, alone = table.head(MOST_BARS), f"{saved.score_name} alone"
+    passed, alone = table["score_alone_p"] <= LEVEL, f"{saved.score_name} alone"
+    if len(found := table[passed].sort_values("score_alone", ascending=False)):
+        scores = (f"{r.region} ({number(r.score_alone)})" for r in found.itertuples())
+        verb = "predicts alone" if len(found) == 1 else "predict alone"
+        page.text(
+            f"After family-wise correction, {counted(len(found), 'region')} of {len(table)} {verb}."
+            f" With the held-out {saved.score_name}: {named(scores, MOST_BARS)}."
+        )
+    else:
+        page.text(f"After family-wise correction, none of the {len(table)} regions predicts alone.")
+    top, remark = _drawn(table, passed, "regions")
     values = {name: top[name].to_numpy() for name in top}
     interval = values["loss_increase_ci_low"], values["loss_increase_ci_high"]
     panels = [
-        Bars("Rise in loss without it", values["loss_increase"], interval=interval),
         Bars(alone, values["score_alone"], values["score_alone_p"] <= LEVEL, start=saved.chance),
+        Bars("Rise in loss without it", values["loss_increase"], interval=interval),
         Bars("Share of sufficient sets", values["selected_share"]),
     ]
-    found = int((table["score_alone_p"] <= LEVEL).sum())
+    titles = "Which regions carry the prediction?", features
     page.figure(
         f"features-{features}_ranking",
-        "Regions by the rise in held-out squared error when ridge regression is refitted without "
-        "each, as a share of the target's variance, with uncorrected 95% intervals. Removal "
-        "understates a region that others repeat, so judge by the score alone: it is significant "
-        f"after family-wise correction (dark blue) for {counted(found, 'region')}."
-        f"{_top(top, table, 'regions')}",
-        partial(
-            bars_figure,
-            f"Ranking of regions, with --features {features}",
-            top["region"].astype(str).tolist(),
-            panels,
-        ),
+        "Regions in dark blue predict alone. The others follow by the rise in held-out squared "
+        "error when ridge regression is refitted without each, as a share of the target's "
+        "variance, with uncorrected 95% intervals. Removal understates a region that others "
+        f"repeat, so judge by the score alone.{remark}",
+        partial(bars_figure, *titles, top["region"].tolist(), panels),
     )
     rows = [
         [
@@ -107,15 +118,15 @@ def add_kernel_weights(page: Page, saved: SavedAnalysis) -> None:
         page.section("Kernel weights")
     for row in rows:
         table = saved.part("kernelweights", row)
-        top = table.nlargest(MOST_BARS, "kernel_weight")
+        top = table.nlargest(USUAL_BARS, "kernel_weight")
         panels = [
             Bars("Kernel weight", top["kernel_weight"].to_numpy()),
             Bars("Share of folds that used it", top["selected_share"].to_numpy()),
         ]
-        title, names = f"Kernel weights: {marked_name(row)}", top["region"].astype(str).tolist()
+        titles = "Which regions does the model lean on?", marked_name(row)
         page.figure(
             f"{entities_of(row)}_kernelweights",
             "Each region's share in the model, averaged over the folds. A weight is no test: some "
-            f"region gets one even on noise.{_top(top, table, 'regions')}",
-            partial(bars_figure, title, names, panels, row["circular"]),
+            f"region gets one even on noise. Shown are the first {len(top)} of {len(table)}.",
+            partial(bars_figure, *titles, top["region"].tolist(), panels, row["circular"]),
         )

@@ -6,8 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from bids_painpredict.errors import DataError
 from bids_painpredict.outputs.results import Results, model_entities
+from bids_painpredict.outputs.run_status import Done
+from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.status import Record, read_records
+from bids_painpredict.study import Atlas
 
 Row = dict[str, Any]  # of the summary
 BASELINE_NAMES = {
@@ -142,10 +146,41 @@ class SavedAnalysis:
         names = set(self.record["RunNames"])
         return [
             record
-            for person in self.record["Participants"]
+            for person in sorted({name.partition("_")[0] for name in names})
             for record in read_records(self.results.output_dir, person)
             if record.is_done and record.prefix.name in names
         ]
+
+    @cached_property
+    def runs_of(self) -> dict[str, list[Done]]:
+        runs: dict[str, list[Done]] = {}
+        for record in self.run_records:
+            runs.setdefault(record.participant, []).append(record.done)
+        return runs
+
+    @cached_property
+    def atlas(self) -> Atlas:
+        """The atlas that the maps lie on."""
+        reader, regions = RunReader(self.results.output_dir), self.record["Atlas"]["Regions"]
+        for record in self.run_records[:1]:
+            if list((atlas := reader.atlas(record)).regions) == regions:
+                return atlas
+        raise DataError("the participant outputs have changed since. Run the group level again.")
+
+    @property
+    def participants(self) -> list[str]:
+        return self.record["Participants"]
+
+    @property
+    def scores(self) -> list[str]:
+        """The main score, and the one that is shown beside it."""
+        return [self.statistic, "auc" if self.classes else "rho2"]
+
+    def tuned(self, row: Row) -> list[str]:
+        """The parameters that were tuned."""
+        others = ["features", "machine", "loss", "weight"]
+        grid = self.part("tuning", row).drop(columns=others, errors="ignore")
+        return [name for name in grid.select_dtypes("number") if grid[name].nunique() > 1]
 
     @property
     def chance(self) -> float:

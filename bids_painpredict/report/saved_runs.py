@@ -40,6 +40,11 @@ class SavedRun:
             return pd.read_csv(path, sep="\t", na_values="n/a", keep_default_na=False)
 
     @property
+    def has_stimuli(self) -> bool:
+        """Whether its samples are stimuli that last, and not volumes."""
+        return "duration" in self.run.samples
+
+    @property
     def has_mean(self) -> bool:
         return self.file("desc-mean_boldref.nii.gz").is_file()
 

@@ -6,6 +6,21 @@ from typing import Any
 import pandas as pd
 
 LEVEL = 0.05
+HEADINGS = {
+    "pearson_r": "r",
+    "mse": "MSE",
+    "auc": "AUC",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "rho2": "rho2",
+    "n_iter": "iterations",
+    "between_person_r": "r between people",
+    "interval_coverage": "in 90% interval",
+}
+
+
+def heading(column: str) -> str:
+    return HEADINGS.get(column, column.replace("_", " "))
 
 
 def number(value: Any, form: str = ".2f") -> str:
@@ -42,6 +57,11 @@ def estimate(row: Mapping[Any, Any], column: str, ends: str | None = None) -> st
 def joined(items: Iterable[Any], last: str = "and") -> str:
     *others, final = [str(item) for item in items] or [""]
     return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def named(items: Iterable[Any], most: int = 20) -> str:
+    names = list(items)
+    return joined(names if len(names) <= most else [*names[:most], f"{len(names) - most:,} more"])
 
 
 def counted(count: int, one: str, many: str = "") -> str:

@@ -13,7 +13,8 @@ class Report(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.path, self.tags, self.links, self.rows = path, set(), [], []
-        self.figures, self._parts, self._cell = {}, [], False
+        self.figures, self.viewers, self._parts, self._cell = {}, [], [], False
+        self._headers = []
         self.feed(path.read_text(encoding="utf-8"))
         self.text = " ".join("".join(self._parts).split())
         assert "could not be drawn" not in self.text
@@ -22,14 +23,22 @@ class Report(HTMLParser):
         self.tags.add(tag)
         self.links += [value for name, value in attributes if name in ("src", "href")]
         self._cell = tag in ("td", "th")
-        self._names_figure = ("class", "file") in attributes
+        named = dict(attributes)
+        if tag == "img":
+            self._image = base64.b64decode(named["src"].partition(",")[2])
+        if tag == "iframe":
+            self.viewers.append(named["srcdoc"])
+        if named.get("class") == "file" and named["href"].endswith(".svg"):
+            self.figures[named["href"]] = self._image
+        if tag == "thead":
+            self._headers.append(len(self.rows))
         if tag == "tr":
             self.rows.append([])
         if self._cell:
             self.rows[-1].append("")
 
     def handle_endtag(self, tag):
-        self._cell = self._names_figure = False
+        self._cell = False
         self._parts.append(" ")
 
     def handle_data(self, data):
@@ -38,8 +47,12 @@ class Report(HTMLParser):
         self._parts.append(data)
         if self._cell:
             self.rows[-1][-1] += data
-        if self._names_figure:
-            self.figures[data] = base64.b64decode(self.links[-1].partition(",")[2])
+
+    def cells(self, first_cell):
+        """The first row that starts so, by its table's headings."""
+        place = self.rows.index(self.row(first_cell))
+        header = max(index for index in self._headers if index < place)
+        return dict(zip(self.rows[header], self.rows[place], strict=True))
 
     def row(self, first_cell):
         return next(row for row in self.rows if row[0] == first_cell)

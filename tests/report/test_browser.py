@@ -44,4 +44,4 @@ def test_a_page_opens_alone_with_no_error_or_request(
     assert page.evaluate("document.documentElement.scrollWidth") <= 900
     assert page.locator("#methods").is_visible()
     assert complaints == []
-    assert [url for url in requests if not url.startswith("data:")] == [address]
+    assert [url for url in requests if not url.startswith(("data:", "about:"))] == [address]

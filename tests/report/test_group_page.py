@@ -1,6 +1,7 @@
 import shutil
 
 import pandas as pd
+from matplotlib.image import imread
 
 from bids_painpredict.outputs.results import Results
 from bids_painpredict.report import prediction_figures
@@ -27,11 +28,14 @@ def test_the_verdict_comes_first_and_quotes_the_honest_model(continuous, main_re
 def test_the_papers_table_has_each_persons_scores(continuous, main_report):
     scores = table(continuous[1], "metrics", features="clusters", participant_id="sub-03")
     test, train = (scores[scores["split"] == split].iloc[0] for split in ("test", "train"))
-    cells = dict(zip(main_report.row("Person"), main_report.row("sub-03"), strict=True))
+    cells = main_report.cells("sub-03")
+    assert list(cells)[:3] == ["Person", "Test r", "Test rho2"]
     assert cells["Test r"] == shown(test["pearson_r"])
     assert cells["Test rho2"] == shown(test["rho2"])
-    assert cells["Training rho2"] == shown(train["rho2"])
-    assert float(cells["t"]) == test["n_iter"]
+    header = next(row for row in main_report.rows if "Training rho2" in row)
+    fold = dict(zip(header, main_report.rows[main_report.rows.index(header) + 3], strict=True))
+    assert fold["Training rho2"] == shown(train["rho2"])
+    assert float(fold["iterations"]) == test["n_iter"]
     assert f"sub-03, r = {cells['Test r']}" in main_report.words_in(
         "features-clusters_machine-numethod_predictions"
     )
@@ -41,7 +45,7 @@ def test_circular_results_are_marked_on_the_figures_themselves(main_report):
     curves = "features-{}_machine-numethod_predictions"
     assert main_report.words_in(curves.format("ownclusters")).count("CIRCULAR") == 7
     assert "CIRCULAR" not in main_report.words_in(curves.format("clusters"))
-    assert main_report.words_in("tuning").count("CIRCULAR") == 1
+    assert main_report.words_in("ownclusters_machine-numethod_tuning").count("CIRCULAR") == 1
     assert [w for w in main_report.words_in("scores") if "CIRCULAR" in w] == [
         "own-clusters, nu-method CIRCULAR"
     ]
@@ -53,12 +57,14 @@ def test_what_is_missing_comes_with_its_reason(main_report):
 
 
 def test_the_page_stands_alone_and_its_figures_are_files_too(main_report):
-    assert all(link.startswith(("data:", "#")) for link in main_report.links)
+    assert all(link.startswith(("data:", "#", "figures/", "../sub-")) for link in main_report.links)
     assert "script" not in main_report.tags
-    assert {"sigma", "t"} <= set(main_report.words_in("tuning"))
-    assert "7 folds" in main_report.words_in("selection")
+    assert {"sigma", "iterations"} <= set(main_report.words_in("-clusters_machine-numethod_tuning"))
+    assert "Counted over 7 folds" in main_report.words_in("selection")
     for name, svg in main_report.figures.items():
         assert (main_report.path.parent / name).read_bytes() == svg
+        assert (main_report.path.parent / name).with_suffix(".pdf").read_bytes()[:5] == b"%PDF-"
+        assert imread((main_report.path.parent / name).with_suffix(".png")).std() > 0.05
 
 
 def test_the_page_needs_only_the_saved_derivatives(continuous, main_report, tmp_path):
@@ -104,7 +110,7 @@ def test_classes_within_a_person(trials):
 def test_class_names_stay_text(continuous):
     options = ["--target-participants", "arm", "--features", "regions", "--folds", "site"]
     report = group_report(*continuous, *options, "--machine", "ridge", label="arm")
-    assert "script" not in report.tags and report.row("sub-01")[1] == HOSTILE
+    assert "script" not in report.tags and report.cells("sub-01")["True"] == HOSTILE
     assert any(w.startswith("<script>") and "$ & 痛" in w for w in report.words_in("predictions"))
     assert "leaving one site out" in report.text
 
@@ -114,7 +120,7 @@ def test_measures_alone_need_no_scans(continuous, tmp_path):
     measures.assign(age=3 - measures["age"] / 50).to_csv(tmp_path / "m.tsv", sep="\t", index=False)
     options = ["--target-participants", "age", "--measures", tmp_path / "m.tsv"]
     report = group_report(continuous[0], tmp_path / "out", *options, "--machine", "ridge")
-    assert report.row("sub-04")[1] == "52" and 'True "age"' in report.words_in("predictions")
+    assert report.cells("sub-04")["True"] == "52" and 'True "age"' in report.words_in("predictions")
     assert "measures in m.tsv" in report.text and "repetition time" not in report.text
 
 
@@ -137,7 +143,7 @@ def test_every_map_appears(continuous):
     for name in ("searchlight", "glm"):
         about = pd.read_json(out / f"group/task-pain_desc-maps_stat-{name}logp_statmap.json")
         count = about["SignificantVoxels"].iloc[0]
-        assert any(f": {count} voxel" in words for words in report.words_in(name))
+        assert any(f": {count} of " in words for words in report.words_in(name))
     for name in ("ranking", "kernelweights"):
         assert table(out, name, "maps")["region"].iloc[0] in report.words_in(name)
     assert "Activation pattern" in report.words_in("signals")
@@ -156,7 +162,16 @@ def test_a_large_cohort_shows_the_best_and_the_worst(continuous, main_report, tm
         ]
         results.write_table(name, pd.concat(copies))
     record = results.read_record()
-    results.write_record(record | {"Samples": 10 * record["Samples"]})
+    results.write_record(
+        record
+        | {
+            "Samples": 10 * record["Samples"],
+            "Participants": list(
+                whole["participant_id"].drop_duplicates().repeat(10)
+                + [f"x{n}" for n in range(10)] * 7
+            ),
+        }
+    )
     saved = SavedAnalysis(results)
     scores = saved.people(saved.primary)["pearson_r"]
     picked = scores[prediction_figures.shown_people(saved, saved.primary)]
@@ -170,7 +185,7 @@ def test_a_figure_that_fails_does_not_cost_the_page(continuous, main_report, tmp
     results = Results(shutil.copytree(continuous[1], tmp_path / "out"), "pain", "main")
     results.path("stat-selectedpositive_statmap.nii.gz").write_bytes(b"damaged")
     page = write_group_report(results).read_text(encoding="utf-8")
-    assert "selection.svg could not be drawn" in page and "could not be drawn" in caplog.text
+    assert "selection could not be drawn" in page and "could not be drawn" in caplog.text
     assert "The brain model predicts" in page
     assert not list(results.output_dir.rglob("*main_selection.svg"))
 
@@ -179,7 +194,7 @@ def test_real_parcel_series(public_data, tmp_path):
     bids, options = public_data / "ds000140", ["--stimulus-events", "temperature"]
     options += ["--participant-label", "01", "03", "05"]
     assert run_with_report(bids, tmp_path, "participant", *options) == 0
-    assert "of 122 parcels have signal" in Report(tmp_path / "sub-03.html").text
+    assert "of 122 regions have signal" in Report(tmp_path / "sub-03.html").text
     report = group_report(bids, tmp_path, *options)
     assert "Not every run has nuisance signals" in report.between("Beats nuisance", "Keep in mind")
     assert "parcel time series" in report.text and "Selected voxels" not in report.text

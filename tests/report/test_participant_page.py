@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ import pytest
 from matplotlib.image import imread
 
 from bids_painpredict.report import brains
+from bids_painpredict.report.bar_figures import Bars, bars_figure
+from bids_painpredict.report.canvas import styled
 from tests.participant.builders import LABELS, TinyStudy, write, write_atlas
 from tests.report.pages import HOSTILE, Report, run_with_report
 
@@ -39,7 +42,7 @@ def test_a_run_is_shown_as_it_was_read_and_denoised(study):
     share = run.status["RatingVarianceInNuisance"]
     assert cells["Rating explained by nuisance signals"] == f"{share:.0%}"
     assert {"censored", "3 volumes unrated", "FD (mm)"} <= set(report.words_in("ratings"))
-    assert {"left", "right"} <= set(report.words_in("coverage"))
+    assert "2 of 2 regions have signal throughout" in report.text
     for phrase in ("3 mm FWHM", "6 s earlier", "no high-pass", "(1 of 60)", "Power JD"):
         assert phrase in report.text
     assert "--denoise scrubbing" in report.text and f"numpy {np.__version__}" in report.text
@@ -63,9 +66,9 @@ def test_positive_clusters_are_yellow_and_negative_ones_blue(study):
 def test_left_is_on_the_left_however_voxels_are_stored(order, flip):
     affine = np.diag([4.0 * flip, 4, 4, 1])[:, [*order, 3]]
     labels = LABELS[::flip].transpose(order)
-    sides = [brains.tint((labels == 3, affine), "red"), brains.tint((labels == 7, affine), "blue")]
-    cuts = brains.cuts_through((labels, affine), axial=1)
-    picture = brains.slices({"z": cuts["z"]}, (labels + 1, affine), sides, 2).astype(int)
+    sides = [brains.coloured((labels // 3, affine), ["red", "blue"])]
+    cuts = brains.cuts_through((labels, affine), axial=2)
+    picture = brains.slices((cuts[0], cuts[1][:1]), (labels + 1, affine), sides, 2).astype(int)
     redness = (picture[..., 0] - picture[..., 2]).sum(axis=0)
     assert np.flatnonzero(redness > 0).max() < np.flatnonzero(redness < 0).min()
 
@@ -96,7 +99,11 @@ def test_users_names_stay_text(study):
     write(run.events, pd.DataFrame({"onset": run.times, "duration": 2, HOSTILE: run.rating}))
     report = report_of(study, "--rating-column", HOSTILE)
     assert not {"script", "b"} & report.tags and f'Column "{HOSTILE}"' in report.text
-    assert "$\\frac{$<b>" in report.words_in("coverage")
+    names = ["$\\frac{$<b>", HOSTILE]
+    with styled():
+        figure = bars_figure(HOSTILE, "", names, [Bars("", np.ones(2))])
+        words = [node.text for node in ElementTree.fromstring(figure.to_bytes("svg")).iter()]
+    assert names[0] in words
 
 
 def test_no_report_keeps_a_current_page_and_removes_a_stale_one(study):
@@ -107,12 +114,14 @@ def test_no_report_keeps_a_current_page_and_removes_a_stale_one(study):
     assert not page.exists() and not list(study.out.rglob("*.svg"))
 
 
-def test_figures_of_a_vanished_run_go_too(study):
+def test_figures_of_a_vanished_run_go_too_but_not_the_users(study):
     study.add_parcels("sub-01_task-pain_run-1")
     gone = study.add_parcels("sub-01_task-pain_run-2")
     assert len(report_of(study).figures) == 2
     gone.events.unlink()
+    own = write(study.out / "sub-01/figures/sub-01_annotated.png", "the user's")
     assert len(report_of(study).figures) == len(list(study.out.rglob("*.svg"))) == 1
+    assert len(list(study.out.rglob("*.pdf"))) == 1 and own.is_file()
 
 
 def test_jobs_with_no_home_share_a_page_quietly(study, tmp_path):
@@ -145,5 +154,6 @@ def test_a_raw_scan_shows_its_registration(public_data, tmp_path):
     write(bids / "sub-001/func/sub-001_task-rest_events.tsv", events)
     assert run_with_report(bids, tmp_path / "out", "participant") == 0
     report = Report(tmp_path / "out" / "sub-001.html")
-    assert len(report.figure("registration").findall(".//{*}image")) == 3
+    assert "The template itself" in report.words_in("registration1")
+    assert "Mean BOLD, task-rest" in report.words_in("registration3")
     assert "rigidly to the T1-weighted image" in report.text and "SimpleITK" in report.text

@@ -1,0 +1,123 @@
+"""The section "Each person" of a group page: scores beside data quality, and what to look at."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.outputs.run_status import Done
+from bids_painpredict.report.concerns import concerns_about, lost_regions
+from bids_painpredict.report.files import participant_page
+from bids_painpredict.report.page import Page, Table
+from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, marked_name
+from bids_painpredict.report.words import amount, heading, joined, number, p_value
+
+MOST_ROWS = 6000  # in all of a page's tables of people
+BELOW_CHANCE = 0.1
+ODD_RANGE = 4  # times wider or narrower than the usual range of a person's ratings
+Columns = dict[str, list[str]]
+
+
+def add_people(page: Page, saved: SavedAnalysis) -> None:
+    page.section("Each person")
+    rows = sorted(saved.models, key=lambda row: row is not saved.primary)
+    people = saved.participants
+    runs = [saved.runs_of.get(person, []) for person in people]
+    concerns = [concerns_about(own) for own in runs]
+    columns, caption = _scores(saved, rows[0], concerns) if rows else ({}, "")
+    marks = ["⚠" if found else "" for found in concerns]
+    if any(marks):
+        page.text("Worth a look. Nobody was left out for these.")
+        pairs = zip(people, concerns, strict=True)
+        page.add("list", entries=[f"{who}: {joined(found)}." for who, found in pairs if found])
+        columns = {"Look": marks} | columns
+    quality = _quality(runs)
+    if "Mean FD (mm)" in quality:
+        caption += " FD is framewise displacement."
+    if quality:
+        caption += " A lost region is n/a in at least one run."
+        caption += " Outliers are the volumes that were censored, and the ratings set aside."
+    styles = ["flagged" if mark else "" for mark in marks]
+    page.table(_table(saved, columns | quality, styles), caption)
+    _add_folds(page, saved, rows)
+
+
+def _table(saved: SavedAnalysis, columns: Columns, styles: Sequence[str]) -> Table:
+    pages = [participant_page(saved.results.output_dir, person) for person in saved.participants]
+    links = [f"../{page.name}" if page.is_file() else None for page in pages]
+    rows = list(zip(saved.participants, *columns.values(), strict=True))
+    return Table(["Person", *columns], rows, styles=styles, links=links)
+
+
+def _scores(saved: SavedAnalysis, row: Row, concerns: list[list[str]]) -> tuple[Columns, str]:
+    """The model's columns and their caption. What it shows about a person joins `concerns`."""
+    samples = saved.part("predictions", row).groupby("participant_id")
+    if saved.per_person_target:
+        show: Any = str if saved.classes else amount
+        pairs = samples[["rating", "prediction"]].first().reindex(saved.participants)
+        columns = {"True": pairs["rating"].map(show), "Predicted": pairs["prediction"].map(show)}
+        return {name: list(cells) for name, cells in columns.items()}, f"{marked_name(row)}."
+    test = saved.people(row).reindex(saved.participants)
+    for found, score in zip(concerns, test[saved.statistic], strict=True):
+        if pd.isna(score):
+            found.append(f"no {saved.score_name}, as their targets or predictions never vary")
+        elif score < saved.chance - BELOW_CHANCE:
+            found.append(f"{saved.score_name} = {number(score)}, which is below chance")
+    columns = {f"Test {heading(name)}": test[name].map(number) for name in saved.scores}
+    if test["p_value"].notna().any():
+        columns["p"] = test["p_value"].map(p_value)
+    columns["Samples"] = test["n_samples"].map(amount)
+    if not saved.classes:
+        ends = samples["rating"].agg(["min", "max"]).reindex(saved.participants)
+        columns["Ratings"] = ends["min"].map(amount) + " to " + ends["max"].map(amount)
+        widths = (ends["max"] - ends["min"]).to_numpy()
+        usual = np.nanmedian(widths)
+        for found, width, cell in zip(concerns, widths, columns["Ratings"], strict=True):
+            if width * ODD_RANGE < usual or width > usual * ODD_RANGE:
+                found.append(f"ratings from {cell}, where most people's span {amount(usual)}")
+    caption = f"{marked_name(row)}. Scores are on the person's own samples, and p tests them alone."
+    if "rho2" in saved.scores:
+        caption += " rho2 is the relative error |y - f| / |y|, so lower is better."
+    return {name: list(cells) for name, cells in columns.items()}, caption
+
+
+def _quality(people: Sequence[Sequence[Done]]) -> Columns:
+    if not any(people):
+        return {}
+    columns = {}
+    motion = [
+        pd.Series([r.mean_framewise_displacement for r in own], dtype=float) for own in people
+    ]
+    if any(each.notna().any() for each in motion):
+        columns["Mean FD (mm)"] = [number(each.mean()) for each in motion]
+    columns["Lost regions"] = [str(len(lost_regions(own))) if own else "n/a" for own in people]
+    outliers = [sum(run.censored_volumes for run in own) if own else np.nan for own in people]
+    return columns | {"Outliers": [number(count, ",.0f") for count in outliers]}
+
+
+def _add_folds(page: Page, saved: SavedAnalysis, rows: Sequence[Row]) -> None:
+    """The paper's table for each model: test scores, then training scores and tuning."""
+    if saved.per_person_target:
+        return
+    most = max(1, MOST_ROWS // len(saved.participants))
+    for row in rows[:most]:
+        test, train = (saved.people(row, split) for split in ("test", "train"))
+        columns = {f"Test {heading(name)}": test[name].map(number) for name in saved.scores}
+        caption = ""
+        if len(train):
+            columns |= {f"Training {heading(n)}": train[n].map(number) for n in saved.scores}
+            caption = (
+                "Training scores are on the data that a model learned from: they test nothing."
+            )
+        tuned = [name for name in saved.tuned(row) if name in test and test[name].notna().any()]
+        columns |= {heading(name): test[name].map(amount) for name in tuned}
+        if "sigma" in tuned:
+            caption += " sigma is the kernel's width."
+        if len(train) or row is not rows[0]:
+            cells = pd.DataFrame(columns).reindex(saved.participants).fillna("n/a")
+            styles = ["circular" if row["circular"] else ""] * len(cells)
+            table = _table(saved, {name: list(cells[name]) for name in cells}, styles)
+            page.table(table, caption, f"Scores and tuning by person: {marked_name(row)}")
+    if len(rows) > most:
+        page.text(f"The other models are in {saved.results.path('metrics.tsv').name}.", "caption")
