@@ -1,18 +1,27 @@
 """Workers and threads: how many, and where independent jobs run."""
 
+import asyncio
 import logging
 import os
 import pickle
 import pkgutil
 import sys
+import threading
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from bids_painpredict import __version__
-from bids_painpredict.errors import ClusterError, MissingInputError, UsageError
+from bids_painpredict.errors import (
+    ClusterError,
+    MissingInputError,
+    OutOfMemoryError,
+    UsageError,
+    UserError,
+)
 from bids_painpredict.settings import Execution
 
 DASK_TIMEOUT = 15
@@ -75,13 +84,38 @@ def run_jobs(
         yield from progress(results, description, len(jobs))
         return
     from joblib import Parallel, delayed
+    from joblib.externals.loky.process_executor import TerminatedWorkerError
 
     workers = max(1, min(usable_cpus(execution.nprocs), len(jobs)))
-    backend = "loky" if processes else "threading"
-    pool = Parallel(workers, backend=backend, return_as="generator", batch_size=1)
-    with limited_threads(1):
-        results = pool(delayed(_single_threaded)(work, shared, job) for job in jobs)
-        yield from progress(results, description, len(jobs))
+    backend: dict[str, Any] = {"backend": "threading"}
+    if processes:
+        backend = {"backend": "loky", "initializer": _end_with, "initargs": (os.getpid(),)}
+    pool = Parallel(workers, return_as="generator", batch_size=1, **backend)
+    try:
+        with limited_threads(1):
+            results = pool(delayed(_single_threaded)(work, shared, job) for job in jobs)
+            try:
+                yield from progress(results, description, len(jobs))
+            except BaseException:
+                with warnings.catch_warnings(action="ignore"):  # joblib counts the cancelled jobs
+                    results.close()
+                raise
+    except TerminatedWorkerError as error:
+        raise OutOfMemoryError(
+            "A worker process was killed, most likely for want of memory. Ask for more, or give a "
+            "lower --nprocs, and run the same command again."
+        ) from error
+
+
+def _end_with(parent: int) -> None:
+    """Run in each worker process, since a parent that is killed cannot end its workers."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _single_threaded(work: Callable[[Any, Job], Result], shared: Any, job: Job) -> Result:
@@ -92,35 +126,73 @@ def _single_threaded(work: Callable[[Any, Job], Result], shared: Any, job: Job) 
 def _on_cluster(
     work: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job], address: str
 ) -> Iterator[Result]:
-    client = _connect(address)
-    from distributed import CancelledError, KilledWorker
-    from distributed.comm import CommClosedError
-
-    try:
-        with client:
-            _check_software(client, address)
-            with warnings.catch_warnings():
+    payload = pickle.dumps((work, shared))
+    # As bytes, so that Dask neither looks inside a job nor rebuilds it.
+    packed = [pickle.dumps(job) for job in jobs]
+    with _without_dask_logs():
+        client = _connect(address)
+        try:
+            with _blaming_the_cluster(address), warnings.catch_warnings():
+                _check_software(client, address)
                 # Dask advises scattering, but scattered data die with the worker that holds them.
                 warnings.filterwarnings("ignore", "Sending large graph")
-                held = client.submit(pickle.loads, pickle.dumps((work, shared)), pure=False)
-            # As bytes, so that Dask neither looks inside a job nor rebuilds it.
-            packed = [pickle.dumps(job) for job in jobs]
-            for future in client.map(_on_worker, packed, held=held, pure=False):
-                yield future.result()
-    except FileNotFoundError as error:
-        raise MissingInputError(
-            f"A Dask worker cannot find {error.filename}. Every worker must see OUTPUT_DIR at the "
-            "same path as this command does."
-        ) from error
-    except KilledWorker as error:
+                held = client.submit(pickle.loads, payload, pure=False)
+                futures = client.map(_on_worker, packed, held=held, pure=False)
+            for future in futures:
+                with _blaming_the_cluster(address):
+                    fault = future.exception()
+                    result: Any = None if fault else future.result()
+                if fault:
+                    raise _explained(fault, address)
+                yield result
+        finally:
+            with suppress(Exception):
+                client.close()
+
+
+@contextmanager
+def _without_dask_logs() -> Iterator[None]:
+    """Dask logs a traceback for every broken connection, and we give a message instead."""
+    loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+@contextmanager
+def _blaming_the_cluster(address: str) -> Iterator[None]:
+    """What a client raises for a lost scheduler depends on the moment."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except (Exception, asyncio.CancelledError) as error:
         raise ClusterError(
+            f"The Dask scheduler at {address} went away ({type(error).__name__}). Start it, and "
+            "run the same command again."
+        ) from error
+
+
+def _explained(fault: BaseException, address: str) -> BaseException:
+    """A job's own fault, as the user should see it."""
+    from distributed import KilledWorker
+
+    if isinstance(fault, FileNotFoundError):
+        return MissingInputError(
+            f"A Dask worker cannot find {fault.filename}. Every worker must see OUTPUT_DIR at the "
+            "same path as this command does."
+        )
+    if isinstance(fault, KilledWorker):
+        return ClusterError(
             f"One job killed several workers of the Dask cluster at {address}. Give each worker "
             "more memory, and run the same command again."
-        ) from error
-    except (CancelledError, CommClosedError) as error:
-        raise ClusterError(
-            f"The Dask scheduler at {address} went away. Start it, and run the same command again."
-        ) from error
+        )
+    return fault
 
 
 def _connect(address: str) -> Any:
@@ -142,7 +214,7 @@ def _connect(address: str) -> Any:
         raise UsageError(f"{address} needs keys. Set distributed.comm.tls in Dask's configuration.")
     try:
         return Client(address, timeout=DASK_TIMEOUT, set_as_default=False)
-    except OSError as error:
+    except (Exception, asyncio.CancelledError) as error:
         raise UsageError(
             f"No Dask scheduler answers at {address}. Check --dask-scheduler, and that it runs."
         ) from error

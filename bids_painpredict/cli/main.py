@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -15,6 +16,8 @@ from bids_painpredict.errors import OutOfMemoryError, OutputWriteError, UserErro
 from bids_painpredict.settings import Settings
 
 SIGNALLED = 128  # shells add the signal's number to this
+# How a limit on memory shows when a library is loaded or a thread is started.
+SHORT_OF_MEMORY = re.compile("failed to map segment|allocate memory|start new thread|bad_alloc")
 
 
 class Terminated(KeyboardInterrupt):
@@ -39,7 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UserError as error:
         log.error("Error: %s", error)
         return error.exit_code
-    except MemoryError:
+    except (MemoryError, ImportError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not SHORT_OF_MEMORY.search(str(error)):
+            raise
         log.error(
             "Error: Out of memory. Ask for more, or give a lower --nprocs, a coarser --atlas or "
             "smaller --features. Earlier results are unchanged."

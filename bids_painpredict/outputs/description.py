@@ -26,7 +26,6 @@ IGNORED = (
     "*_voxels.npy",
     "*_status.json",
 )
-NO_LONGER_IGNORED: tuple[str, ...] = ()
 DESCRIPTION: dict[str, Any] = {
     "Name": "Pain ratings predicted from fMRI",
     "BIDSVersion": "1.10.0",
@@ -42,24 +41,33 @@ group/    held-out predictions, scores, models and reports
 """
 
 
-def describe_dataset(output_dir: Path) -> None:
+def describe_dataset(output_dir: Path, bids_dir: Path | None = None) -> None:
     """Write what the top-level files lack. What the user has added to them stays."""
     with staging(output_dir, "description") as stage:
         path = output_dir / "dataset_description.json"
         stored = read_json(path) if is_our_output(output_dir) else {}
-        description = DESCRIPTION | stored
+        description = DESCRIPTION | _credit_of(bids_dir) | stored
         description["GeneratedBy"][0]["Version"] = __version__
         if not stored or description != read_json(path):
             write_json(stage.root / path.name, description)
         path = output_dir / ".bidsignore"
         lines = read_text(path).splitlines() if path.is_file() else []
-        wanted = [*IGNORED, *(line for line in lines if line not in IGNORED + NO_LONGER_IGNORED)]
+        wanted = [*IGNORED, *(line for line in lines if line not in IGNORED)]
         if set(wanted) != set(lines):
             write_text(stage.root / path.name, "\n".join(wanted) + "\n")
         if not any(output_dir.glob("README*")):
             write_text(stage.root / "README", README)
         if stage.files():
             stage.commit()
+
+
+def _credit_of(bids_dir: Path | None) -> dict[str, Any]:
+    """Data that are derived keep their source's authors and licence."""
+    source = {}
+    with suppress(UserError):
+        source = read_json(bids_dir / "dataset_description.json") if bids_dir else {}
+    kinds = {"Authors": list, "License": str}
+    return {key: source[key] for key, kind in kinds.items() if isinstance(source.get(key), kind)}
 
 
 def check_output_dir(output_dir: Path, *inputs: Path) -> None:

@@ -11,11 +11,12 @@ from typing import Any
 import pandas as pd
 
 from bids_painpredict import __version__
-from bids_painpredict.errors import DataError, OutputWriteError
+from bids_painpredict.errors import DataError, OutputWriteError, UserError
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import read_json
 from bids_painpredict.outputs import glossary
 from bids_painpredict.outputs.file_lists import analysis_files
+from bids_painpredict.outputs.spreadsheets import unprotected
 from bids_painpredict.outputs.staging import staging
 from bids_painpredict.outputs.writing import write_image, write_json, write_table, write_text
 from bids_painpredict.study import Array
@@ -23,6 +24,7 @@ from bids_painpredict.study import Array
 FORMAT_VERSION = 1
 RECORD = "analysis.json"
 TEXT_COLUMNS = ("participant_id", "features", "machine", "ses", "run", "class", "predicted_class")
+PARTICIPANTS_SIDECAR = {"Description": "The people who have a folder here."}
 NAME_COLUMNS = ("region", "signal", "component")
 
 
@@ -74,7 +76,8 @@ class Results:
             return pd.DataFrame()
         text = dict.fromkeys(TEXT_COLUMNS + NAME_COLUMNS, str)
         missing = {"na_values": "n/a", "keep_default_na": False}
-        return pd.read_csv(path, sep="\t", dtype=text, nrows=rows, low_memory=False, **missing)
+        table = pd.read_csv(path, sep="\t", dtype=text, nrows=rows, low_memory=False, **missing)
+        return unprotected(table)
 
     def write_map(self, name: str, volume: Array, affine: Array, **sidecar: Any) -> None:
         write_json(self.path(f"{name}_statmap.json"), sidecar)
@@ -123,14 +126,14 @@ def write_participants(output_dir: Path) -> None:
         if people and (not os.path.lexists(path) or _is_our_list(path)):
             sidecar = path.with_suffix(".json")
             write_text(stage.root / path.name, "\n".join(["participant_id", *people, ""]))
-            if not os.path.lexists(sidecar):
-                write_json(stage.root / sidecar.name, {})
+            if not os.path.lexists(sidecar) or _is_our_list(path):
+                write_json(stage.root / sidecar.name, PARTICIPANTS_SIDECAR)
             stage.commit()
 
 
 def _is_our_list(path: Path) -> bool:
-    """Ours has labels alone, and an empty sidecar. Any other table is the user's."""
-    with suppress(OSError):
+    """Ours has labels alone, and our sidecar, which in format 1 is empty."""
+    with suppress(OSError, UserError):
         is_bare = re.fullmatch(rb"participant_id\n(sub-[^\s,;]+\n)*", path.read_bytes())
-        return bool(is_bare) and path.with_suffix(".json").read_bytes() == b"{}\n"
+        return bool(is_bare) and read_json(path.with_suffix(".json")) in ({}, PARTICIPANTS_SIDECAR)
     return False

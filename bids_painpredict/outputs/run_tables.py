@@ -1,15 +1,15 @@
 """The tables and maps that show a run to people and to other software."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bids_painpredict.outputs.status import run_file
-from bids_painpredict.outputs.writing import write_image, write_json, write_table
+from bids_painpredict.outputs.writing import write_map, write_table
 from bids_painpredict.signals.clusters import cluster_names, cluster_of_voxel
 from bids_painpredict.study import Array, Run
+from bids_painpredict.study.spaces.grid import nifti_image
 
 CIRCULAR = "This run's own ratings picked the voxels, so any agreement with them is circular."
 
@@ -36,9 +36,9 @@ def write_signals(prefix: Path, run: Run) -> None:
         write_series(prefix, run, "nuisance", run.confounds, text)
 
 
-def write_mean(prefix: Path, mean: Array, affine: Array) -> None:
-    path = run_file(prefix, "desc-mean_boldref.nii.gz")
-    _write_map(path, mean, affine, Description="The mean scan, not denoised.", SkullStripped=False)
+def write_mean(prefix: Path, mean: Array, affine: Array, space: str | None) -> None:
+    path, image = run_file(prefix, "desc-mean_boldref.nii.gz"), nifti_image(mean, affine, space)
+    write_map(path, image, space, Description="The mean scan, not denoised.", SkullStripped=False)
 
 
 def write_clusters(
@@ -49,17 +49,12 @@ def write_clusters(
     write_series(prefix, run, "clusters", pd.DataFrame(signals, columns=names), text)
     path = run_file(prefix, "desc-correlation_statmap.nii.gz")
     text = "Pearson's r of each voxel of the atlas with the rating."
-    _write_map(path, atlas.to_volume(correlation), atlas.grid.affine, Description=text)
-    labels = atlas.to_volume((cluster_of_voxel(signs, atlas) + 1).astype(np.int32))
-    write_image(run_file(prefix, "desc-clusters_dseg.nii.gz"), labels, atlas.grid.affine)
+    write_map(path, atlas.to_image(correlation), atlas.space, Description=text)
+    labels = atlas.to_image((cluster_of_voxel(signs, atlas) + 1).astype(np.int32))
     table = pd.DataFrame({"index": np.arange(len(names)) + 1, "name": names})
-    sidecar = {"Description": f"Odd labels are positive clusters, and even negative. {CIRCULAR}"}
-    write_table(run_file(prefix, "desc-clusters_dseg.tsv"), table, sidecar)
-
-
-def _write_map(path: Path, volume: Array, affine: Array, **sidecar: Any) -> None:
-    write_json(path.with_name(path.name.replace(".nii.gz", ".json")), sidecar)
-    write_image(path, volume, affine)
+    write_table(run_file(prefix, "desc-clusters_dseg.tsv"), table, None)
+    text = f"Odd labels are positive clusters, and even negative. {CIRCULAR}"
+    write_map(run_file(prefix, "desc-clusters_dseg.nii.gz"), labels, atlas.space, Description=text)
 
 
 def write_ratings(prefix: Path, run: Run, column: str | None, lag: float) -> None:

@@ -15,8 +15,11 @@ import numpy as np
 import pandas as pd
 
 from bids_painpredict.errors import OutputCreationError, OutputWriteError
+from bids_painpredict.outputs.spreadsheets import protected
 from bids_painpredict.study import Array
+from bids_painpredict.study.spaces.grid import nifti_image
 
+TEMPLATEFLOW_SPACES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym", "MNI152Lin", "fsLR")
 STAGING = ".staging-"
 # Set as the process exits, so that no thread writes into what has just been cleared away.
 process_ending = threading.Event()
@@ -82,20 +85,34 @@ def write_json(path: Path, content: Mapping[str, Any] | msgspec.Struct) -> None:
     write_text(path, json.dumps(plain(content), indent=2, ensure_ascii=False) + "\n")
 
 
-def write_table(path: Path, table: pd.DataFrame, sidecar: Mapping[str, Any]) -> None:
-    """Write a BIDS table and the JSON beside it."""
-    write_json(path.with_suffix(".json"), sidecar)
+def write_table(path: Path, table: pd.DataFrame, sidecar: Mapping[str, Any] | None) -> None:
+    """Write a BIDS table and the JSON beside it, unless it shares an image's."""
+    if sidecar is not None:
+        write_json(path.with_suffix(".json"), sidecar)
     with atomic(path) as partial:
-        table.to_csv(partial, sep="\t", na_rep="n/a", index=False, lineterminator="\n")
+        protected(table).to_csv(partial, sep="\t", na_rep="n/a", index=False, lineterminator="\n")
 
 
-def write_image(path: Path, volume: Array, affine: Array) -> None:
-    import nibabel as nib
+def write_image(path: Path, volume: Array, affine: Array, space: str | None = None) -> None:
+    with atomic(path) as partial:
+        nifti_image(volume, affine, space).to_filename(partial)
 
-    image = nib.Nifti1Image(volume, affine)
-    image.header.set_xyzt_units("mm")
+
+def write_map(path: Path, image: Any, space: str | None, **sidecar: Any) -> None:
+    """Write a nibabel image, and a sidecar that names its space."""
+    stem = path.name.partition(".")[0]
+    write_json(path.with_name(f"{stem}.json"), sidecar | space_entries(space))
     with atomic(path) as partial:
         image.to_filename(partial)
+
+
+def space_entries(space: str | None) -> dict[str, str]:
+    """BIDS asks for a reference wherever a file's name has no space- entity."""
+    if space in (None, "orig", "boldref", "func", "run"):
+        return {"Space": space or "orig", "SpatialReference": "orig"}
+    if space in TEMPLATEFLOW_SPACES:
+        return {"Space": space, "SpatialReference": f"https://github.com/templateflow/tpl-{space}"}
+    return {"Space": str(space)}
 
 
 def _builtin(value: Any) -> Any:

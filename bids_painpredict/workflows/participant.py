@@ -37,7 +37,7 @@ def run_participants(
     dataset = VisibleDataset(settings.bids_dir, found.derivative)
     sweep(settings.output_dir)
     refuse_other_study(settings.output_dir, dataset, found)
-    describe_dataset(settings.output_dir)
+    describe_dataset(settings.output_dir, settings.bids_dir)
     people = [*found.runs.items()]
     people += [(name, []) for name in _dropped_people(settings, dataset) if name not in found.runs]
     # One file inflates on one CPU, so people go side by side. Registration has its own threads.

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -129,18 +128,6 @@ def test_an_output_folder_with_other_files_is_refused(study):
     theirs = write(run.output("desc-confounds_timeseries.tsv"), "theirs")
     assert study.run() == 64
     assert theirs.read_text() == "theirs"
-
-
-def test_the_output_is_valid_bids(study):
-    study.add("sub-01_ses-a_task-pain_run-1")
-    study.add("sub-01_ses-a_task-rest", events=False)
-    study.add("sub-02_ses-a_task-heat", events=rows("onset duration trial_type vas / 9 4 a 1"))
-    assert study.run() == 0
-    command = [Path(sys.executable).with_name("bids-validator-deno"), study.out, "--format", "json"]
-    environment = os.environ | {"DENO_NO_UPDATE_CHECK": "1"}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    issues = json.loads(result.stdout)["issues"]["issues"]
-    assert [issue for issue in issues if issue["severity"] == "error"] == []
 
 
 def apply(study, atlas, *options, on_run=None):

@@ -157,7 +157,7 @@ def process_run(plan: Plan, prefix: Path, settings: Settings) -> dict[str, Any]:
 def _write_tables(prefix: Path, run: Run, plan: Plan, mean: Any, settings: Settings) -> None:
     ratings = run.samples["rating"].dropna()
     if mean:
-        run_tables.write_mean(prefix, *mean)
+        run_tables.write_mean(prefix, mean[0], mean[1], run.atlas.space or plan.source.space)
     if run.voxels and run.atlas.has_neighbours and len(ratings):
         own_ratings.write_own_clusters(prefix, run, run.voxels(), settings)
     if ratings.nunique() == 1:
