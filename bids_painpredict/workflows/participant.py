@@ -1,6 +1,7 @@
 """The participant level: each run's ratings and denoised signals, stored for the group level."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 
 from bids_painpredict.errors import MissingInputError, UserError
@@ -8,8 +9,11 @@ from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.ratings.events import SkippedRun
 from bids_painpredict.inputs.selection import bold_query
 from bids_painpredict.outputs.description import describe_dataset
+from bids_painpredict.outputs.filtered_ratings import check_filtered_ratings, has_filtered_trials
+from bids_painpredict.outputs.locks import locked
 from bids_painpredict.outputs.provenance import VisibleDataset
 from bids_painpredict.outputs.run_update import announce
+from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.staging import sweep
 from bids_painpredict.outputs.status import read_records
 from bids_painpredict.parallel import run_jobs, usable_cpus
@@ -55,6 +59,21 @@ def run_participants(
 
             log.info("Report: %s", write_participant_report(settings.output_dir, participant))
     _raise_faults(outcomes)
+    _check_filter(settings, [name for name, _ in people], set(outcomes))
+
+
+def _check_filter(settings: Settings, people: list[str], names: set[str]) -> None:
+    """An array job sees too little of the study to stop it. The group level checks again."""
+    if settings.target.target_column:
+        return
+    reader, tasks = RunReader(settings.output_dir), defaultdict(list)
+    with locked(settings.output_dir, shared=True):
+        for record in (r for name in people for r in read_records(settings.output_dir, name)):
+            if record.prefix.name in names and record.is_done and has_filtered_trials(record.done):
+                tasks[record.entities["task"]].append((record.done, reader.run(record)))
+    partial = settings.selection.participant_label or settings.selection.session_label
+    for stored in tasks.values():
+        check_filtered_ratings(stored, stop=not (partial or settings.apply_model))
 
 
 def _dropped_people(settings: Settings, dataset: VisibleDataset) -> list[str]:

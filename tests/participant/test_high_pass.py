@@ -1,0 +1,61 @@
+"""The drift terms, and the stop where they remove what the trial ratings show."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_painpredict.cli.main import main
+from bids_painpredict.signals.denoising import drift_terms
+from bids_painpredict.signals.removed_share import clear_removal
+from tests.participant.builders import write
+
+ONSETS = 10 + 36 * np.arange(11)
+TERMS = drift_terms(210, 2)[ONSETS // 2 + 3]
+
+
+def add_sensitising(study, people=("01", "02", "03")):
+    random = np.random.default_rng(0)
+    runs = []
+    for person in people:
+        ratings = (20 + ONSETS / 7 + random.normal(0, 2, 11)).round()
+        events = {"onset": ONSETS, "duration": 8, "trial_type": "heat", "rating": ratings}
+        runs.append(study.add(f"sub-{person}_task-pain", 210, events=pd.DataFrame(events)))
+    return runs
+
+
+def test_the_shares_equal_least_squares_and_shuffling():
+    from sklearn.linear_model import LinearRegression
+
+    random = np.random.default_rng(0)
+    ratings = ONSETS + random.normal(0, 20, 11)
+    removal = clear_removal([(TERMS, ratings)] * 3)
+    assert removal.share == pytest.approx(
+        LinearRegression().fit(TERMS, ratings).score(TERMS, ratings)
+    )
+    shuffled = random.permuted(np.tile(ratings, (4000, 1)), axis=1).T
+    chance = LinearRegression().fit(TERMS, shuffled).score(TERMS, shuffled)
+    assert removal.chance == pytest.approx(chance, abs=0.01)
+
+
+@pytest.mark.parametrize(("runs", "trend"), [(1, 0), (3, 0), (60, 0.4)])
+def test_chance_and_slight_trends_stop_nothing(runs, trend):
+    random = np.random.default_rng(0)
+    ramp = trend * (ONSETS - ONSETS.mean()) / ONSETS.std()
+    studies = ramp + random.standard_normal((120 // runs, runs, 11))
+    assert sum(bool(clear_removal([(TERMS, run) for run in study])) for study in studies) <= 1
+
+
+def test_array_jobs_warn_and_the_whole_study_stops(study, caplog, capsys):
+    add_sensitising(study)
+    assert study.run("--participant-label", "01") == 0
+    assert study.run() == 65
+    assert "--high-pass 0" in capsys.readouterr().err
+    assert main(study.words(level="group")) == 65
+    assert "drift terms remove" in capsys.readouterr().err
+
+
+def test_a_filter_upstream_is_named(study, capsys):
+    for run in add_sensitising(study, ("01", "02")):
+        write(run.sidecar, {"RepetitionTime": 2, "SoftwareFilters": {"High-pass (Hz)": 0.008}})
+    assert study.run("--denoise", "none") == 65
+    assert "input that is not filtered" in capsys.readouterr().err
