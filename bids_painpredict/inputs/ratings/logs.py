@@ -39,12 +39,14 @@ def is_continuous(rows: Rows, timing: Timing) -> bool:
     )
 
 
-def continuous_ratings(rows: Rows, scale: Scale, timing: Timing) -> Array:
+def continuous_ratings(rows: Rows, scale: Scale, timing: Timing) -> tuple[Array, int]:
+    """The rating at each volume, and the number of logged values that were set aside."""
     events, log = rows.events, _rating_log(rows)
     if not log.any():
         raise SkippedRun(DataError(f"No rated row of {events.path} matches --rating-events."))
     events.refuse_outside(log & rows.valued, timing)
-    values = scale.screen(numbers(events.table[rows.column][log]), events.path)
+    logged = numbers(events.table[rows.column][log])
+    values = scale.screen(logged, events.path)
     onsets, durations = events.onsets[log], events.durations[log]
     clashes = (np.diff(onsets) == 0) & (np.abs(np.diff(values)) > 0)
     scales = set(rows.kinds[log & rows.named_rating])
@@ -55,6 +57,6 @@ def continuous_ratings(rows: Rows, scale: Scale, timing: Timing) -> Array:
         )
     events.refuse_longer(log, 100 * timing.end, timing)
     events.refuse_overlapping(log, timing)
-    return alignment.ratings_at(
-        timing.times - rows.options.lag, onsets, durations, values, timing.tr
-    )
+    times = timing.times - rows.options.lag
+    ratings = alignment.ratings_at(times, onsets, durations, values, timing.tr)
+    return (ratings, scale.count_faults(logged))

@@ -33,6 +33,7 @@ class Samples:
     path: Path | None = None
     column: str | None = None
     scale: Scale = field(default_factory=Scale)
+    gross: int = 0  # values that were set aside as no ratings
 
 
 def read_samples(source: Source, timing: Timing, settings: Settings) -> Samples:
@@ -122,10 +123,13 @@ def _read(
     if rated := recordings.rated_recording(found, options.rating_column):
         recording, name = rated
         scale = Scale.declared(recording.sidecar, name)
-        values = recordings.read_recording(recording, name, timing)
-        values = scale.screen(values, recording.path)
+        recorded = recordings.read_recording(recording, name, timing)
+        values = scale.screen(recorded, recording.path)
         means = alignment.average_recording(values, *recording.clock(), timing, options.lag)
-        return _volumes(timing, means, recording.path, name, scale)
+        table = _volumes(timing, means).table
+        return Samples(
+            "continuous", table, recording.path, name, scale, scale.count_faults(recorded)
+        )
     events = read_events(source)
     if events is None or events.table.empty:
         raise SkippedRun(no_ratings(source, events, found, options.rating_column))
@@ -158,21 +162,16 @@ def samples_of_rows(
         if not rows.valued.any():
             raise SkippedRun(DataError(f'{events.path} has no rating in column "{column}".'))
         if options.design == "continuous" or logs.is_continuous(rows, timing):
-            values = logs.continuous_ratings(rows, scale, timing)
-            return _volumes(timing, values, events.path, column, scale)
-    table = trial_table(rows, target, scale, timing)
+            values, gross = logs.continuous_ratings(rows, scale, timing)
+            table = _volumes(timing, values).table
+            return Samples("continuous", table, events.path, column, scale, gross)
+    table, gross = trial_table(rows, target, scale, timing)
     if not optional and table["rating"].isna().all():
         fault = f'{events.path} has no rating in column "{column}" for any selected stimulus.'
         raise SkippedRun(DataError(fault + advice.why_unrated(rows, select_stimuli(rows))))
-    return Samples("trials", table, events.path, column, scale)
+    return Samples("trials", table, events.path, column, scale, gross)
 
 
-def _volumes(
-    timing: Timing,
-    ratings: Array,
-    path: Path | None = None,
-    column: str | None = None,
-    scale: Scale | None = None,
-) -> Samples:
+def _volumes(timing: Timing, ratings: Array) -> Samples:
     table = pd.DataFrame({"onset": timing.times.round(6), "rating": ratings})
-    return Samples("continuous", table, path, column, scale or Scale())
+    return Samples("continuous", table)

@@ -73,10 +73,22 @@ class Scale:
             low, high = min(anchors), max(anchors)
         return cls(float(np.fmax(low, -np.inf)), float(np.fmin(high, np.inf)), unanswered)
 
+    def count_faults(self, values: Array) -> int:
+        """How many values `screen` sets aside, apart from the codes for no answer."""
+        return int(np.sum(self._faults(values)))
+
+    def _faults(self, values: Array) -> tuple[Array, Array]:
+        """The values that lie outside the scale, and the gross ones among the rest."""
+        values = np.where(np.isin(values, self.unanswered), np.nan, values)
+        outside = (values < self.low) | (values > self.high)
+        # An end of the scale that is declared vouches for all the values on its side.
+        open_ended = np.isinf(np.where(values < 0, self.low, self.high))
+        return outside, gross_values(np.where(outside, np.nan, values)) & open_ended
+
     def screen(self, values: Array, owner: object) -> Array:
         """`values` with NaN for each that is no rating on this scale."""
         values = np.where(np.isin(values, self.unanswered), np.nan, values)
-        outside = (values < self.low) | (values > self.high)
+        outside, gross = self._faults(values)
         if outside.any():
             shown = (f"{value:g}" for value in np.unique(values[outside]))
             fault = (
@@ -86,9 +98,6 @@ class Scale:
             if outside.sum() == np.isfinite(values).sum():
                 raise DataError(f"{fault} None is left. Correct the ratings or the sidecar.")
             note(f"{fault} They are left out.")
-        values = np.where(outside, np.nan, values)
-        # An end of the scale that is declared vouches for all the values on its side.
-        gross = gross_values(values) & np.isinf(np.where(values < 0, self.low, self.high))
         advice = "declare Minimum and Maximum in the sidecar."
         if gross.any():
             shown = (f"{value:g}" for value in np.unique(values[gross]))
@@ -96,7 +105,7 @@ class Scale:
                 f"{owner} has {gross.sum()} value(s) far from any rating: {listed(shown)}. They "
                 f"are left out as missing. If they are true, {advice}"
             )
-        values = np.where(gross, np.nan, values)
+        values = np.where(outside | gross, np.nan, values)
         if np.isinf(self.low) and np.unique(values[values < 0]).tolist() in ([-1], [-9]):
             note(
                 f"{owner} has no negative value but {np.nanmin(values):g}, which is kept. If "

@@ -14,7 +14,10 @@ from bids_painpredict.signals.alignment import Timing
 from bids_painpredict.study import Array
 
 
-def trial_table(rows: Rows, target: str | None, scale: Scale, timing: Timing) -> pd.DataFrame:
+def trial_table(
+    rows: Rows, target: str | None, scale: Scale, timing: Timing
+) -> tuple[pd.DataFrame, int]:
+    """The trials, and the number of their ratings that were set aside."""
     events = rows.events
     stimuli = select_stimuli(rows, target)
     events.refuse_outside(stimuli, timing)
@@ -43,7 +46,7 @@ def trial_table(rows: Rows, target: str | None, scale: Scale, timing: Timing) ->
         note(f"{unrated} of {len(table)} trials are unanswered, and dropped.")
     if trials.unclaimed:
         note(f"{trials.unclaimed} rating(s) belong to no selected stimulus, and are unused.")
-    return table
+    return table, scale.count_faults(ratings)
 
 
 def _rating_onsets(events: Events, trials: Trials) -> Array:
