@@ -47,12 +47,16 @@ def heading(title, *columns):
 
 def validate(targets, features, machine, analysis):
     """The mean scores over people, and the seconds that all folds took."""
-    recipe = Recipe(features, machine, analysis, classes=len(targets.classes))
+    recipe = Recipe(features, machine, analysis, classes=targets.kind.names)
     start = time.perf_counter()
     validation = cross_validate(targets.study, recipe, targets=targets.values)
     seconds = time.perf_counter() - start
-    statistic = Statistic(targets.study, targets.values, recipe.classes)
-    return Scores(statistic, validation).summary(), seconds
+    statistic = Statistic(targets.study, targets.values, recipe.kind, validation.folds)
+    return {
+        k: v
+        for name, e in Scores(statistic, validation).summary().items()
+        for k, v in e.columns(name).items()
+    }, seconds
 
 
 def regression_table(title, targets, features):

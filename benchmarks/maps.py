@@ -21,8 +21,9 @@ from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.inputs.ratings.targets import Targets
 from bids_painpredict.models.recipe import Recipe
+from bids_painpredict.option_rules import MAPS
 from bids_painpredict.parallel import limited_threads
-from bids_painpredict.settings import MAPS, Analysis, Execution
+from bids_painpredict.settings import Analysis, Execution
 from bids_painpredict.simulation import Scenario, simulate_study
 from bids_painpredict.workflows.analysis.maps import make_maps
 from bids_painpredict.workflows.analysis.plan import Row

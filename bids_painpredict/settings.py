@@ -3,20 +3,33 @@
 A field has the name of its command-line option.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+from bids_painpredict.errors import UsageError
+from bids_painpredict.option_rules import KERNELS as KERNELS
+from bids_painpredict.option_rules import LABEL, Options, flag
 
 Design = Literal["continuous", "trials", "images", "none"]
 
-DENOISING_STRATEGIES = ("none", "motion", "motion-whitened", "wm-csf", "acompcor", "scrubbing")
-FEATURE_SETS = ("clusters", "own-clusters", "regions", "voxels", "connectivity", "measures")
-KERNELS = ("gaussian", "linear", "polynomial")
-MAPS = ("weights", "regions", "searchlight", "glm")
+# Beside these, --folds takes a number, or a column of participants.tsv.
+FOLD_KINDS = ("auto", "person", "session", "run", "study")
+# What --preset paper fixes.
+PAPER = {
+    "features": ("own-clusters",),
+    "machine": ("nu-method",),
+    "kernel": "gaussian",
+    "nu": 1.0,
+    "denoise": "none",
+    "smoothing_fwhm": 0.0,
+    "lag": 0.0,
+}
 
 
 @dataclass(frozen=True)
-class Selection:
+class Selection(Options):
     """Which runs to read. Labels have no `sub-`, `ses-` or `task-` prefix."""
 
     derivatives: Path | None = None
@@ -31,7 +44,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Ratings:
+class Ratings(Options):
     """How events files and recordings become samples."""
 
     rating_column: str | None = None
@@ -42,7 +55,7 @@ class Ratings:
 
 
 @dataclass(frozen=True)
-class Signals:
+class Signals(Options):
     """How scans become signals."""
 
     atlas: str | None = None
@@ -53,21 +66,39 @@ class Signals:
 
 
 @dataclass(frozen=True)
-class Target:
+class Target(Options):
     """What is predicted. With no field set, it is the rating."""
 
     target_column: str | None = None
     target_participants: str | None = None
     rating_threshold: float | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        chosen = [flag(name) for name, value in vars(self).items() if value is not None]
+        if len(chosen) > 1:
+            raise UsageError(f"{' and '.join(chosen)} each choose the target. Give one.")
+
 
 @dataclass(frozen=True)
-class Analysis:
-    """What the group level fits and tests."""
+class Analysis(Options):
+    """What the group level fits and tests, checked when it is made.
+
+    Parameters
+    ----------
+    **options
+        Each has the name and the meaning of a command-line option, with underscores. One value
+        may stand for a list, and `machine` may hold scikit-learn estimators.
+
+    Raises
+    ------
+    UserError
+        If a value is out of range or unknown, or contradicts the preset.
+    """
 
     preset: str | None = None
     features: tuple[str, ...] = ()
-    machine: tuple[str, ...] = ("nu-method",)
+    machine: tuple[Any, ...] = ("nu-method",)
     kernel: str = "gaussian"
     nu: float = 1.0
     sigmas: tuple[float, ...] = ()
@@ -87,9 +118,25 @@ class Analysis:
     random_seed: int = 0
     analysis_label: str = "main"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "folds", str(self.folds))
+        if self.preset:
+            object.__setattr__(self, "features", self.features or PAPER["features"])
+            refuse_against_preset(vars(self))
+        if self.folds.isdecimal() and int(self.folds) < 2:
+            raise UsageError(f"--folds {self.folds} holds nothing out. Give a number from 2.")
+        window = self.trial_window
+        if window is not None and not (len(window) == 2 and window[0] < window[1]):
+            raise UsageError(
+                "--trial-window takes a start and an end, and must end after it starts."
+            )
+        if not LABEL.fullmatch(self.analysis_label):
+            raise UsageError(f'"{self.analysis_label}" is no BIDS label: use letters and digits.')
+
 
 @dataclass(frozen=True)
-class Execution:
+class Execution(Options):
     """How the work is done. None of it changes a result."""
 
     nprocs: int | None = None
@@ -115,6 +162,7 @@ class Settings:
     given: frozenset[str] = frozenset()
 
 
-def flag(name: str) -> str:
-    """The command-line option that sets a field."""
-    return "--" + name.replace("_", "-")
+def refuse_against_preset(values: Mapping[str, object]) -> None:
+    clashes = [flag(name) for name, fixed in PAPER.items() if values.get(name, fixed) != fixed]
+    if clashes:
+        raise UsageError(f"--preset paper fixes {', '.join(clashes)}. Leave out one of the two.")

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from bids_painpredict import __version__
-from bids_painpredict.cli.parser import Number, build_parser
+from bids_painpredict.cli.parser import build_parser
 from bids_painpredict.errors import UserError
+from bids_painpredict.option_rules import Number
 
 IMAGE = "localhost/bids_painpredict:latest"
 # An id, a path under OUTPUT_DIR, and what is there.

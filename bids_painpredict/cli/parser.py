@@ -1,10 +1,8 @@
 """The options, and how they become settings."""
 
 import argparse
-import difflib
-import math
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -12,8 +10,10 @@ from typing import Any, NoReturn
 
 from bids_painpredict import __version__
 from bids_painpredict import settings as s
-from bids_painpredict.errors import UsageError
+from bids_painpredict.errors import UsageError, did_you_mean, near_match
 from bids_painpredict.machines.registry import MACHINES
+from bids_painpredict.models.features.registry import FEATURE_SETS
+from bids_painpredict.option_rules import CHOICES, LABEL, MAPS, NUMBERS, flag
 
 GROUPS = {
     "selection": s.Selection,
@@ -24,15 +24,14 @@ GROUPS = {
     "execution": s.Execution,
 }
 DEFAULTS = {field.name: field.default for group in GROUPS.values() for field in fields(group)}
-PAPER = {
-    "features": ("own-clusters",),
-    "machine": ("nu-method",),
-    "kernel": "gaussian",
-    "nu": 1.0,
-    "denoise": "none",
-    "smoothing_fwhm": 0.0,
-    "lag": 0.0,
-}
+NAMES = {"features": tuple(FEATURE_SETS), "machine": tuple(MACHINES)}
+
+
+class Offered(tuple[str, ...]):
+    """Choices that argparse shows but leaves to the settings to check, which name a near match."""
+
+    def __contains__(self, value: object) -> bool:
+        return True
 
 
 class Parser(argparse.ArgumentParser):
@@ -40,39 +39,24 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}\nSee bids_painpredict --help.")
 
 
-class Number:
-    """An option type that accepts finite numbers in a range."""
-
-    def __init__(self, kind: type, low: float = -math.inf, high: float = math.inf) -> None:
-        self.kind, self.low, self.high = kind, low, high
-        self.__name__ = "whole number" if kind is int else "number"
-
-    def __call__(self, text: str) -> Any:
-        value = self.kind(text)
-        if not (math.isfinite(value) and self.low <= value <= self.high):
-            raise argparse.ArgumentTypeError(f"{text} is not in [{self.low:g}, {self.high:g}]")
-        return value
-
-
 def _label(prefix: str) -> Callable[[str], str]:
     def label(text: str) -> str:
         bare = text.removeprefix(f"{prefix}-")
-        if not re.fullmatch("[A-Za-z0-9+]+", bare):
+        if not LABEL.fullmatch(bare):
             raise argparse.ArgumentTypeError(f'"{text}" is no BIDS label: use letters and digits')
         return bare
 
     return label
 
 
-def _folds(text: str) -> str:
-    if text in ("auto", "person", "site", "run") or (text.isdecimal() and int(text) >= 2):
-        return text
-    raise argparse.ArgumentTypeError(f'"{text}" is not auto, person, site, run or a number >= 2')
-
-
 def _option(group: Any, flags: str, text: str, metavar: Any = None, **details: Any) -> None:
     names = flags.split()
-    default = DEFAULTS.get(names[0][2:].replace("-", "_"))
+    field = names[0][2:].replace("-", "_")
+    default = DEFAULTS.get(field)
+    if field in NUMBERS:
+        details["type"] = NUMBERS[field]
+    if choices := (CHOICES | NAMES).get(field):
+        details["choices"] = Offered(choices)
     if default not in (None, ()) and default is not False:
         text += f" (default: {default[0] if isinstance(default, tuple) else default})"
     if details.get("nargs") == "+":
@@ -95,8 +79,7 @@ def _add_input(add: Callable[..., None]) -> None:
     add("--task --task-id", "the task to analyse", "LABEL", type=_label("task"))
     add("--bids-filter-file", "JSON entity filters, as in fMRIPrep", "FILE", type=Path)
     add("--space", "the space to read, where a derivative has several", "NAME")
-    add("--max-fd", "leave out runs whose mean framewise displacement is larger", "MM",
-        type=Number(float, 0))
+    add("--max-fd", "leave out runs whose mean framewise displacement is larger", "MM")
     add("--skip-bids-validation --skip_bids_validator", "do not check the dataset's layout",
         action="store_true")
 
@@ -109,42 +92,37 @@ def _add_target(add: Callable[..., None]) -> None:
     add("--stimulus-events", "filters that pick the stimulus rows, all of which must hold: "
         "COLUMN=VALUE[,VALUE], or COLUMN for rows with a value there", "FILTER", nargs="+")
     add("--rating-events", "filters that pick the rating rows", "FILTER", nargs="+")
-    add("--lag", "pair the volume at time t with the continuous rating at t - lag", "SECONDS",
-        type=Number(float, -60, 60))
+    add("--lag", "pair the volume at time t with the continuous rating at t - lag", "SECONDS")
     add("--target-column", "classify trials by this events column", "NAME")
-    add("--rating-threshold", "classify samples as high (at or above this rating) or low", "RATING",
-        type=Number(float))
+    add("--rating-threshold", "classify samples as high (at or above this rating) or low", "RATING")
     add("--target-participants", "predict this column of participants.tsv, once per person", "NAME")
 
 
 def _add_signals(add: Callable[..., None]) -> None:
     add("--atlas", "a *_dseg.nii.gz in the data's space, a *.dlabel.nii for CIFTI, a TemplateFlow "
         "atlas, or brain; without it, the bundled 40 regions", "NAME_OR_FILE")
-    add("--denoise", "the nuisance signals to remove", choices=s.DENOISING_STRATEGIES)
-    add("--smoothing-fwhm", "spatial smoothing", "MM", type=Number(float, 0, 30))
-    add("--min-correlation", "the least absolute correlation of a voxel in own-clusters", "R",
-        type=Number(float, 0, 1))
-    add("--min-cluster-mm3", "the least volume of a cluster", "MM3", type=Number(float, 0))
+    add("--denoise", "the nuisance signals to remove")
+    add("--smoothing-fwhm", "spatial smoothing", "MM")
+    add("--min-correlation", "the least absolute correlation of a voxel in own-clusters", "R")
+    add("--min-cluster-mm3", "the least volume of a cluster", "MM3")
     add("--trial-window", "seconds from the stimulus's onset; without it, from 2 s until 2 s after "
-        "the training people's usual rating onset at the latest", ("START", "END"), nargs=2,
-        type=Number(float, -60, 600))
+        "the training people's usual rating onset at the latest", ("START", "END"), nargs=2)
 
 
 def _add_model(add: Callable[..., None]) -> None:
-    add("--preset", "the published method, to the letter; its score is circular", choices=["paper"])
-    add("--features", f"one or more of {', '.join(s.FEATURE_SETS)}; without it, clusters, or "
-        "regions for parcel series", "NAME", nargs="+", choices=s.FEATURE_SETS)
-    add("--machine", f"one or more of {', '.join(MACHINES)}", "NAME", nargs="+", choices=MACHINES)
-    add("--kernel", "the kernel of the kernel machines", choices=s.KERNELS)
-    add("--nu", "the order of the nu-method", "NU", type=Number(float, 0.01, 20))
+    add("--preset", "the published method, to the letter; its score is circular")
+    add("--features", f"one or more of {', '.join(FEATURE_SETS)}; without it, clusters, or "
+        "regions for parcel series", "NAME", nargs="+")
+    add("--machine", f"one or more of {', '.join(MACHINES)}", "NAME", nargs="+")
+    add("--kernel", "the kernel of the kernel machines")
+    add("--nu", "the order of the nu-method", "NU")
     add("--sigmas", "kernel widths to tune over; without it, the training data set them", "SIGMA",
-        nargs="+", type=Number(float, 1e-9))
-    add("--max-iter", "the most iterations to tune over", "T", type=Number(int, 1, 10_000))
+        nargs="+")
+    add("--max-iter", "the most iterations to tune over", "T")
     add("--keep-features", "keep the N features that correlate most with the target, inside each "
-        "fold", "N", type=Number(int, 1))
+        "fold", "N")
     add("--exclude-regions", "regions to leave out; * matches any text", "REGION", nargs="+")
-    add("--connectivity-window", "the window of connectivity for continuous ratings", "SECONDS",
-        type=Number(float, 1))
+    add("--connectivity-window", "the window of connectivity for continuous ratings", "SECONDS")
     add("--measures", "a TSV of numbers per participant_id, for --features measures", "FILE",
         type=Path)
     add("--apply-model", "participant level: predict with a saved model; needs no ratings", "FILE",
@@ -152,23 +130,22 @@ def _add_model(add: Callable[..., None]) -> None:
 
 
 def _add_validation(add: Callable[..., None]) -> None:
-    add("--folds", "what is held out: person, site, run (within each person), or a number of "
-        "groups of people; auto is person, or ten groups in a large cohort", "KIND", type=_folds)
+    add("--folds", "what is held out: person; session or run, within each person; study; a column "
+        "of participants.tsv, such as site or family; or a number of groups of people. auto is "
+        "person, or ten groups in a large cohort", "KIND")
     add("--exact", "use no approximation, however large the cohort", action="store_true")
     add("--stimulus-column", "the events column of stimulus intensity, for its baseline", "NAME")
     add("--signature", "weight maps whose responses are wanted, with or without ratings; give them "
         "at both levels", "MAP", nargs="+", type=Path)
-    add("--n-permutations", "full refits under each null", "N", type=Number(int, 0, 100_000))
-    add("--maps", f"where the signal is: one or more of {', '.join(s.MAPS)}", "NAME", nargs="+",
-        choices=s.MAPS)
-    add("--searchlight-radius", "the searchlight's radius", "MM", type=Number(float, 1, 20))
-    add("--random-seed", "seeds permutations and folds", "N", type=Number(int, 0))
+    add("--n-permutations", "full refits under each null", "N")
+    add("--maps", f"where the signal is: one or more of {', '.join(MAPS)}", "NAME", nargs="+")
+    add("--searchlight-radius", "the searchlight's radius", "MM")
+    add("--random-seed", "seeds permutations and folds", "N")
     add("--analysis-label", "keeps group analyses side by side", "LABEL", type=_label("desc"))
 
 
 def _add_execution(add: Callable[..., None]) -> None:
-    add("--nprocs --n_cpus --n-cpus", "the most CPUs to use; without it, all that the job has", "N",
-        type=Number(int, 1))
+    add("--nprocs --n_cpus --n-cpus", "the most CPUs to use; without it, all that the job has", "N")
     add("--dask-scheduler", "run group work on this Dask cluster", "ADDRESS")
     add("--no-report", "skip the HTML and its figures", action="store_true")
 # fmt: on
@@ -211,15 +188,24 @@ def parse(arguments: Sequence[str]) -> tuple[str, s.Settings]:
         else value
         for name, value in vars(namespace).items()
     }
-    faults = [_unknown_option(word, parser) for word in unknown] + _conflicts(given)
+    faults = [_unknown_option(word, parser) for word in unknown]
+    groups: dict[str, Any] = {}
+    if given.get("preset"):
+        with _collecting(faults):
+            s.refuse_against_preset(given)
+        given |= s.PAPER
+    for name, group in GROUPS.items():
+        with _collecting(faults):
+            groups[name] = group(
+                **{f.name: given[f.name] for f in fields(group) if f.name in given}
+            )
+    for option, choices in NAMES.items():
+        unknown = [name for name in given.get(option, ()) if name not in choices]
+        faults += [str(near_match(flag(option), name, choices)) for name in unknown]
+    if "measures" in given.get("features", ()) and "measures" not in given:
+        faults.append("--features measures needs its table. Give --measures FILE.")
     if faults:
         parser.error("\n".join(faults))
-    if given.get("preset"):
-        given |= PAPER
-    groups: dict[str, Any] = {
-        name: group(**{f.name: given[f.name] for f in fields(group) if f.name in given})
-        for name, group in GROUPS.items()
-    }
     return given["analysis_level"], s.Settings(
         given["bids_dir"],
         given["output_dir"],
@@ -230,25 +216,13 @@ def parse(arguments: Sequence[str]) -> tuple[str, s.Settings]:
     )
 
 
+@contextmanager
+def _collecting(faults: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        faults.append(str(error))
+
+
 def _unknown_option(word: str, parser: Parser) -> str:
-    close = difflib.get_close_matches(word, parser._option_string_actions, n=1)
-    return f"Unknown argument {word}." + (f" Did you mean {close[0]}?" if close else "")
-
-
-def _conflicts(given: dict[str, Any]) -> list[str]:
-    faults = []
-    if given.get("preset"):
-        faults += [
-            f"--preset paper fixes {s.flag(name)}. Leave out one of the two."
-            for name, value in PAPER.items()
-            if given.get(name, value) != value
-        ]
-    targets = [s.flag(field.name) for field in fields(s.Target) if field.name in given]
-    if len(targets) > 1:
-        faults.append(f"{' and '.join(targets)} each choose the target. Give one.")
-    start, end = given.get("trial_window", (0, 1))
-    if start >= end:
-        faults.append("--trial-window must end after it starts.")
-    if "measures" in given.get("features", ()) and "measures" not in given:
-        faults.append("--features measures needs its table. Give --measures FILE.")
-    return faults
+    return f"Unknown argument {word}.{did_you_mean(word, parser._option_string_actions)}"

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from bids_painpredict.designs.design import Window
+from bids_painpredict.designs.registry import design_of
 from bids_painpredict.evaluation.folds import Fold, make_folds
 from bids_painpredict.machines.tuning import Tuning
+from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.model import Model
-from bids_painpredict.models.recipe import Recipe
-from bids_painpredict.models.targets import decode
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
 from bids_painpredict.study import Array, Study, groups_of
@@ -21,79 +24,129 @@ class FoldResult:
 
     test: Array
     train: Array
-    tuning: Tuning | None
-    approximations: Sequence[str]
-    signs: Array | None  # of the selected clusters
-    window: tuple[float, float] | None
+    level: Array | float = 0.0  # the training mean that they hold
+    tuning: Tuning | None = None
+    approximations: Sequence[str] = ()
+    signs: Array | None = None  # of the selected clusters
+    window: Window | None = None  # of trials
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Validation:
-    recipe: Recipe
+    """Held-out predictions. A saved model's on new people have no folds.
+
+    Attributes
+    ----------
+    predictions : ndarray
+        A rating, or a class counted from 0, for each row of `study.samples`.
+    decisions : ndarray
+        The machine's values, as (rows, outputs).
+    """
+
+    learner: Learner
     folds: Sequence[Fold]
     results: Sequence[FoldResult]
-    decisions: Array  # held-out, (rows, outputs)
+    decisions: Array
 
     @property
     def predictions(self) -> Array:
-        """A held-out rating, or class, for every row of the study."""
-        return decode(self.decisions, self.recipe.classes)
+        return self.learner.kind.decode(self.decisions)
+
+    @cached_property
+    def levelled(self) -> Array:
+        return on_one_level(self.decisions, self.folds, [each.level for each in self.results])
+
+
+def on_one_level(decisions: Array, folds: Sequence[Fold], levels: Sequence[Array | float]) -> Array:
+    """Decisions as if every fold had the same training mean, for scores that span folds.
+
+    That mean falls as the held-out targets rise, which alone would give r = -1. The levels of
+    personal models are their owners', so only their differences are taken off.
+    """
+    levelled = decisions.copy()
+    owners = [min(fold.train[0], fold.test[0]) if fold.personal else 0 for fold in folds]
+    for members in groups_of(np.array(owners)):
+        usual = np.mean([levels[index] for index in members], axis=0)
+        for index in members:
+            levelled[folds[index].test] += usual - levels[index]
+    return levelled
 
 
 def cross_validate(
     study: Study,
-    recipe: Recipe,
+    recipe: Learner,
     folds: Sequence[Fold] | None = None,
-    targets: Array | None = None,
+    targets: ArrayLike | None = None,
     execution: Execution | None = None,
 ) -> Validation:
-    """Fit and predict each fold. By default, one person is held out and the targets are ratings."""
+    """Fit a recipe in each fold, and predict what the fold holds out.
+
+    Parameters
+    ----------
+    study : Study
+    recipe : Recipe
+    folds : sequence of Fold, optional
+        By default, those of `recipe.analysis.folds`.
+    targets : array of float, optional
+        One for each row of `study.samples`, with NaN for none; by default, the ratings.
+    execution : Execution, optional
+        How many CPUs to use. It changes no result.
+
+    Returns
+    -------
+    Validation
+    """
+    values = study.ratings if targets is None else np.asarray(targets, float)
+    recipe.check(study, values, len(study.run_of_row))
     folds = make_folds(study, recipe.analysis) if folds is None else folds
-    targets = study.ratings if targets is None else np.asarray(targets, float)
-    shared = study, recipe, targets[:, None]
-    name = " ".join(recipe.label)
+    shared, name = (study, recipe, values[:, None]), " ".join(recipe.label)
     results = list(run_jobs(_validate, shared, folds, execution or Execution(), name))
-    decisions = np.full((len(targets), results[0].test.shape[1]), np.nan)
+    decisions = np.full((len(values), recipe.kind.outputs), np.nan)
     for fold, result in zip(folds, results, strict=True):
         decisions[fold.test] = result.test
     return Validation(recipe, folds, results, decisions)
 
 
-def fit_fold(study: Study, recipe: Recipe, fold: Fold, targets: Array) -> list[Model]:
+def fit_fold(study: Study, learner: Learner, fold: Fold, targets: Array) -> list[Model]:
     """Fit on the training rows' targets (rows, columns). Only a circular recipe sees the rest."""
-    if recipe.circular:
-        recipe = replace(recipe, circular_targets=targets)
-    return recipe.fit_columns(study, fold.train, targets[fold.train])
+    training = learner.training(study, fold.train, targets[fold.train])
+    if learner.circular:
+        training = replace(training, circular_targets=targets)
+    return learner.fit_columns(training)
 
 
-def held_out_predictions(
-    study: Study, recipe: Recipe, folds: Sequence[Fold], targets: Array
+def levelled_decisions(
+    study: Study, learner: Learner, folds: Sequence[Fold], targets: Array
 ) -> Array:
-    """Predictions (rows, columns) for many columns of targets, and nothing else."""
-    predictions = np.full(targets.shape, np.nan)
+    """Held-out (rows, columns, outputs) for many columns of targets, and nothing else."""
+    decisions, levels = np.full((*targets.shape, learner.kind.outputs), np.nan), []
     for fold in folds:
-        decisions = [_held_out(m, study, fold) for m in fit_fold(study, recipe, fold, targets)]
-        predictions[fold.test] = decode(np.concatenate(decisions, axis=1), recipe.classes)
-    return predictions
+        models = fit_fold(study, learner, fold, targets)
+        parts = [held_out(model, study, fold) for model in models]
+        decisions[fold.test] = np.concatenate(parts, axis=1)
+        own = [m.level + np.zeros(part[0].size) for m, part in zip(models, parts, strict=True)]
+        levels.append(np.reshape(own, decisions.shape[1:]))
+    return on_one_level(decisions, folds, levels)
 
 
-def _held_out(model: Model, study: Study, fold: Fold) -> Array:
+def held_out(model: Model, study: Study, fold: Fold) -> Array:
     """Run by run, so that not even the rounding depends on which other runs were rated."""
-    owners = study.person_of_row if study.design == "none" else study.run_of_row
-    parts = groups_of(owners[fold.test])
+    parts = groups_of(design_of(study).predicted_together(study)[fold.test])
     decisions = np.concatenate([model.decide(study, fold.test[places]) for places in parts])
     return decisions[np.argsort(np.concatenate(parts))]
 
 
-def _validate(shared: tuple[Study, Recipe, Array], fold: Fold) -> FoldResult:
-    study, recipe, targets = shared
-    (model,) = fit_fold(study, recipe, fold, targets)
-    extractor = model.extractor
-    return FoldResult(
-        _held_out(model, study, fold)[:, 0],
-        model.decide(study, fold.train)[:, 0].astype(np.float32),
-        model.tuning,
-        model.approximations,
-        extractor.voxel_values if extractor and extractor.name == "clusters" else None,
-        extractor.window if extractor and study.design == "trials" else None,
+def _validate(shared: tuple[Study, Learner, Array], fold: Fold) -> FoldResult:
+    study, learner, targets = shared
+    (model,) = fit_fold(study, learner, fold, targets)
+    train = model.decide(study, fold.train)[:, 0].astype(np.float32)
+    result = FoldResult(held_out(model, study, fold)[:, 0], train, model.level)
+    if not (brain := model.brain):
+        return result
+    return replace(
+        result,
+        tuning=brain.tuning,
+        approximations=brain.approximations,
+        signs=brain.extractor.selected_signs,
+        window=brain.extractor.sampling.window if design_of(study).has_trial_window else None,
     )

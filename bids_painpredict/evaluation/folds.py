@@ -5,20 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_painpredict.errors import DataError
-from bids_painpredict.settings import Analysis
+from bids_painpredict.errors import DataError, UsageError
+from bids_painpredict.settings import FOLD_KINDS, Analysis
 from bids_painpredict.study import Array, Study, groups_of
 
 LEAST_PEOPLE = 3
 # Leaving one out costs people x rows. Past this, ten folds train on nearly as many people.
 MOST_LEAVE_ONE_OUT_COST = 300_000
 LARGE_COHORT_FOLDS = 10
+PERSONAL = ("run", "session")
 
 
 @dataclass(frozen=True)
 class Fold:
     train: Array
     test: Array
+    personal: bool = False  # whether it trains on the held-out person's other runs
+    related: bool = False  # whether its people belong together, as a family or a site does
 
 
 def fold_kind(study: Study, analysis: Analysis) -> str:
@@ -33,40 +36,59 @@ def fold_kind(study: Study, analysis: Analysis) -> str:
     return "person"
 
 
-def make_folds(study: Study, analysis: Analysis, sites: Sequence[str] = ()) -> list[Fold]:
-    """`sites` has one entry per participant, for leaving one site out."""
+def names_a_column(folds: str) -> bool:
+    return folds not in FOLD_KINDS and not folds.isdecimal()
+
+
+def make_folds(study: Study, analysis: Analysis, labels: Sequence[str] = ()) -> list[Fold]:
+    """`labels` has one entry for each participant, where `--folds` names a column."""
     kind, people = fold_kind(study, analysis), len(study.participants)
-    if kind == "run":
-        return _leave_one_run_out(study)
+    if kind in PERSONAL:
+        return _within_people(study, kind)
     if people < LEAST_PEOPLE:
         raise DataError(
             f"Holding people out needs at least {LEAST_PEOPLE} of them, but there are outputs for "
             f"{people}: {', '.join(study.participants)}. Run the participant level for more, "
-            "or validate within each person with --folds run."
+            "or validate within each person with --folds session or --folds run."
         )
-    group = np.arange(people)
-    if kind == "site":
-        names, group = np.unique(sites, return_inverse=True)
-        if len(names) < 2:
-            raise DataError("participants.tsv names one site only. Choose other --folds.")
-    elif kind != "person":
+    related = kind != "person" and not kind.isdecimal()
+    group = _related_people(study, kind, labels) if related else np.arange(people)
+    if kind.isdecimal():
         if int(kind) > people:
             raise DataError(f"--folds {kind} needs as many people, not {people}. Ask for fewer.")
         group = np.random.default_rng(analysis.random_seed).permutation(people) % int(kind)
-    return _each_against_the_rest(np.arange(len(study.run_of_row)), group[study.person_of_row])
+    rows = np.arange(len(study.run_of_row))
+    return [
+        Fold(np.delete(rows, test), test, related=related)
+        for test in groups_of(group[study.person_of_row])
+    ]
 
 
-def _leave_one_run_out(study: Study) -> list[Fold]:
+def _related_people(study: Study, kind: str, labels: Sequence[str]) -> Array:
+    if kind == "study" and not labels:
+        studies = {run.participant: str(run.study) for run in study.runs}
+        labels = [studies[person] for person in study.participants]
+    if not labels:
+        raise UsageError(
+            f"--folds {kind} is none of {', '.join(FOLD_KINDS)}, and no column of participants.tsv "
+            "was read for it. Choose one of these, or give the folds themselves."
+        )
+    names, group = np.unique(labels, return_inverse=True)
+    if len(names) < 2:
+        fix = "Add others with --pool" if kind == "study" else "Correct participants.tsv"
+        raise DataError(f"Everyone has the same {kind}. {fix}, or choose other --folds.")
+    return group
+
+
+def _within_people(study: Study, kind: str) -> list[Fold]:
+    unit_of_row = study.run_of_row if kind == "run" else study.session_of_row
     folds = []
     for name, rows in zip(study.participants, groups_of(study.person_of_row), strict=True):
-        if not np.ptp(study.run_of_row[rows]):
+        if not np.ptp(unit_of_row[rows]):
             raise DataError(
-                f"--folds run needs two runs or more of each person, but {name} has one. "
+                f"--folds {kind} needs two {kind}s or more of each person, but {name} has one. "
                 "Choose the others with --participant-label."
             )
-        folds += _each_against_the_rest(rows, study.run_of_row[rows])
+        for places in groups_of(unit_of_row[rows]):
+            folds.append(Fold(np.delete(rows, places), rows[places], personal=True))
     return folds
-
-
-def _each_against_the_rest(rows: Array, groups: Array) -> list[Fold]:
-    return [Fold(np.delete(rows, places), rows[places]) for places in groups_of(groups)]

@@ -1,58 +1,44 @@
 """Targets that cannot be linked to the brain, but keep their structure in time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bids_painpredict.study import Array, Study, groups_of
+from bids_painpredict.designs.registry import design_of
+from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.study import Array, groups_of
 
-Null = Callable[[Study, Array, np.random.Generator], Array]
-
-
-def rated_rows(groups: Array, targets: Array) -> list[Array]:
-    """The rows with a target, for each run or person that has any."""
-    rated = np.flatnonzero(np.isfinite(targets))
-    return [rated[places] for places in groups_of(groups[rated])]
+Null = Callable[[Statistic, np.random.Generator], Array]
+SHIFT, SWAP, PERSON_EXCHANGE = "circular-shift", "curve-swap", "person-exchange"
 
 
-def circular_shift(study: Study, targets: Array, rng: np.random.Generator) -> Array:
-    drawn = targets.copy()
-    for rows in rated_rows(study.run_of_row, targets):
-        drawn[rows] = np.roll(targets[rows], rng.integers(len(rows)))
+def circular_shift(statistic: Statistic, rng: np.random.Generator) -> Array:
+    """Shift each run's targets in time, and deal a person's runs and sessions out anew."""
+    drawn = statistic.targets.copy()
+    for exchange in statistic.exchanges:
+        exchange.draw(statistic.targets, drawn, rng)
     return drawn
 
 
-def within_run_exchange(study: Study, targets: Array, rng: np.random.Generator) -> Array:
-    drawn = targets.copy()
-    for rows in rated_rows(study.run_of_row, targets):
-        drawn[rows] = rng.permutation(targets[rows])
+def person_exchange(statistic: Statistic, rng: np.random.Generator) -> Array:
+    drawn = circular_shift(statistic, rng)
+    for rows in statistic.people:
+        drawn[rows] = drawn[rows[0]]
     return drawn
 
 
-def curve_swap(study: Study, targets: Array, rng: np.random.Generator) -> Array:
+def curve_swap(statistic: Statistic, rng: np.random.Generator) -> Array:
     """Give each person another's curve, which keeps all that people share with the clock."""
-    curves = Curves(study, targets)
-    drawn = targets.copy()
-    for person, donor in enumerate(rng.permutation(len(curves.people))):
-        drawn[curves.people[person]] = curves.lend(donor, person)
-    return drawn
-
-
-def person_exchange(study: Study, targets: Array, rng: np.random.Generator) -> Array:
-    drawn = targets.copy()
-    people = rated_rows(study.person_of_row, targets)
-    for rows, value in zip(people, rng.permutation([targets[r[0]] for r in people]), strict=True):
-        drawn[rows] = value
-    return drawn
+    return Curves(statistic).swapped(rng.permutation(len(statistic.people)).tolist())
 
 
 class Curves:
     """Each rated person's target over the time of each of their runs."""
 
-    def __init__(self, study: Study, targets: Array) -> None:
-        self.targets = targets
+    def __init__(self, statistic: Statistic) -> None:
+        study = statistic.study
+        self.targets, self.people = statistic.targets, statistic.people
         self.onsets = study.samples["onset"].to_numpy(float)
-        self.people = rated_rows(study.person_of_row, targets)
         self.runs = [
             [rows[places] for places in groups_of(study.run_of_row[rows])] for rows in self.people
         ]
@@ -66,17 +52,19 @@ class Curves:
             parts.append(self.targets[source[np.rint(place).astype(int)]])
         return np.concatenate(parts)
 
-
-NULLS: dict[str, Null] = {
-    "circular-shift": circular_shift,
-    "curve-swap": curve_swap,
-    "within-run-exchange": within_run_exchange,
-    "person-exchange": person_exchange,
-}
+    def swapped(self, donors: Sequence[int]) -> Array:
+        drawn = self.targets.copy()
+        for person, donor in enumerate(donors):
+            drawn[self.people[person]] = self.lend(donor, person)
+        return drawn
 
 
-def nulls_for(study: Study, targets: Array, trial_null: str) -> list[str]:
-    if study.design != "continuous":
-        return [trial_null if study.design == "trials" else "person-exchange"]
-    several = len(rated_rows(study.person_of_row, targets)) > 1
-    return ["circular-shift", *["curve-swap"] * several]
+NULLS: dict[str, Null] = {SHIFT: circular_shift, SWAP: curve_swap, PERSON_EXCHANGE: person_exchange}
+
+
+def nulls_for(statistic: Statistic) -> list[str]:
+    """The first exchanges targets at every level at which they vary."""
+    if statistic.across_people:
+        return [PERSON_EXCHANGE]
+    can_swap = len(statistic.people) > 1 and statistic.varies_within_runs
+    return [name for name in design_of(statistic.study).nulls if name != SWAP or can_swap]

@@ -1,17 +1,16 @@
 """Permutation tests that refit everything: selection, scaling, tuning and the machine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bids_painpredict.evaluation.crossval import held_out_predictions
-from bids_painpredict.evaluation.folds import Fold
+from bids_painpredict.evaluation.crossval import levelled_decisions
 from bids_painpredict.evaluation.inference import Test
 from bids_painpredict.evaluation.nulls import NULLS, nulls_for
 from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.memo import Memo
-from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
 from bids_painpredict.study import Array
@@ -28,8 +27,7 @@ Finished = dict[str, list[float]]
 @dataclass(frozen=True)
 class Refits:
     statistic: Statistic
-    recipe: Recipe
-    folds: Sequence[Fold]
+    recipe: Learner
 
     def score(self, job: Job) -> list[float]:
         name, start, stop = job
@@ -39,10 +37,10 @@ class Refits:
             # Each draw has its own seed, so neither the workers nor a restart changes it.
             seed = [self.recipe.analysis.random_seed, list(NULLS).index(name)]
             generators = [np.random.default_rng([*seed, draw]) for draw in range(start, stop)]
-            targets = np.column_stack([NULLS[name](study, observed, rng) for rng in generators])
+            targets = np.column_stack([NULLS[name](self.statistic, rng) for rng in generators])
         recipe = replace(self.recipe, hurry=not self.recipe.analysis.exact, memo=Memo())
-        predictions = held_out_predictions(study, recipe, self.folds, targets)
-        return list(map(self.statistic.mean_score, targets.T, predictions.T))
+        decisions = levelled_decisions(study, recipe, self.statistic.folds, targets)
+        return list(map(self.statistic.mean_score, targets.T, decisions.swapaxes(0, 1)))
 
 
 def permutation_test(
@@ -56,7 +54,7 @@ def permutation_test(
     The observed score is refitted too, so any approximation applies to both sides alike.
     """
     statistic, count = refits.statistic, refits.recipe.analysis.n_permutations
-    names = nulls_for(statistic.study, statistic.targets, "within-run-exchange")
+    names = nulls_for(statistic)
     size = int(np.clip(MOST_ROWS_PER_JOB // len(statistic.targets), 1, MOST_PER_JOB))
     jobs: list[Job] = [(OBSERVED, 0, 1)]
     jobs += [(name, at, min(at + size, count)) for at in range(0, count, size) for name in names]
@@ -72,8 +70,8 @@ def permutation_test(
     def collect(name: str) -> Array:
         return np.concatenate([np.array(finished[_key(j)], float) for j in jobs if j[0] == name])
 
-    method = f"{count} refitted permutations: {', '.join(names)}"
-    return Test(method, float(collect(OBSERVED)[0]), {name: collect(name) for name in names})
+    nulls = {name: collect(name) for name in names}
+    return Test(float(collect(OBSERVED)[0]), nulls, refitted=True)
 
 
 def _key(job: Job) -> str:

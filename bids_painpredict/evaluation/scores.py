@@ -1,6 +1,5 @@
 """One row of results: a model or baseline, its held-out scores and its test."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,13 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.evaluation import intervals, metrics
+from bids_painpredict.evaluation import margins
 from bids_painpredict.evaluation.crossval import Validation
-from bids_painpredict.evaluation.inference import Test, mean_interval
-from bids_painpredict.evaluation.statistic import Statistic, on_one_level
-from bids_painpredict.study import Array
+from bids_painpredict.evaluation.estimates import (
+    FOLD_DEPENDENCE,
+    UNBOUNDED,
+    Estimate,
+    mean_estimate,
+    pseudo_values,
+)
+from bids_painpredict.evaluation.inference import Test
+from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.models.learner import Learner
+from bids_painpredict.study import Array, groups_of
 
-RANGES = {"pearson_r": (-1, 1), "balanced_accuracy": (0, 1), "auc": (0, 1)}
+BOUNDS = {"pearson_r": (-1, 1), "balanced_accuracy": (0, 1), "auc": (0, 1)}
+# With fewer sites or families, their number would say more about the interval than their scores.
+LEAST_FAMILIES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,109 +31,133 @@ class Scores:
     statistic: Statistic
     validation: Validation
     test: Test | None = None
-    # False for a saved model on new people, whose scores share no training data.
-    cross_validated: bool = True
+
+    @property
+    def learner(self) -> Learner:
+        return self.validation.learner
 
     @property
     def identity(self) -> dict[str, Any]:
-        features, machine = self.validation.recipe.label
-        return {"features": features, "machine": machine}
+        return dict(zip(("features", "machine"), self.learner.label, strict=True))
 
     @cached_property
     def people(self) -> list[Array]:
-        """Each person's scored rows. One row stands for a person who has one target."""
-        single = self.statistic.study.design == "none"
-        return [rows[:1] if single else rows for rows in self.statistic.people]
+        """Each person's scored rows. Across people, one row stands for each."""
+        people = self.statistic.people
+        return [rows[:1] for rows in people] if self.statistic.across_people else people
 
     @cached_property
     def rows(self) -> Array:
         return np.concatenate(self.people)
 
-    def measure(self, rows: Array, decisions: Array | None = None) -> dict[str, float]:
-        """Every metric over `rows`; by default, of the held-out decisions."""
-        decisions = self.validation.decisions[rows] if decisions is None else decisions
-        return metrics.all_metrics(self.statistic.targets[rows], decisions, self.statistic.classes)
+    @cached_property
+    def decisions(self) -> Array:
+        return self.statistic.pooled(self.validation.decisions)
+
+    @cached_property
+    def levelled(self) -> Array:
+        return self.statistic.pooled(self.validation.levelled)
+
+    def measure(self, rows: Array) -> dict[str, float]:
+        """Every metric of the held-out decisions at `rows`."""
+        targets = self.statistic.targets[rows]
+        return self.statistic.kind.metrics(targets, self.decisions[rows], self.levelled[rows])
 
     @cached_property
     def per_person(self) -> pd.DataFrame:
-        table = pd.DataFrame([self.measure(rows) for rows in self.people])
-        if self.statistic.run_folds and not self.statistic.classes:
-            y, f = self.statistic.targets, self._levelled
-            table["pearson_r"] = [metrics.pearson_r(y[rows], f[rows]) for rows in self.people]
-        return table
+        return pd.DataFrame([self.measure(rows) for rows in self.people])
 
-    @cached_property
-    def _levelled(self) -> Array:
-        return self.statistic.levelled(self.statistic.targets, self.validation.predictions)
+    def jackknifed(self, units: list[Array]) -> pd.DataFrame:
+        values = pseudo_values(lambda rows: np.array(list(self.measure(rows).values())), units)
+        return pd.DataFrame(values, columns=self.per_person.columns)
+
+    def over_own_folds(self, rows: Array) -> pd.DataFrame:
+        """One person's contributions, from each of their held-out sessions or runs."""
+        study, folds = self.statistic.study, self.statistic.folds
+        parts = [np.intersect1d(fold.test, rows) for fold in folds if fold.personal]
+        parts = parts or [rows[places] for places in groups_of(study.run_of_row[rows])]
+        return self.jackknifed([part for part in parts if len(part)])
 
     @cached_property
     def contributions(self) -> pd.DataFrame:
-        """A row per person whose column means are the scores, so that their spread gives intervals.
+        """A row for each independent unit. Their means are the scores, and give the intervals."""
+        statistic = self.statistic
+        if len(self.people) == 1:
+            return self.over_own_folds(self.rows)
+        families = groups_of(statistic.family_of_row[[rows[0] for rows in self.people]])
+        if len(families) < LEAST_FAMILIES:
+            families = groups_of(np.arange(len(self.people)))
+        if statistic.across_people:
+            return self.jackknifed([self.rows[members] for members in families])
+        table = self.per_person.copy()
+        scored = table[statistic.name].notna()
+        if scored.any():
+            # Beside others' scores, a constant prediction of a varying target has no skill.
+            varies = np.array([np.ptp(statistic.targets[rows]) > 0 for rows in self.people])
+            table.loc[~scored & varies, statistic.name] = statistic.kind.chance
+        if len(families) == len(table):
+            return table
+        sums = [(table.iloc[members] - table.mean()).sum() for members in families]
+        return table.mean() + pd.DataFrame(sums) * len(families) / table.count()
 
-        Where a score exists only across people, these are its jackknife pseudo-values.
-        """
-        if self.statistic.study.design != "none":
-            return self.per_person
-        count = len(self.rows)
-        without = pd.DataFrame([self.measure(np.delete(self.rows, i)) for i in range(count)])
-        return (count - 1) * (without.mean() - without) + pd.Series(self.measure(self.rows))
+    @property
+    def variance_ratio(self) -> float:
+        """Personal models of several people share no training data, and nor does a saved model."""
+        separate = self.statistic.personal and len(self.people) > 1
+        return FOLD_DEPENDENCE if self.statistic.folds and not separate else 1.0
+
+    def estimate(self, metric: str) -> Estimate:
+        values = self.contributions[metric].to_numpy()
+        if metric not in self.statistic.kind.with_intervals:
+            return Estimate(mean_estimate(values).value)
+        return mean_estimate(values, self.variance_ratio, BOUNDS.get(metric, (0, np.inf)))
 
     @cached_property
     def training(self) -> list[dict[str, float]]:
         """Each fold's metrics on its own training rows, pooled."""
-        scored = []
+        scored, targets = [], self.statistic.targets
         for fold, result in zip(self.validation.folds, self.validation.results, strict=True):
-            rated = np.isfinite(self.statistic.targets[fold.train])
-            values = self.measure(fold.train[rated], result.train[rated])
+            rated = np.isfinite(targets[fold.train])
+            decisions = result.train[rated]
+            values = self.statistic.kind.metrics(targets[fold.train[rated]], decisions, decisions)
             scored.append({"n_samples": int(rated.sum())} | values)
         return scored
 
     @cached_property
     def residuals(self) -> list[Array]:
         errors = np.abs(self.statistic.targets - self.validation.predictions)
-        return [errors[rows] for rows in self.people]
+        return [errors[rows] for rows in self.statistic.people]
 
-    def summary(self) -> dict[str, Any]:
-        name, values = self.statistic.name, self.contributions
-        row: dict[str, Any] = {"n_participants": len(values)} | values.mean().to_dict()
-        for metric in (name, "auc") if self.statistic.classes else (name, "rho2", "mse"):
-            ends = mean_interval(values[metric].to_numpy(), self.cross_validated)
-            low, high = np.clip(ends, *RANGES.get(metric, (0, np.inf)))
-            row |= {f"{metric}_ci_low": low, f"{metric}_ci_high": high}
+    def summary(self) -> dict[str, Estimate]:
+        kind = self.statistic.kind
+        found = {metric: self.estimate(metric) for metric in self.contributions}
         if self.training:
             trained = pd.DataFrame(self.training).mean()
-            row |= {f"train_{m}": trained[m] for m in ("rho2", name) if m in trained}
-        if not self.statistic.classes and self.statistic.study.design != "none":
-            row["between_person_r"] = self._between_person_r()
-        if not self.statistic.classes and self.cross_validated:
-            row["interval_coverage"] = intervals.coverage(self.residuals)
-        if self.test and self.test.nulls:
-            row |= {"p_value": self.test.p_value, "p_method": self.test.method}
-            row |= {f"p_{null.replace('-', '_')}": p for null, p in self.test.p_values.items()}
-        return row
+            names = [name for name in ("rho2", kind.statistic) if name in trained]
+            found |= {f"train_{name}": Estimate(trained[name]) for name in names}
+            if not kind.classifies:
+                found["interval_coverage"] = Estimate(margins.coverage(self.residuals))
+        return found
 
-    def _between_person_r(self) -> float:
-        targets = self.statistic.targets
-        predictions = on_one_level(targets, self.validation.predictions, self.validation.folds)
-        means = np.array([[targets[r].mean(), predictions[r].mean()] for r in self.people])
-        varies = len(means) > 2 and np.ptp(means[:, 1]) > 1e-6 * np.nanstd(targets)
-        return metrics.pearson_r(*means.T) if varies else np.nan
-
-    def why_undefined(self, rows: Array) -> str | None:
-        if self.statistic.study.design == "none":
+    def why_undefined(self, person: int) -> str | None:
+        statistic, kind = self.statistic, self.statistic.kind
+        if statistic.across_people or np.isfinite(self.per_person[kind.statistic][person]):
             return None
-        if not np.ptp(self.statistic.targets[rows]):
-            return "The ratings never vary, so r is n/a."
-        if not self.statistic.classes and not metrics.unit_deviations(self._levelled[rows]).any():
-            return "The prediction is constant, so r is n/a."
-        return None
+        if np.ptp(statistic.targets[self.people[person]]):
+            return f"The prediction is constant, so {kind.score_name} is n/a."
+        return f"The {kind.noun} never vary, so {kind.score_name} is n/a."
 
-    def difference_from(self, other: "Scores", metric: str) -> Sequence[float]:
-        """The paired mean difference, and the ends of its interval."""
-        ours, theirs = (each.contributions[metric].to_numpy() for each in (self, other))
-        if metric == "pearson_r":
-            # A constant prediction of a varying rating has no r, but it has no skill either.
-            defined = np.isfinite(ours) | np.isfinite(theirs)
-            ours, theirs = np.nan_to_num(ours[defined]), np.nan_to_num(theirs[defined])
-        paired = ours - theirs
-        return metrics.finite_mean(paired), *mean_interval(paired, self.cross_validated)
+    def skill(self, metric: str) -> Array:
+        """Contributions in which having no statistic, as a constant has none, counts as chance."""
+        values = self.contributions[metric].to_numpy()
+        if metric != self.statistic.name or np.isfinite(values).any():
+            return values
+        return np.full(len(values), self.statistic.kind.chance)
+
+    def difference_from(self, other: "Scores", metric: str) -> Estimate:
+        """The paired mean difference. No baseline counts as worse than chance."""
+        theirs, kind = other.skill(metric), self.statistic.kind
+        is_baseline = metric == kind.statistic and other.learner.role == "baseline"
+        if is_baseline and np.nanmean(theirs) < kind.chance:
+            theirs = np.full(len(theirs), kind.chance)
+        return mean_estimate(self.skill(metric) - theirs, self.variance_ratio, UNBOUNDED)

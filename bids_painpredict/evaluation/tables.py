@@ -1,51 +1,53 @@
 """The tables that one row of results contributes to."""
 
-from collections.abc import Sequence
-from typing import Any
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.evaluation import metrics
+from bids_painpredict.designs.registry import design_of
 from bids_painpredict.evaluation.scores import Scores
-from bids_painpredict.models.targets import decode
 from bids_painpredict.study import Array
+from bids_painpredict.targets.classes import Classes
 
 MOST_SAVED_DRAWS = 1000  # of a null that needs no refit
 
 
-def predictions_table(scores: Scores, classes: Sequence[str]) -> pd.DataFrame:
-    return _samples_table(scores, scores.validation.decisions, classes)
+def predictions_table(scores: Scores) -> pd.DataFrame:
+    return _samples_table(scores, scores.validation.decisions)
 
 
-def training_table(scores: Scores, classes: Sequence[str]) -> pd.DataFrame:
+def training_table(scores: Scores) -> pd.DataFrame:
     total = np.zeros_like(scores.validation.decisions)
     count = np.zeros((len(total), 1))
     for fold, result in zip(scores.validation.folds, scores.validation.results, strict=True):
         total[fold.train] += result.train
         count[fold.train] += 1
-    return _samples_table(scores, total / np.where(count, count, np.nan), classes)
+    return _samples_table(scores, total / np.where(count, count, np.nan))
 
 
-def _samples_table(scores: Scores, decisions: Array, classes: Sequence[str]) -> pd.DataFrame:
-    study, rows = scores.statistic.study, scores.rows
+def listed_rows(scores: Scores) -> Array:
+    """The rows of a table of samples: each with a target, or one for each person."""
+    if design_of(scores.statistic.study).one_target_per_person:
+        return scores.rows
+    return np.concatenate(scores.statistic.people)
+
+
+def _samples_table(scores: Scores, decisions: Array) -> pd.DataFrame:
+    study, kind = scores.statistic.study, scores.statistic.kind
+    rows = listed_rows(scores)
     runs = pd.DataFrame([{"participant_id": r.participant, **r.entities} for r in study.runs])
     table = runs.iloc[study.run_of_row[rows]].reset_index(drop=True)
-    if study.design == "none":
+    if design_of(study).one_target_per_person:
         table = table[["participant_id"]]
     for place, (name, value) in enumerate(scores.identity.items(), start=1):
         table.insert(place, name, value)
-    table["onset"] = study.samples["onset"].to_numpy()[rows]
-    table["rating"] = as_labels(scores.statistic.targets[rows], classes)
-    table["prediction"] = as_labels(decode(decisions[rows], len(classes)), classes)
-    if len(classes) == 2:
+    table["onset"] = study.samples.reindex(columns=["onset"])["onset"].to_numpy()[rows]
+    table["rating"] = kind.labels(scores.statistic.targets[rows])
+    table["prediction"] = kind.labels(kind.decode(decisions[rows]))
+    if len(kind.names) == 2:
         table["decision"] = decisions[rows, 0]
-    return table.assign(circular=scores.validation.recipe.circular)
-
-
-def as_labels(values: Array, classes: Sequence[str]) -> Any:
-    """Ratings as they are, and classes by name."""
-    return pd.Series(values).map(dict(enumerate(classes))).to_numpy() if classes else values
+    return table.assign(circular=scores.learner.circular)
 
 
 def metrics_table(scores: Scores) -> pd.DataFrame:
@@ -53,14 +55,14 @@ def metrics_table(scores: Scores) -> pd.DataFrame:
     fold_of_row = np.full(len(study.run_of_row), -1)
     for index, fold in enumerate(validation.folds):
         fold_of_row[fold.test] = index
-    tested = scores.test.per_person if scores.test and study.design != "none" else None
+    tested = scores.test.per_person if scores.test else None
     records = []
     for index, rows in enumerate(scores.people):
         head = {"participant_id": study.participants[study.person_of_row[rows[0]]]}
         head |= scores.identity
         test = {"split": "test", **scores.per_person.iloc[index], "n_samples": len(rows)}
         test["p_value"] = np.nan if tested is None else tested[index]
-        test["note"] = scores.why_undefined(rows)
+        test["note"] = scores.why_undefined(index)
         own_folds = [fold for fold in np.unique(fold_of_row[rows]) if fold >= 0]
         if len(own_folds) == 1 and (tuning := validation.results[own_folds[0]].tuning):
             test |= tuning.chosen | {"on_edge": ", ".join(tuning.on_edge) or None}
@@ -69,7 +71,7 @@ def metrics_table(scores: Scores) -> pd.DataFrame:
             trained = [scores.training[fold] for fold in own_folds]
             means = {name: np.mean([each[name] for each in trained]) for name in trained[0]}
             records.append(head | means | {"split": "train", "n_samples": int(means["n_samples"])})
-    return pd.DataFrame(records).assign(circular=validation.recipe.circular)
+    return pd.DataFrame(records).assign(circular=scores.learner.circular)
 
 
 def tuning_table(scores: Scores) -> pd.DataFrame:
@@ -88,9 +90,9 @@ def tuning_table(scores: Scores) -> pd.DataFrame:
 
 def nulls_table(scores: Scores) -> pd.DataFrame:
     test = scores.test
-    if test is None or not test.nulls:
+    if test is None:
         return pd.DataFrame()
-    most = None if scores.validation.recipe.analysis.n_permutations else MOST_SAVED_DRAWS
+    most = None if test.refitted else MOST_SAVED_DRAWS
     parts = [
         pd.DataFrame(scores.identity | {"null": name, "statistic": draws[:most]})
         for name, draws in test.nulls.items()
@@ -98,19 +100,13 @@ def nulls_table(scores: Scores) -> pd.DataFrame:
     return pd.concat(parts).assign(observed=test.observed)
 
 
-def confusion_table(scores: Scores, classes: Sequence[str]) -> pd.DataFrame:
-    y, predicted = (
-        a[scores.rows] for a in (scores.statistic.targets, scores.validation.predictions)
-    )
-    pairs = {
-        "class": np.repeat(classes, len(classes)),
-        "predicted_class": [*classes] * len(classes),
-    }
-    counts = metrics.confusion_matrix(y, predicted, len(classes))
-    return pd.DataFrame(scores.identity | pairs | {"n_samples": counts.ravel()})
+def confusion_table(scores: Scores, kind: Classes) -> pd.DataFrame:
+    counts = kind.confusion(scores.statistic.targets[scores.rows], scores.levelled[scores.rows])
+    true, predicted = zip(*product(kind.names, repeat=2), strict=True)
+    columns = {"class": true, "predicted_class": predicted, "n_samples": counts.ravel()}
+    return pd.DataFrame(scores.identity | columns)
 
 
-def classes_table(scores: Scores, classes: Sequence[str]) -> pd.DataFrame:
-    y, decisions = scores.statistic.targets[scores.rows], scores.validation.decisions[scores.rows]
-    by_class = metrics.class_metrics(y, decode(decisions, len(classes)), decisions, len(classes))
-    return pd.DataFrame(scores.identity | {"class": list(classes)} | by_class)
+def classes_table(scores: Scores, kind: Classes) -> pd.DataFrame:
+    by_class = kind.by_class(scores.statistic.targets[scores.rows], scores.levelled[scores.rows])
+    return pd.DataFrame(scores.identity | {"class": kind.names} | by_class)

@@ -1,13 +1,8 @@
 """Work that folds and recipes share. Keys hold all that a result depends on, so none can leak."""
 
-import hashlib
 from collections.abc import Callable, Hashable
 from threading import Lock
 from typing import Any, TypeVar
-
-import numpy as np
-
-from bids_painpredict.study import Array
 
 Result = TypeVar("Result")
 
@@ -26,10 +21,3 @@ class Memo:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         # A worker process starts with an empty one.
         return Memo, ()
-
-
-def fingerprint(*arrays: Array) -> bytes:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(repr(array.shape).encode() + np.ascontiguousarray(array).tobytes())
-    return digest.digest()

@@ -1,134 +1,228 @@
-"""Recipes: what to learn, given training rows and their targets, and nothing else."""
+"""Recipes: features, steps and a machine."""
 
-from dataclasses import dataclass, field, replace
-from functools import partial
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from bids_painpredict.errors import DataError
+from bids_painpredict.errors import UsageError
 from bids_painpredict.machines.predictor import Predictor
-from bids_painpredict.machines.registry import load_machine
-from bids_painpredict.machines.signature import SIGNATURE
-from bids_painpredict.models import selection
-from bids_painpredict.models.covariates import Clock, Covariate, Stimulus
-from bids_painpredict.models.features import Extractor
-from bids_painpredict.models.memo import Memo, fingerprint
-from bids_painpredict.models.model import Adjustment, Model
+from bids_painpredict.machines.registry import load_machine, machine_name
+from bids_painpredict.machines.screening import edges_among
+from bids_painpredict.machines.tuning import Fit, Machine, Problem
+from bids_painpredict.models.features.feature_set import FeatureSet
+from bids_painpredict.models.features.registry import load_feature_set
+from bids_painpredict.models.learner import Learner, each_column
+from bids_painpredict.models.model import BrainModel, Model, surviving_columns
+from bids_painpredict.models.steps.registry import STEPS, default_steps, paper_steps
+from bids_painpredict.models.steps.step import Batch, Step
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis, Signals
-from bids_painpredict.study import Array, Study
+from bids_painpredict.study import Array, Study, groups_of
 
-LEAST_TRAINING_ROWS = 2
+GROUPED_INNER_FOLDS = "grouped inner folds"
 
 
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    """A feature set, a machine and its tuning.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BrainLearner(Learner):
+    """Extracts a feature set, passes it through its steps, and fits a machine."""
 
-    With features "none" it is a baseline, and the machine is "mean-rating", "mean-curve" or
-    "linear". A `covariate`, "clock" or "stimulus", is fitted first, and the machine adds to it.
-    """
+    @property
+    @abstractmethod
+    def feature_set(self) -> type[FeatureSet]: ...
 
-    features: str = "clusters"
-    machine: str = "nu-method"
-    analysis: Analysis = field(default_factory=Analysis)
-    signals: Signals = field(default_factory=Signals)
-    classes: int = 0
-    covariate: str | None = None
-    signature: Array | None = None  # a weight for each voxel; `machine` is then the map's name
-    hurry: bool = False
-    # What own-clusters picks voxels by, for every row; by default, the study's ratings.
-    circular_targets: Array | None = None
-    memo: Memo = field(default_factory=Memo, repr=False)
+    @property
+    @abstractmethod
+    def loaded_machine(self) -> Machine: ...
 
     @property
     def circular(self) -> bool:
-        return self.features == "own-clusters"
+        return self.feature_set.circular
+
+    def fault(self, study: Study) -> str | None:
+        return self.feature_set.fault(study, self.kind, self.analysis)
+
+    def extractors(self, training: Training) -> list[FeatureSet]:
+        return self.feature_set.learn(training)
+
+    def step_names(self, training: Training) -> list[str]:
+        if self.analysis.preset:
+            return paper_steps(self.kind)
+        return default_steps(self.feature_set.steps(training.design), training.design, self.kind)
+
+    def fit_columns(self, training: Training) -> list[Model]:
+        extractors, singles = self.extractors(training), each_column(training)
+        if len(extractors) > 1:
+            return list(map(self._fit, singles, extractors))
+        together = singles if self.analysis.keep_features else [training]
+        return [self._fit(each, extractors[0]) for each in together]
+
+    def fit_one(self, training: Training) -> BrainModel:
+        return self._fit(training, self.extractors(training)[0])
+
+    def _fit(self, training: Training, extractor: FeatureSet) -> BrainModel:
+        batch = first_batch(training, extractor)
+        width = batch.x.shape[1]
+        steps, batch = fit_steps(self.step_names(training), batch)
+        centre_runs = training._groups[1]
+        if centre_runs:
+            steps = steps[1:]
+        fit = Fit(Predictor(np.zeros(batch.offset.size)))
+        if batch.x.shape[1]:
+            columns = surviving_columns(steps, width)[-1]
+            fit = self.loaded_machine.fit(self._problem(training, extractor, batch, columns))
+        approximations = list(fit.approximations)
+        if training.groups_inner_folds:
+            approximations.append(GROUPED_INNER_FOLDS)
+        return BrainModel(
+            extractor,
+            steps,
+            fit.predictor.rescaled(batch.gain.ravel(), batch.offset.ravel()),
+            fit.tuning,
+            approximations,
+            centre_runs,
+            kind=self.kind,
+            level=0.0 if self.kind.classifies else batch.offset.ravel(),
+        )
+
+    def _problem(
+        self, training: Training, extractor: FeatureSet, batch: Batch, columns: Array
+    ) -> Problem:
+        atlas, parts = training.study.atlas, extractor.sampling.parts
+        regions, edges = extractor.signal_regions(atlas), None
+        if self.loaded_machine.needs_voxels:
+            inside = np.flatnonzero(extractor.included[atlas.voxel_regions])
+            pairs = edges_among(atlas.grid.edges, inside, len(atlas.voxel_regions))
+            # Each part of a voxel's signal borders on the same part of its neighbours'.
+            pairs = (pairs[..., None] * parts + np.arange(parts)).reshape(2, -1)
+            edges = edges_among(pairs, columns, len(inside) * parts)
+        inner = training.inner_fold
+        order = np.argsort(inner, kind="stable")
+        return Problem(
+            batch.x[order],
+            batch.y[order],
+            inner[order],
+            training.machine_options,
+            classify=self.kind.classifies,
+            feature_regions=None if regions is None else regions[columns // parts],
+            feature_edges=edges,
+        )
+
+
+def first_batch(training: Training, extractor: FeatureSet) -> Batch:
+    x, y = extractor.extract(training.study, training.rows), training.y
+    return Batch(
+        x,
+        y,
+        gain=np.ones(y.shape[1:]),
+        offset=np.zeros(y.shape[1:]),
+        mean=x.mean(axis=0),
+        kind=training.kind,
+        groups=training.groups,
+        people=groups_of(training.study.person_of_row[training.rows]),
+        parts=extractor.sampling.parts,
+        keep=training.analysis.keep_features,
+    )
+
+
+def fit_steps(names: Sequence[str], batch: Batch) -> tuple[list[Step], Batch]:
+    steps = []
+    for name in names:
+        step, batch = STEPS[name].fit(batch)
+        if step:
+            steps.append(step)
+    return steps, batch
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Recipe(BrainLearner):
+    """A feature set, a machine and their options, checked when it is made.
+
+    Parameters
+    ----------
+    features : str, optional
+        A name of `--features`. By default the one in `analysis`, or else "clusters".
+    machine : str or scikit-learn estimator, optional
+        A name of `--machine`, or an estimator. By default the one in `analysis`.
+    analysis : Analysis, optional
+    signals : Signals, optional
+        Its `min_cluster_mm3` and `min_correlation` make the clusters.
+    classes : int or sequence of str, optional
+        How many classes there are, or their names. With none, the target is a number.
+
+    Raises
+    ------
+    UserError
+        If a name is unknown, or the parts contradict each other.
+    """
+
+    features: str
+    machine: Any
+
+    role = "model"
+
+    def __init__(
+        self,
+        features: str | None = None,
+        machine: Any = None,
+        analysis: Analysis | None = None,
+        signals: Signals | None = None,
+        classes: int | Sequence[str] = 0,
+        **shared: Any,
+    ) -> None:
+        analysis = analysis or Analysis()
+        super().__init__(analysis=analysis, signals=signals or Signals(), classes=classes, **shared)
+        chosen = analysis.machine != Analysis.machine or analysis.preset
+        machine = _settled("machine", machine, analysis.machine if chosen else (), "nu-method")
+        features = _settled("features", features, analysis.features, "clusters")
+        object.__setattr__(self, "features", features)
+        object.__setattr__(self, "machine", machine)
+        self._refuse_misfits()
+
+    def _refuse_misfits(self) -> None:
+        loaded, option = self.loaded_machine, f"--machine {self.label[1]}"
+        if self.kind.classifies and not loaded.classifies:
+            raise UsageError(
+                f"{option} does not classify. Choose another, such as svm or logistic."
+            )
+        if not self.kind.classifies and not loaded.regresses:
+            raise UsageError(
+                f"{option} only classifies. Give --target-column or --rating-threshold."
+            )
+        if self.feature_set.signals != "voxels" and loaded.needs_voxels:
+            raise UsageError(f"{option} penalises neighbouring voxels. Give --features voxels.")
 
     @property
     def label(self) -> tuple[str, str]:
-        """The `features` and `machine` of its rows in the tables."""
-        if not self.covariate or self.machine == "mean-curve":
-            return self.features, self.machine
-        return f"{self.covariate}+{self.features}".removesuffix("+none"), self.machine
+        return self.features, machine_name(self.machine)
 
-    def fit(self, study: Study, train: Array, targets: Array) -> Model:
-        """Learn from `targets`, one for each of the rows `train`. NaN marks an unrated row."""
-        return self.fit_columns(study, np.asarray(train), np.asarray(targets, float)[:, None])[0]
+    @cached_property
+    def feature_set(self) -> type[FeatureSet]:
+        return load_feature_set(self.features)
 
-    def fit_columns(self, study: Study, train: Array, targets: Array) -> list[Model]:
-        """One model for all columns of `targets` if they share features, else one for each."""
-        rated = np.isfinite(targets[:, 0])
-        if rated.sum() < LEAST_TRAINING_ROWS:
-            raise DataError("A fold has almost nothing to learn from. Add people or rated runs.")
-        every = Training(
-            study, train[rated], targets[rated], self.classes, self.analysis, self.hurry
+    @property
+    def loaded_machine(self) -> Machine:
+        return load_machine(self.machine)
+
+    def fault(self, study: Study) -> str | None:
+        fault = super().fault(study)
+        if self.loaded_machine.needs_voxels:
+            return fault or study.atlas.neighbour_fault(f"--machine {self.label[1]}")
+        return fault
+
+
+def _settled(name: str, given: Any, listed: Sequence[Any], default: str) -> Any:
+    """The recipe's own choice, or the analysis's. The two must not differ."""
+    if given is None:
+        if len(listed) > 1:
+            raise UsageError(f"The analysis lists several {name}, and a Recipe has one. Name it.")
+        return listed[0] if listed else default
+    if listed and given not in listed:
+        raise UsageError(
+            f"The Recipe has {name} {given}, but its analysis or preset has "
+            f"{', '.join(map(str, listed))}. Leave out one of the two."
         )
-        singles = [replace(every, targets=column[:, None]) for column in every.targets.T]
-        if self.features == "none":
-            return [self._baseline(training) for training in singles]
-        machine = SIGNATURE if self.features == "signature" else load_machine(self.machine)
-        extractors = self.extractors(every)
-        if len(extractors) == 1:
-            if not (self.covariate or self.analysis.keep_features):
-                return [every.fit(extractors[0], machine, None)]
-            extractors = extractors * len(singles)
-        return [
-            training.fit(extractor, machine, self._covariate(training))
-            for training, extractor in zip(singles, extractors, strict=True)
-        ]
-
-    def _baseline(self, training: Training) -> Model:
-        mean = training.y[:, 0].mean(axis=0)
-        covariate, adjustment = self._covariate(training), None
-        if covariate and self.machine == "mean-curve":
-            adjustment = Adjustment(covariate, mean, np.eye(len(mean)))
-        elif covariate:
-            adjustment = training.adjust_for(covariate, training.y[:, 0, :0])[0]
-        # Like the machines, a classifying baseline gives no class a head start.
-        intercept = 0 * mean if self.classes and covariate else mean
-        return Model(Predictor(intercept), self.classes, adjustment=adjustment)
-
-    def _covariate(self, training: Training) -> Covariate | None:
-        if self.covariate == "clock":
-            return Clock.fit(training.study, training.rows, training.y[:, 0])
-        if self.covariate and self.analysis.stimulus_column:
-            return Stimulus.fit(training.study, training.rows, self.analysis.stimulus_column)
-        return None
-
-    def extractors(self, training: Training) -> list[Extractor]:
-        study = training.study
-        window = selection.training_window(study, training.rows, self.analysis)
-        included = selection.included_regions(study.atlas, self.analysis.exclude_regions)
-        # Only what a feature set really depends on goes into its key.
-        sources = [included]
-        if self.features == "clusters":
-            sources += [training.rows, training.targets]
-        sources += [each for each in (self.signature, self.circular_targets) if each is not None]
-        key = self.features, study, window, self.signals, fingerprint(*sources)
-        return self.memo.get(key, partial(self._choose, training, window, included))
-
-    def _choose(
-        self, training: Training, window: tuple[float, float], included: Array
-    ) -> list[Extractor]:
-        study, min_mm3 = training.study, self.signals.min_cluster_mm3
-        make = partial(Extractor, self.features, included, window)
-        if self.features == "clusters":
-            maps = selection.group_signs(
-                study, training.rows, training.targets, window, included, min_mm3, self.memo
-            )
-            return [make(voxel_values=signs) for signs in maps]
-        if self.circular:
-            own = study.ratings[:, None] if self.circular_targets is None else self.circular_targets
-            picks = selection.own_signs(study, own, window, self.signals.min_correlation, min_mm3)
-            return [make(own_signs=signs) for signs in picks]
-        if self.features == "nuisance":
-            return [make(columns=shared_confounds(study))]
-        if self.features == "measures" and study.measures is not None:
-            return [make(columns=tuple(study.measures.columns))]
-        return [make(voxel_values=self.signature)]
-
-
-def shared_confounds(study: Study) -> tuple[str, ...]:
-    """The nuisance signals that every run has."""
-    return tuple(sorted(set.intersection(*(set(run.confounds.columns) for run in study.runs))))
+    return given

@@ -13,7 +13,7 @@ FREE = ("rating_column", "stimulus_events", "rating_events")
 def settings_for_model(settings: Settings, saved: SavedModel) -> Settings:
     """The model's own, unless an option contradicts them."""
     fixed = asdict(saved.signals) | {"lag": saved.ratings.lag, "design": saved.ratings.design}
-    fixed |= asdict(saved.target) | {"trial_window": saved.extractor.window}
+    fixed |= asdict(saved.target) | {"trial_window": saved.extractor.sampling.window}
     asked = asdict(settings.signals) | asdict(settings.ratings) | asdict(settings.target)
     asked["trial_window"] = settings.analysis.trial_window
     faults = [
@@ -23,7 +23,7 @@ def settings_for_model(settings: Settings, saved: SavedModel) -> Settings:
     ]
     if saved.personal_atlases and not settings.signals.atlas:
         faults.append(f"{settings.apply_model} needs each person's own regions. Give --atlas.")
-    if saved.extractor.name == "measures":
+    if not saved.extractor.needs_scans:
         faults.append(f"{settings.apply_model} reads measures, not scans. Apply it from Python.")
     if faults:
         raise UsageError("\n".join(faults))

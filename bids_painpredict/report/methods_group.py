@@ -1,7 +1,7 @@
 """The methods text of a group analysis, from its record and its tables."""
 
 from bids_painpredict.evaluation.inference import DRAWS
-from bids_painpredict.models.selection import T_THRESHOLDS
+from bids_painpredict.models.features.group_clusters import T_THRESHOLDS
 from bids_painpredict.models.training import MOST_INNER_FOLDS
 from bids_painpredict.report.methods_signals import (
     describe_regions,

@@ -30,6 +30,13 @@ def signal_unit(run: Run) -> float:
     return float(level / 100 if level > 5 * spread else spread)
 
 
+def around_mean(series: Array, run: Run, standardise: bool) -> Array:
+    """Signals (volumes, columns) around their mean, each in its own deviation or in one unit."""
+    if standardise:
+        return standardised(series, run.kept)
+    return centred(series, run.kept) / signal_unit(run)
+
+
 def centre_within(values: Array, groups: list[Array]) -> Array:
     """`values` less the mean of each group of rows."""
     result = values.copy()

@@ -1,9 +1,19 @@
 """A study in memory: its runs, their samples, and the space that their signals lie in."""
 
-from bids_painpredict.study.arrays import Array, groups_of
+from bids_painpredict.study.arrays import Array, fingerprint, finite_mean, groups_of
 from bids_painpredict.study.runs import Run, Study
 from bids_painpredict.study.spaces.atlas import Atlas
 from bids_painpredict.study.spaces.grid import GridAtlas
 from bids_painpredict.study.spaces.parcels import ParcelAtlas
 
-__all__ = ["Array", "Atlas", "GridAtlas", "ParcelAtlas", "Run", "Study", "groups_of"]
+__all__ = [
+    "Array",
+    "Atlas",
+    "GridAtlas",
+    "ParcelAtlas",
+    "Run",
+    "Study",
+    "fingerprint",
+    "finite_mean",
+    "groups_of",
+]

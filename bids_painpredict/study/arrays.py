@@ -1,5 +1,6 @@
-"""The array type, and rows grouped by a label."""
+"""The array type, and the few things that every layer does with arrays."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -13,3 +14,15 @@ def groups_of(labels: Array) -> list[Array]:
     order = np.argsort(labels, kind="stable")
     ordered = labels[order]
     return np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1) if len(order) else []
+
+
+def finite_mean(values: Array) -> float:
+    finite = values[np.isfinite(values)]
+    return float(finite.mean()) if len(finite) else np.nan
+
+
+def fingerprint(*arrays: Array) -> bytes:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(repr(array.shape).encode() + np.ascontiguousarray(array).tobytes())
+    return digest.digest()

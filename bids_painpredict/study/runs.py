@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bids_painpredict.errors import UsageError
 from bids_painpredict.settings import Design
@@ -108,6 +109,24 @@ class Study:
     def person_of_row(self) -> Array:
         people = np.searchsorted(self.participants, [run.participant for run in self.runs])
         return people[self.run_of_row]
+
+    @cached_property
+    def session_of_row(self) -> Array:
+        """Numbered over the whole study, so that no two people share one."""
+        sessions = [(run.participant, run.entities.get("ses")) for run in self.runs]
+        numbers = {session: number for number, session in enumerate(dict.fromkeys(sessions))}
+        return np.array([numbers[session] for session in sessions])[self.run_of_row]
+
+    def checked_rows(self, rows: ArrayLike) -> Array:
+        """Row numbers that a caller gave."""
+        given, count = np.asarray(rows), len(self.run_of_row)
+        if (
+            given.ndim != 1
+            or given.dtype.kind not in "iu"
+            or ((given < 0) | (given >= count)).any()
+        ):
+            raise UsageError(f"Give rows as whole numbers from 0 to {count - 1}, and no mask.")
+        return given
 
     @cached_property
     def samples(self) -> pd.DataFrame:

@@ -8,16 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.evaluation.crossval import Validation
 from bids_painpredict.evaluation.inference import fixed_prediction_test
-from bids_painpredict.evaluation.metrics import all_metrics
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.evaluation.tables import as_labels
 from bids_painpredict.inputs.ratings.targets import Targets, read_targets
 from bids_painpredict.models.recipe import Recipe
-from bids_painpredict.models.targets import decode
 from bids_painpredict.outputs import glossary
 from bids_painpredict.outputs.cohort import Cohort, read_cohort
 from bids_painpredict.outputs.left_out import LeftOut
@@ -28,7 +26,6 @@ from bids_painpredict.outputs.status import run_file
 from bids_painpredict.outputs.writing import write_table
 from bids_painpredict.settings import Settings
 from bids_painpredict.study import Run, Study
-from bids_painpredict.workflows.analysis.plan import Row
 from bids_painpredict.workflows.analysis.summary import Scored
 from bids_painpredict.workflows.participant import run_participants
 
@@ -46,22 +43,23 @@ def predict_participants(settings: Settings) -> None:
 def predict_run(saved: SavedModel, settings: Settings, run: Run, prefix: Path) -> None:
     study = saved.accept(Study([run]))
     decisions = saved.model.decide(study, np.arange(len(study.samples)))[:, 0]
-    predictions = decode(decisions, len(saved.classes))
-    table = study.samples[["onset"]].assign(prediction=as_labels(predictions, saved.classes))
+    kind = saved.model.kind
+    predictions = kind.decode(decisions)
+    table = study.samples[["onset"]].assign(prediction=kind.labels(predictions))
     if saved.margin is not None:
         table = table.assign(lower=predictions - saved.margin, upper=predictions + saved.margin)
     known = run.digest in saved.training_runs
     about = {"Model": Path(str(settings.apply_model)).name, "InTrainingSet": known}
     sidecar = glossary.sidecar("prediction", table.columns) | about
     write_table(run_file(prefix, "desc-prediction_timeseries.tsv"), table, sidecar)
-    if saved.design == "none":
+    if design_of(study).one_target_per_person:
         return
     targets = read_targets(study, saved.target, settings.bids_dir, saved.classes).values
     rated = np.isfinite(targets)
     if not rated.any():
         log.info("%s: predicted. No ratings to score it by; see --rating-column.", prefix.name)
         return
-    scores = all_metrics(targets[rated], decisions[rated], len(saved.classes))
+    scores = kind.metrics(targets[rated], decisions[rated], decisions[rated])
     if saved.margin is not None:
         scores["interval_coverage"] = np.mean(np.abs(targets - predictions)[rated] <= saved.margin)
     row = {"participant_id": run.participant, "split": "train" if known else "test"}
@@ -100,11 +98,12 @@ def score_saved_model(settings: Settings) -> tuple[Results, Cohort, Targets, Sco
             f"{settings.output_dir} has no rated person who is new to the model, so there is "
             "nothing to score. The predictions are in each run's *_desc-prediction_timeseries.tsv."
         )
-    analysis = replace(settings.analysis, analysis_label=label, n_permutations=0)
-    recipe = Recipe(saved.extractor.name, saved.machine, analysis, classes=len(saved.classes))
+    analysis = replace(settings.analysis, analysis_label=label, n_permutations=0, preset=None)
+    analysis = replace(analysis, features=(saved.extractor.name,), machine=(saved.machine,))
+    recipe = Recipe(analysis=analysis, classes=saved.classes)
     decisions = saved.model.decide(targets.study, np.arange(len(targets.values)))[:, 0]
     validation = Validation(recipe, [], [], decisions)
-    statistic = Statistic(targets.study, targets.values, recipe.classes)
-    test = fixed_prediction_test(statistic, validation.predictions, analysis.random_seed, False)
-    scored = {Row(recipe, "model"): Scores(statistic, validation, test, cross_validated=False)}
+    statistic = Statistic(targets.study, targets.values, recipe.kind)
+    test = fixed_prediction_test(statistic, decisions, analysis.random_seed)
+    scored: Scored = {recipe: Scores(statistic, validation, test)}
     return results, replace(cohort, left_out=cohort.left_out + left_out), targets, scored

@@ -15,13 +15,16 @@ from tests.studies import TRIALS, mean_r, study_of, with_ratings
 
 
 def cheap(study):
-    predictions = cross_validate(study, Recipe()).predictions
-    return fixed_prediction_test(Statistic(study, study.ratings, 0), predictions, seed=0)
+    validation = cross_validate(study, Recipe())
+    statistic = Statistic(study, study.ratings, folds=validation.folds)
+    return fixed_prediction_test(statistic, validation.levelled, seed=0)
 
 
 def refitted(study, features, count, nprocs=1, **options):
     recipe = Recipe(features, analysis=Analysis(n_permutations=count))
-    refits = Refits(Statistic(study, study.ratings, 0), recipe, make_folds(study, recipe.analysis))
+    refits = Refits(
+        Statistic(study, study.ratings, folds=make_folds(study, recipe.analysis)), recipe
+    )
     return permutation_test(refits, Execution(nprocs), **options)
 
 
@@ -33,7 +36,7 @@ def test_the_cheap_nulls_equal_literal_shifts_and_swaps():
     study = study_of()
     y = study.ratings.reshape(4, -1)
     f = y + np.random.default_rng(0).normal(0, 150, y.shape)
-    test = fixed_prediction_test(Statistic(study, y.ravel(), 0), f.ravel(), 0, dependent=False)
+    test = fixed_prediction_test(Statistic(study, y.ravel()), f.reshape(-1, 1), 0)
     shifts = np.array(
         [
             [np.corrcoef(np.roll(a, k), b)[0, 1] for k in range(50)]
@@ -52,8 +55,8 @@ def test_the_cheap_nulls_equal_literal_shifts_and_swaps():
 
 def test_dependent_folds_widen_the_swaps():
     draws = {"curve-swap": np.random.default_rng(0).normal(size=50_000)}
-    assert Test("", 1.645, draws).p_value == pytest.approx(0.05, abs=0.003)
-    assert Test("", 1.645 * 2**0.5, draws, None, 2).p_value == pytest.approx(0.05, abs=0.003)
+    assert Test(1.645, draws).p_value == pytest.approx(0.05, abs=0.003)
+    assert Test(1.645 * 2**0.5, draws, None, 2).p_value == pytest.approx(0.05, abs=0.003)
 
 
 def test_a_signal_is_significant_and_a_shared_clock_is_not():
@@ -72,7 +75,9 @@ def test_refitting_gives_the_papers_inflated_score_an_honest_p():
 @pytest.mark.parametrize("features", ["clusters", "own-clusters", "regions"])
 def test_a_permutation_is_the_whole_analysis_of_permuted_ratings(features):
     study = study_of()
-    drawn = NULLS["circular-shift"](study, study.ratings, np.random.default_rng([0, 0, 2]))
+    drawn = NULLS["circular-shift"](
+        Statistic(study, study.ratings), np.random.default_rng([0, 0, 2])
+    )
     permuted = with_ratings(study, drawn)
     expected = mean_r(permuted, cross_validate(permuted, Recipe(features)).predictions)
     assert refitted(study, features, 3).nulls["circular-shift"][2] == pytest.approx(
@@ -88,19 +93,18 @@ def test_permutations_resume_and_ignore_the_number_of_workers():
     saves = []
     resumed = refitted(study, "regions", 45, nprocs=2, finished=finished, save=saves.append)
     assert len(saves) == 2
-    np.testing.assert_array_equal(*(test.nulls["within-run-exchange"] for test in (whole, resumed)))
+    np.testing.assert_array_equal(*(test.nulls["circular-shift"] for test in (whole, resumed)))
 
 
-@pytest.mark.parametrize("name", ["circular-shift", "within-run-exchange"])
-def test_ratings_stay_in_their_runs_and_gaps_stay_in_place(name):
-    study = study_of(TRIALS)
-    ratings = np.where(np.arange(len(study.ratings)) % 5, study.ratings, np.nan)
-    drawn = NULLS[name](study, ratings, np.random.default_rng(0))
+def test_runs_trade_their_ratings_whole_within_a_person_and_gaps_stay_in_place():
+    study = study_of(TRIALS, runs=3)
+    place = np.arange(len(study.ratings)) - np.searchsorted(study.run_of_row, study.run_of_row)
+    ratings = np.where(place % 5, study.ratings, np.nan)
+    drawn = NULLS["circular-shift"](Statistic(study, ratings), np.random.default_rng(0))
     np.testing.assert_array_equal(np.isnan(drawn), np.isnan(ratings))
-    for run in range(len(study.runs)):
-        np.testing.assert_array_equal(
-            *(np.sort(y[study.run_of_row == run]) for y in (drawn, ratings))
-        )
+    before, after = (np.nansum(y.reshape(4, 3, -1), axis=2) for y in (ratings, drawn))
+    np.testing.assert_allclose(np.sort(before), np.sort(after))
+    assert not np.allclose(before, after)
     assert not np.array_equal(drawn, ratings, equal_nan=True)
 
 
@@ -108,7 +112,9 @@ def test_swapped_curves_keep_the_clock_across_repetition_times():
     fast = replace(study_of(volumes=100, tr=10.0).runs[0], participant="sub-009")
     study = replace(study_of(), runs=[*study_of().runs, fast])
     clock = study.samples["onset"].to_numpy()
-    drawn = NULLS["curve-swap"](study, clock + 1e4 * study.person_of_row, np.random.default_rng(1))
+    drawn = NULLS["curve-swap"](
+        Statistic(study, clock + 1e4 * study.person_of_row), np.random.default_rng(1)
+    )
     assert (drawn // 1e4 != study.person_of_row).any()
     np.testing.assert_allclose(drawn % 1e4, clock, atol=10)
 

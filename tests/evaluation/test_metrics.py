@@ -5,9 +5,13 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics as oracle
 
-from bids_painpredict.evaluation import intervals
-from bids_painpredict.evaluation.inference import mean_interval
-from bids_painpredict.evaluation.metrics import all_metrics
+from bids_painpredict.evaluation import margins
+from bids_painpredict.evaluation.estimates import mean_estimate
+from bids_painpredict.targets.registry import target_kind
+
+
+def all_metrics(y, decisions, classes):
+    return target_kind(classes).metrics(y, decisions, decisions)
 
 
 @given(st.integers(0, 1000))
@@ -51,11 +55,11 @@ def test_classification_metrics(seed, classes):
 def test_the_interval_is_students_and_wider_under_cross_validation():
     values = np.array([0.2, 0.5, 0.1, 0.4, 0.7])
     expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert mean_interval(np.append(values, np.nan), False) == pytest.approx(tuple(expected))
-    assert np.ptp(mean_interval(values, True)) == pytest.approx(np.sqrt(2) * np.ptp(expected))
+    assert mean_estimate(np.append(values, np.nan))[1:] == pytest.approx(tuple(expected))
+    assert np.ptp(mean_estimate(values, 2)[1:]) == pytest.approx(np.sqrt(2) * np.ptp(expected))
 
 
 def test_prediction_intervals_cover_nine_in_ten():
     residuals = list(np.abs(np.random.default_rng(0).normal(size=(60, 100))))
-    assert intervals.margin(residuals) == pytest.approx(stats.norm.ppf(0.95), rel=0.04)
-    assert intervals.coverage(residuals) == pytest.approx(0.9, abs=0.01)
+    assert margins.margin(residuals) == pytest.approx(stats.norm.ppf(0.95), rel=0.04)
+    assert margins.coverage(residuals) == pytest.approx(0.9, abs=0.01)

@@ -63,8 +63,9 @@ def test_a_score_is_predicted_and_people_without_one_are_named(clinic, capsys):
     assert "sub-16" in capsys.readouterr().err
     summary = table(out, "summary").set_index("features")
     rows = table(out, "predictions", features="measures")
+    training_means = (rows["rating"].sum() - rows["rating"]) / (len(rows) - 1)
     assert summary.loc["measures", "pearson_r"] == pytest.approx(
-        rows["rating"].corr(rows["prediction"])
+        rows["rating"].corr(rows["prediction"] - training_means)
     )
     assert summary.loc["measures", "p_value"] < 0.05 < summary.loc["connectivity", "p_value"]
 

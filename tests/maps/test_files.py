@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bids_painpredict.settings import MAPS
+from bids_painpredict.option_rules import MAPS
 from bids_painpredict.simulation import SOURCES, write_study
 from tests.studies import TRIALS, own_atlas, run, table
 

@@ -12,10 +12,10 @@ from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.inputs.ratings.targets import Targets
 from bids_painpredict.models.recipe import Recipe
-from bids_painpredict.settings import MAPS, Analysis, Execution
+from bids_painpredict.option_rules import MAPS
+from bids_painpredict.settings import Analysis, Execution
 from bids_painpredict.simulation import SOURCES
 from bids_painpredict.workflows.analysis.maps import make_maps
-from bids_painpredict.workflows.analysis.plan import Row
 from bids_painpredict.workflows.analysis.significance import cheap_test
 from tests.studies import SMALL, TRIALS, study_of
 
@@ -25,9 +25,10 @@ PATTERN = "features-clusters_machine-numethod_stat-pattern"
 
 def maps_of(study):
     analysis = Analysis(maps=MAPS, searchlight_radius=8.0)
-    statistic, validation = Statistic(study, study.ratings, 0), cross_validate(study, Recipe())
+    validation = cross_validate(study, Recipe())
+    statistic = Statistic(study, study.ratings, folds=validation.folds)
     scores = Scores(statistic, validation, cheap_test(statistic, validation))
-    scored = {Row(validation.recipe, "model"): scores}
+    scored = {validation.learner: scores}
     maps = make_maps(scored, Targets(study, study.ratings), analysis, Execution(nprocs=1))
     images = {name: values[:, 0] for name, (values, _) in maps.images.items()}
     return images, {name: parts[0] for name, parts in maps.tables.items()}

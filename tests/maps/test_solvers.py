@@ -19,7 +19,8 @@ from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.machines.kernels import Kernel
 from bids_painpredict.machines.predictor import Expansion, Predictor
 from bids_painpredict.models.recipe import Recipe
-from bids_painpredict.settings import KERNELS, Analysis, Execution
+from bids_painpredict.option_rules import KERNELS
+from bids_painpredict.settings import Analysis, Execution
 from bids_painpredict.study import groups_of
 from tests.maps.searchlight_oracle import nilearn_searchlight
 from tests.studies import TRIALS, study_of
@@ -29,7 +30,8 @@ ONE_CORE = Execution(nprocs=1)
 
 def scores_of(study, recipe, targets=None):
     targets = study.ratings if targets is None else targets
-    return Scores(Statistic(study, targets, 0), cross_validate(study, recipe, targets=targets))
+    validation = cross_validate(study, recipe, targets=targets)
+    return Scores(Statistic(study, targets, folds=validation.folds), validation)
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -51,8 +53,8 @@ def test_weights_and_patterns_match_regressions_through_the_whitening():
     scores, weights, patterns = scores_of(study, recipe), [], []
     for fold in scores.validation.folds:
         model = recipe.fit(study, fold.train, study.ratings[fold.train])
-        x = model.extractor.extract(study, fold.train, True).astype(float)
-        f, bins = model.predict(study, fold.train), model.extractor.bins
+        x = model.extracted(study, fold.train).astype(float)
+        f, bins = model.predict(study, fold.train), model.extractor.sampling.parts
         weights.append(Ridge(1e-9).fit(x, f).coef_.reshape(-1, bins).sum(axis=1))
         patterns.append(np.polyfit(f, x, 1)[0].reshape(-1, bins).mean(axis=1))
     found = weight_maps(scores, ONE_CORE)
@@ -85,7 +87,7 @@ def test_removing_a_region_matches_a_refit_and_the_set_holds_the_sources():
 @pytest.mark.filterwarnings("ignore::UserWarning:nilearn", "ignore:Use a custom estimator")
 def test_the_searchlight_matches_nilearns():
     study, analysis = study_of(voxel_mm=14.0), Analysis(searchlight_radius=20.0)
-    statistic, folds = Statistic(study, study.ratings, 0), make_folds(study, analysis)
+    statistic, folds = Statistic(study, study.ratings), make_folds(study, analysis)
     samples = VoxelSamples.read(statistic, analysis)
     found = searchlight_map(samples, statistic, folds, analysis, ONE_CORE)
     np.testing.assert_allclose(found.scores, nilearn_searchlight(study, folds, 20.0), atol=1e-4)
@@ -94,7 +96,7 @@ def test_the_searchlight_matches_nilearns():
 
 def test_the_glm_matches_regressions_and_a_t_test():
     study = study_of(people=6)
-    statistic = Statistic(study, study.ratings, 0)
+    statistic = Statistic(study, study.ratings)
     glm = glm_map(VoxelSamples.read(statistic, Analysis()), statistic, 0, ONE_CORE)
     fits = [stats.linregress(run.samples["rating"], run.voxels(), axis=1) for run in study.runs]
     r = np.tanh(np.arctanh([fit.rvalue for fit in fits]).mean(axis=0))

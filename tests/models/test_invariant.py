@@ -7,12 +7,19 @@ import pandas as pd
 import pytest
 
 from bids_painpredict import Analysis, Recipe
-from bids_painpredict.evaluation.crossval import held_out_predictions
+from bids_painpredict.evaluation.crossval import fit_fold, held_out
 from bids_painpredict.evaluation.folds import make_folds
 from bids_painpredict.machines.registry import MACHINES, load_machine
-from bids_painpredict.settings import FEATURE_SETS
+from bids_painpredict.models.baselines.clock import ClockAlone
+from bids_painpredict.models.baselines.combined import Combined
+from bids_painpredict.models.baselines.registry import BASELINES
+from bids_painpredict.models.baselines.stimulus import StimulusAlone
+from bids_painpredict.models.features.registry import FEATURE_SETS
+from bids_painpredict.models.features.signature import SignatureRecipe
+from bids_painpredict.models.memo import Memo
 from tests.studies import SMALL, TRIALS, study_of, with_ratings
 
+HEAT = Analysis(stimulus_column="temperature")
 COARSE = replace(SMALL, volumes=24, tr=40.0, voxel_mm=16.0)
 
 
@@ -26,8 +33,9 @@ def predictions_before_and_after(study, recipe, targets):
     results = []
     for values in (targets, spoilt):
         fresh = with_ratings(study, values)
-        results.append(held_out_predictions(fresh, replace(recipe), [fold], values[:, None]))
-    before, after = (result[fold.test] for result in results)
+        (model,) = fit_fold(fresh, replace(recipe, memo=Memo()), fold, values[:, None])
+        results.append(held_out(model, fresh, fold))
+    before, after = results
     assert np.isfinite(before).all()
     return before, after
 
@@ -40,12 +48,13 @@ def assert_invariant(study, recipe, targets=None):
 
 
 @pytest.mark.parametrize("scenario", [SMALL, TRIALS], ids=["continuous", "trials"])
-@pytest.mark.parametrize("covariate", [None, "clock"])
-@pytest.mark.parametrize(
-    "features", sorted({*FEATURE_SETS, "nuisance"} - {"own-clusters", "measures"})
-)
-def test_every_feature_set(features, covariate, scenario):
-    assert_invariant(study_of(scenario), Recipe(features, covariate=covariate))
+@pytest.mark.parametrize("with_clock", [False, True])
+@pytest.mark.parametrize("features", sorted({*FEATURE_SETS} - {"own-clusters", "measures"}))
+def test_every_feature_set(features, with_clock, scenario):
+    recipe = Recipe(features)
+    assert_invariant(
+        study_of(scenario), Combined.of(ClockAlone(), recipe) if with_clock else recipe
+    )
 
 
 @pytest.mark.parametrize("name", MACHINES)
@@ -59,15 +68,13 @@ def test_every_machine(name):
 @pytest.mark.parametrize(
     "recipe",
     [
-        Recipe("none", "mean-rating"),
-        Recipe("none", "mean-curve", covariate="clock"),
-        Recipe("none", "linear", Analysis(stimulus_column="temperature"), covariate="stimulus"),
-        Recipe("regions", analysis=Analysis(stimulus_column="temperature"), covariate="stimulus"),
+        *(kind(analysis=HEAT, classes=n) for kind in BASELINES.values() for n in (0, 2)),
+        Combined.of(StimulusAlone(analysis=HEAT), Recipe("regions")),
         Recipe("regions", analysis=Analysis(keep_features=5)),
         Recipe("clusters", analysis=Analysis(folds="run")),
         Recipe("clusters", analysis=Analysis(folds="2", kernel="polynomial")),
         Recipe("voxels", classes=3),
-        Recipe("signature", "map", signature=np.cos(TRIALS.atlas.voxel_regions)),
+        SignatureRecipe(name="map", weights=np.cos(TRIALS.atlas.voxel_regions)),
     ],
     ids=lambda recipe: "-".join(recipe.label),
 )

@@ -5,6 +5,10 @@ import pytest
 from scipy import ndimage, stats
 
 from bids_painpredict import Analysis, Recipe, cross_validate
+from bids_painpredict.models.baselines.clock import MeanCurve
+from bids_painpredict.models.baselines.combined import Combined
+from bids_painpredict.models.baselines.mean_rating import MeanRating
+from bids_painpredict.models.baselines.stimulus import StimulusAlone
 from bids_painpredict.signals.connectivity import connectivity
 from bids_painpredict.signals.trials import default_window, window_weights
 from bids_painpredict.simulation import SOURCES
@@ -39,7 +43,7 @@ def test_clusters_follow_a_literal_group_rule():
         for sign in (1, -1):
             parts, _ = ndimage.label((study.atlas.labels == region) & (sign * t >= 2))
             expected[(parts > 0) & (np.bincount(parts.ravel())[parts] * 6**3 >= 400)] = sign
-    signs = fit_on_everyone(study, Recipe()).extractor.voxel_values
+    signs = fit_on_everyone(study, Recipe()).extractor.signs
     np.testing.assert_array_equal(study.atlas.to_volume(signs), expected)
 
 
@@ -89,24 +93,29 @@ def test_the_mean_curve_is_the_other_peoples_mean_where_they_rated():
     curves = study_of().ratings.reshape(4, -1).copy()
     curves[1, 10:30] = np.nan
     study = with_ratings(study_of(), curves.ravel())
-    predicted = held_out(study, "none", "mean-curve", covariate="clock").reshape(4, -1)
+    predicted = cross_validate(study, MeanCurve()).predictions.reshape(4, -1)
     np.testing.assert_allclose(predicted[0], np.nanmean(curves[1:], axis=0))
-    np.testing.assert_allclose(held_out(study, "none", "mean-rating")[0], np.nanmean(curves[1:]))
+    np.testing.assert_allclose(
+        cross_validate(study, MeanRating()).predictions[0], np.nanmean(curves[1:])
+    )
 
 
 def test_runs_with_their_own_schedules_get_their_own_mean_curves():
     study = study_of(runs=2)
     schedules = np.tile(np.r_[np.arange(50.0), np.arange(50.0)[::-1]], 4)
-    predicted = held_out(with_ratings(study, schedules), "none", "mean-curve", covariate="clock")
+    predicted = cross_validate(with_ratings(study, schedules), MeanCurve()).predictions
     np.testing.assert_allclose(predicted, schedules)
 
 
 def test_the_brain_adds_to_the_stimulus_only_where_it_has_a_signal():
-    options = {"analysis": Analysis(stimulus_column="temperature"), "covariate": "stimulus"}
+    stimulus = StimulusAlone(analysis=Analysis(stimulus_column="temperature"))
     gains = []
     for signal in (2.0, 0.0):
         study = study_of(TRIALS, people=6, signal=signal, drift=0.2)
-        both, alone = held_out(study, **options), held_out(study, "none", "linear", **options)
+        both, alone = (
+            cross_validate(study, each).predictions
+            for each in (Combined.of(stimulus, Recipe()), stimulus)
+        )
         gains.append(mean_r(study, both) - mean_r(study, alone))
     assert gains[0] > 0.05 > gains[1]
 

@@ -12,12 +12,12 @@ from math import factorial
 import numpy as np
 from scipy.special import stdtr
 
-from bids_painpredict.evaluation.inference import widened
-from bids_painpredict.evaluation.metrics import unit_deviations
-from bids_painpredict.evaluation.nulls import NULLS, Curves, nulls_for
+from bids_painpredict.evaluation.inference import swap_variance_ratio, widened
+from bids_painpredict.evaluation.nulls import NULLS, SWAP, Curves, nulls_for
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.signals.connectivity import fisher_z
 from bids_painpredict.study import Array
+from bids_painpredict.targets.numbers import unit_deviations
 
 ALPHA = 0.05
 DRAWS = 499
@@ -55,14 +55,14 @@ class MaxTest:
 
     @classmethod
     def draw(cls, statistic: Statistic, seed: int, held_out: bool) -> "MaxTest":
-        names = nulls_for(statistic.study, statistic.targets, "circular-shift")
+        names = nulls_for(statistic)
         columns, draws = [statistic.targets], {}
         for name in names:
             start = len(columns)
             columns += _drawn_targets(statistic, name, np.random.default_rng(seed))
             draws[name] = slice(start, len(columns))
         encoded = [
-            np.array([statistic.encode_targets(y[rows]).ravel() for y in columns], np.float32).T
+            np.array([statistic.kind.target_factor(y[rows]).ravel() for y in columns], np.float32).T
             for rows in statistic.groups
         ]
         counts = np.sum([each.any(axis=0) for each in encoded], axis=0, dtype=np.float32)
@@ -70,7 +70,7 @@ class MaxTest:
 
     def score(self, values: Array) -> Part:
         """`values` (rows, locations) are predicted classes, or numbers to correlate."""
-        classes = self.statistic.classes
+        classes = len(self.statistic.kind.names)
         total = np.zeros((values.shape[1], len(self.counts)), np.float32)
         for rows, targets in zip(self.statistic.groups, self.encoded, strict=True):
             if classes:
@@ -82,8 +82,9 @@ class MaxTest:
         maxima = []
         for name, columns in self.draws.items():
             null = total[:, columns]
-            # A swapped curve trained the prediction, which partly offsets the folds' dependence.
-            if self.held_out and name != "curve-swap":
+            if self.held_out and name == SWAP:
+                null = widened(null, swap_variance_ratio(len(self.encoded)))
+            elif self.held_out:
                 null = widened(null)
             maxima.append((null if self.held_out else np.abs(null)).max(axis=0))
         return total[:, 0].copy(), maxima
@@ -99,23 +100,19 @@ class MaxTest:
             p_values = np.maximum(p_values, reached / (1 + len(null)))
             allowed = int(ALPHA * (1 + len(null)))
             threshold = max(threshold, null[-allowed] if allowed else np.inf)
-        if not self.statistic.classes:
+        if not self.statistic.kind.classifies:
             scores = np.tanh(scores)
             threshold = np.tanh(threshold) if np.isfinite(threshold) else threshold
         return TestedMap(scores, p_values, float(threshold), list(self.draws))
 
 
 def _drawn_targets(statistic: Statistic, null: str, rng: np.random.Generator) -> list[Array]:
-    study, targets, people = statistic.study, statistic.targets, len(statistic.people)
-    if null != "curve-swap" or factorial(people) > MOST_ENUMERATED_SWAPS:
-        return [NULLS[null](study, targets, rng).astype(np.float32) for _ in range(DRAWS)]
+    people = len(statistic.people)
+    if null != SWAP or factorial(people) > MOST_ENUMERATED_SWAPS:
+        return [NULLS[null](statistic, rng).astype(np.float32) for _ in range(DRAWS)]
     # Among four people the least p is 1/24, and random draws would blur it across ALPHA.
-    curves, drawn = Curves(study, targets), []
-    for donors in list(permutations(range(people)))[1:]:
-        drawn.append(targets.astype(np.float32))
-        for person, donor in enumerate(donors):
-            drawn[-1][curves.people[person]] = curves.lend(donor, person)
-    return drawn
+    curves, orders = Curves(statistic), list(permutations(range(people)))[1:]
+    return [curves.swapped(donors).astype(np.float32) for donors in orders]
 
 
 def t_values(mean: Array, error: Array) -> Array:

@@ -15,8 +15,7 @@ from bids_painpredict.evaluation.maps.correction import (
 )
 from bids_painpredict.evaluation.maps.voxels import VoxelSamples
 from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.models.selection import training_units
-from bids_painpredict.models.targets import encode
+from bids_painpredict.models.training import independent_units
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
 from bids_painpredict.signals.scaling import centre_within
@@ -44,15 +43,15 @@ class Glm:
 
 
 def glm_map(samples: VoxelSamples, statistic: Statistic, seed: int, execution: Execution) -> Glm:
-    regressors = encode(statistic.targets, statistic.classes)
-    if statistic.classes:
+    regressors = statistic.kind.encode(statistic.targets)
+    if statistic.kind.classifies:
         # Half of +1 and -1, so that a slope is a difference between classes.
         regressors = np.where(np.isnan(statistic.targets)[:, None], np.nan, regressors / 2)
     starts = range(0, len(samples.x), VOXELS_PER_JOB)
     parts: list[Part] = []
     second_levels = []
     for regressor in regressors.T:
-        single = Statistic(statistic.study, regressor, 0)
+        single = Statistic(statistic.study, regressor)
         # One seed gives every class the same draws, so that the correction spans them all.
         test = MaxTest.draw(single, seed, held_out=False)
         parts += run_jobs(_score, (samples, test), starts, execution, "GLM")
@@ -73,7 +72,7 @@ def _slopes(x: Array, statistic: Statistic) -> Array:
     """(units, voxels) for each person, or each run of a lone person. Each run has its own level."""
     study, rated = statistic.study, np.flatnonzero(np.isfinite(statistic.targets))
     slopes = []
-    for places in groups_of(training_units(study, rated)):
+    for places in groups_of(independent_units(study, rated)):
         rows = rated[places]
         y = centre_within(statistic.targets[rows], groups_of(study.run_of_row[rows]))
         if y.any():

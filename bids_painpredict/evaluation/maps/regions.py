@@ -5,23 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bids_painpredict.evaluation.crossval import Validation, fit_fold
+from bids_painpredict.evaluation.crossval import FoldResult, Validation, fit_fold
 from bids_painpredict.evaluation.folds import Fold
 from bids_painpredict.evaluation.inference import fixed_prediction_test
 from bids_painpredict.evaluation.maps.correction import MaxTest, TestedMap
 from bids_painpredict.evaluation.maps.region_ridge import RegionRidge
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.models.recipe import Recipe
-from bids_painpredict.models.selection import included_regions
-from bids_painpredict.models.targets import decode, encode
+from bids_painpredict.models.features.exclusion import included_regions
+from bids_painpredict.models.recipe import Recipe, first_batch, fit_steps
 from bids_painpredict.models.training import Training
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, groups_of
 
-RANKED_FEATURES = ("clusters", "regions", "voxels")
 # A region with more features than its share is reduced to their principal components.
 MOST_FEATURES = 640
 MOST_COMPONENTS = 10
@@ -38,16 +36,18 @@ class RegionRanking:
 
 @dataclass(frozen=True)
 class _FoldRanking:
-    """Decisions for the held-out rows."""
+    """Decisions for the held-out rows. The ridge's lack the training mean, as levelled ones do."""
 
     without: Array  # (rows, 1 + regions, outputs); the first lacks no region
     alone: Array  # (rows, regions, outputs)
     chosen: list[int]
     sufficient: Array  # (rows, outputs)
+    level: Array | float
 
 
 def rank_regions(scores: Scores, execution: Execution) -> RegionRanking:
-    statistic, recipe, folds = scores.statistic, scores.validation.recipe, scores.validation.folds
+    statistic, recipe, folds = scores.statistic, scores.learner, scores.validation.folds
+    assert isinstance(recipe, Recipe)
     regions = np.flatnonzero(
         included_regions(statistic.study.atlas, recipe.analysis.exclude_regions)
     )
@@ -59,35 +59,37 @@ def rank_regions(scores: Scores, execution: Execution) -> RegionRanking:
     )
     seed = recipe.analysis.random_seed
     test = MaxTest.draw(statistic, seed, held_out=True)
-    validation = Validation(recipe, folds, [], decisions)
+    results = [
+        FoldResult(each.sufficient, result.train, each.level)
+        for each, result in zip(found, scores.validation.results, strict=True)
+    ]
+    validation = Validation(recipe, folds, results, decisions)
     return RegionRanking(
         regions,
         _loss_increases(scores, without),
-        test.conclude([test.score(decode(alone, statistic.classes))]),
+        test.conclude([test.score(statistic.kind.decode(statistic.pooled(alone)))]),
         [each.chosen for each in found],
-        Scores(
-            statistic, validation, fixed_prediction_test(statistic, validation.predictions, seed)
-        ),
+        Scores(statistic, validation, fixed_prediction_test(statistic, validation.levelled, seed)),
     )
 
 
 def _of_fold(shared: tuple[Statistic, Recipe, Array], fold: Fold) -> _FoldRanking:
     statistic, recipe, regions = shared
     study, targets = statistic.study, statistic.targets[:, None]
-    rated = fold.train[np.isfinite(targets[fold.train, 0])]
-    training = Training(study, rated, targets[rated], recipe.classes, recipe.analysis)
+    training = recipe.training(study, fold.train, targets[fold.train])
     x, held_out = _by_region(training, recipe, fold.test)
-    y, level = training.y[:, 0], training.y[:, 0].mean(axis=0) * (not recipe.classes)
-    ridge = RegionRidge(x, centre_within(y, training.centring[0]), groups_of(training.inner_fold))
+    y = training.y[:, 0]
+    ridge = RegionRidge(x, centre_within(y, training.groups), groups_of(training.inner_fold))
     chosen = ridge.sufficient_set()
     names = np.delete(study.atlas.regions, regions[chosen])
     analysis = replace(recipe.analysis, exclude_regions=tuple(map(glob.escape, names)))
     (model,) = fit_fold(study, replace(recipe, analysis=analysis), fold, targets)
     return _FoldRanking(
-        level + np.tensordot(held_out.reshape(len(held_out), -1), ridge.without_each(), (1, 1)),
-        level + np.einsum("nrc,rco->nro", held_out, ridge.each_alone()),
+        np.tensordot(held_out.reshape(len(held_out), -1), ridge.without_each(), (1, 1)),
+        np.einsum("nrc,rco->nro", held_out, ridge.each_alone()),
         chosen,
         model.decide(study, fold.test)[:, 0],
+        model.level,
     )
 
 
@@ -98,18 +100,15 @@ def _by_region(training: Training, recipe: Recipe, test: Array) -> tuple[Array, 
     """
     from sklearn.utils.extmath import randomized_svd
 
-    study, (groups, centre_runs) = training.study, training.centring
-    (extractor,) = recipe.extractors(training)
-    features = extractor.extract(study, training.rows)
-    held_out = extractor.extract(study, test, centre_runs) - features.mean(axis=0) * (
-        not centre_runs
-    )
-    features = centre_within(features, groups)
-    if study.design == "none":
-        spread = np.where(features.any(axis=0), features.std(axis=0), 1)
-        features, held_out = features / spread, held_out / spread
-    owners = extractor.feature_regions(study, features.shape[1])
-    assert owners is not None
+    study, (extractor,) = training.study, recipe.extractors(training)
+    unmixed = [name for name in extractor.steps(training.design) if name == "standardise"]
+    steps, batch = fit_steps(["centre", *unmixed], first_batch(training, extractor))
+    features, held_out = batch.x, extractor.extract(study, test)
+    for step in steps:
+        held_out = step.apply(held_out)
+    regions = extractor.signal_regions(study.atlas)
+    assert regions is not None
+    owners = np.repeat(regions, extractor.sampling.parts)
     members = [np.flatnonzero(owners == region) for region in np.flatnonzero(extractor.included)]
     share = int(np.clip(MOST_FEATURES // len(members), 1, MOST_COMPONENTS))
     width = min(share, max(map(len, members)))
@@ -126,12 +125,13 @@ def _by_region(training: Training, recipe: Recipe, test: Array) -> tuple[Array, 
 
 def _loss_increases(scores: Scores, without: Array) -> Array:
     statistic = scores.statistic
-    y = encode(statistic.targets, statistic.classes)
+    y = statistic.kind.encode(statistic.targets)
     # As in training, a person's own level is not for the brain to predict, unless it is the target.
-    centres = statistic.study.design != "none"
+    overall, without = y[scores.rows].mean(axis=0), statistic.pooled(without)
     losses = []
     for rows in scores.people:
         errors = y[rows, None] - without[rows]
-        losses.append(np.square(errors - centres * errors.mean(axis=0)).mean(axis=(0, 2)))
+        errors -= overall if statistic.across_people else errors.mean(axis=0)
+        losses.append(np.square(errors).mean(axis=(0, 2)))
     variance = np.mean([y[rows].var(axis=0) for rows in statistic.groups]) or 1.0
     return np.asarray((np.array(losses)[:, 1:] - np.array(losses)[:, :1]) / variance)

@@ -15,9 +15,7 @@ from scipy.spatial import KDTree
 from bids_painpredict.evaluation.folds import Fold
 from bids_painpredict.evaluation.maps.correction import MaxTest, Part, TestedMap
 from bids_painpredict.evaluation.maps.voxels import VoxelSamples
-from bids_painpredict.evaluation.nulls import rated_rows
-from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.models.targets import decode, encode
+from bids_painpredict.evaluation.statistic import Statistic, rated_rows
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Analysis, Execution
 from bids_painpredict.signals.scaling import centre_within
@@ -53,7 +51,7 @@ class Searchlight:
     def _y(self) -> Array:
         targets = self.statistic.targets
         runs = rated_rows(self.statistic.study.run_of_row, targets)
-        return centre_within(encode(targets, self.statistic.classes), runs).astype(np.float32)
+        return centre_within(self.statistic.kind.encode(targets), runs).astype(np.float32)
 
     @cached_property
     def _rated_tests(self) -> list[Array]:
@@ -111,4 +109,4 @@ def searchlight_map(
 
 def _score(shared: tuple[Searchlight, MaxTest], centres: Array) -> Part:
     light, test = shared
-    return test.score(decode(light.decide(centres), light.statistic.classes))
+    return test.score(light.statistic.kind.decode(light.decide(centres)))

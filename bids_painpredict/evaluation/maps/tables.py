@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.evaluation.inference import mean_interval
+from bids_painpredict.evaluation.estimates import mean_estimate
 from bids_painpredict.evaluation.maps.regions import RegionRanking
 from bids_painpredict.evaluation.maps.weights import WeightMaps
-from bids_painpredict.evaluation.scores import RANGES, Scores
+from bids_painpredict.evaluation.scores import Scores
 
 
 def weights_table(
@@ -41,7 +41,8 @@ def kernel_weights_table(scores: Scores) -> pd.DataFrame:
 
 def ranking_table(ranking: RegionRanking) -> pd.DataFrame:
     scores = ranking.sufficient
-    low, high = np.transpose([mean_interval(each, True) for each in ranking.loss_increases.T])
+    ratio = scores.variance_ratio
+    _, low, high = np.transpose([mean_estimate(each, ratio) for each in ranking.loss_increases.T])
     counts = np.bincount(np.concatenate(ranking.sets), minlength=len(ranking.regions))
     columns = {
         "features": scores.identity["features"],
@@ -60,12 +61,7 @@ def ranking_table(ranking: RegionRanking) -> pd.DataFrame:
 
 def sufficient_table(ranking: RegionRanking, full: Scores) -> pd.DataFrame:
     scores, name = ranking.sufficient, full.statistic.name
-    values = scores.contributions[name]
-    low, high = np.clip(mean_interval(values.to_numpy(), True), *RANGES[name])
     row = scores.identity | {"n_regions": np.mean([len(each) for each in ranking.sets])}
-    row |= {name: values.mean(), f"{name}_ci_low": low, f"{name}_ci_high": high}
+    row |= scores.estimate(name).columns(name)
     row |= zip(("difference", "ci_low", "ci_high"), scores.difference_from(full, name), strict=True)
-    tested = scores.test is not None and scores.test.nulls
-    return pd.DataFrame(
-        [row | {"p_value": scores.test.p_value if scores.test and tested else None}]
-    )
+    return pd.DataFrame([row | {"p_value": scores.test.p_value if scores.test else None}])

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bids_painpredict.designs.registry import design_of
 from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.models.features import Extractor
-from bids_painpredict.models.selection import included_regions, training_window
+from bids_painpredict.models.features.exclusion import included_regions
+from bids_painpredict.models.features.voxels import Voxels
 from bids_painpredict.settings import Analysis
-from bids_painpredict.study import Array, groups_of
+from bids_painpredict.study import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +21,12 @@ class VoxelSamples:
     def read(cls, statistic: Statistic, analysis: Analysis) -> "VoxelSamples":
         study = statistic.study
         included = included_regions(study.atlas, analysis.exclude_regions)
-        window = training_window(study, np.arange(len(statistic.targets)), analysis)
+        design = design_of(study)
+        window = design.window(study, np.arange(len(statistic.targets)), analysis)
+        extractor = Voxels(included, design.sampling(window, Voxels.signals))
         voxels = np.flatnonzero(included[study.atlas.voxel_regions])
         x = np.empty((len(voxels), len(statistic.targets)), np.float32)
-        for rows in groups_of(study.run_of_row):
-            # An extractor remembers each run that it reads, which would double the memory.
-            x[:, rows] = Extractor("voxels", included, window).extract(study, rows, True).T
+        for run, rows, _ in study.split_by_run(np.arange(x.shape[1])):
+            samples = extractor.of_run(study, run)
+            x[:, rows] = (samples - samples.mean(axis=0)).T
         return cls(x, voxels)

@@ -2,17 +2,21 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs import tables
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.settings import Target
 from bids_painpredict.study import Array, Study
+from bids_painpredict.targets.classes import Classes
+from bids_painpredict.targets.kind import TargetKind
+from bids_painpredict.targets.numbers import Numbers
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +25,11 @@ MOST_CLASSES = 30
 
 @dataclass(frozen=True)
 class Targets:
-    """A value for each row of `study`, or NaN. A class is its position in `classes`."""
+    """A value for each row of `study`, or NaN. A class is its position among the names."""
 
     study: Study
     values: Array
-    classes: tuple[str, ...] = ()
+    kind: TargetKind = field(default_factory=Numbers)
 
 
 def read_targets(
@@ -34,10 +38,10 @@ def read_targets(
     """`classes` are a saved model's; without them, the data tell."""
     if target.rating_threshold is not None:
         high = np.where(np.isnan(study.ratings), np.nan, study.ratings >= target.rating_threshold)
-        return Targets(study, high, ("low", "high"))
+        return Targets(study, high, Classes(("low", "high")))
     if target.target_column:
         column = tables.find_column(study.samples, target.target_column)
-        if study.design != "trials" or column is None:
+        if design_of(study).samples_between_stimuli or column is None:
             raise UsageError(
                 f'The stored samples have no column "{target.target_column}". They have: '
                 f"{listed(study.samples)}. Run the participant level with this --target-column."
@@ -57,15 +61,16 @@ def read_targets(
 
 
 def participant_column(bids_dir: Path, name: str) -> pd.Series:
-    table = tables.read_participant_table(bids_dir / "participants.tsv")
-    return table[tables.require_column(table, name)]
+    table = tables.read_participant_table(bids_dir / "participants.tsv", [name])
+    return table[name]
 
 
-def sites_of(study: Study, bids_dir: Path) -> list[str]:
-    cells = participant_column(bids_dir, "site").reindex(study.participants)
+def fold_labels(study: Study, bids_dir: Path, name: str) -> list[str]:
+    """Each participant's site, family or the like."""
+    cells = participant_column(bids_dir, name).reindex(study.participants)
     if cells.isna().any():
         raise DataError(
-            f"{bids_dir / 'participants.tsv'} gives no site for "
+            f"{bids_dir / 'participants.tsv'} gives no {name} for "
             f"{listed(cells.index[cells.isna()])}. Fill it in, or leave these people out."
         )
     return [tables.same_label(cell) for cell in cells]
@@ -111,8 +116,9 @@ def _classes(study: Study, cells: pd.Series, known: Sequence[str] | None) -> Tar
                 f'Column "{cells.name}" has {len(known)} distinct values ({listed(known)}), but a '
                 f"classification needs 2 to {MOST_CLASSES}. Choose another column, or more data."
             )
-        unit = "person" if study.design == "none" else "trial"
-        owners = study.person_of_row if unit == "person" else np.arange(len(keys))
+        unit, owners = "sample", np.arange(len(keys))
+        if design_of(study).one_target_per_person:
+            unit, owners = "person", study.person_of_row
         members = pd.Series(owners).groupby(keys.to_numpy()).nunique()
         if members.min() < 2:
             raise DataError(
@@ -120,4 +126,4 @@ def _classes(study: Study, cells: pd.Series, known: Sequence[str] | None) -> Tar
                 "that class cannot be both learnt and tested. Correct the spelling, or write n/a."
             )
     codes = keys.map({tables.same_label(name): code for code, name in enumerate(known)})
-    return Targets(study, codes.to_numpy(float, na_value=np.nan), tuple(known))
+    return Targets(study, codes.to_numpy(float, na_value=np.nan), Classes(tuple(known)))

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from bids_painpredict.study.arrays import Array
 from bids_painpredict.study.spaces.atlas import Atlas
 
@@ -22,4 +24,5 @@ class ParcelAtlas(Atlas):
         return cls(header["name"], tuple(header["regions"]), space=header["space"])
 
     def _geometry(self) -> bytes:
-        return b""
+        # Stored files are named by the digest, and format 1 gave parcels this affine.
+        return np.eye(4, dtype=np.float32).tobytes()

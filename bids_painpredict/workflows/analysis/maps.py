@@ -11,7 +11,7 @@ from bids_painpredict.errors import UsageError
 from bids_painpredict.evaluation.maps import tables
 from bids_painpredict.evaluation.maps.correction import ALPHA, TestedMap
 from bids_painpredict.evaluation.maps.glm import glm_map
-from bids_painpredict.evaluation.maps.regions import RANKED_FEATURES, rank_regions
+from bids_painpredict.evaluation.maps.regions import rank_regions
 from bids_painpredict.evaluation.maps.searchlight import (
     MOST_VOXELS_PER_SPHERE,
     searchlight_map,
@@ -19,14 +19,15 @@ from bids_painpredict.evaluation.maps.searchlight import (
 )
 from bids_painpredict.evaluation.maps.voxels import VoxelSamples
 from bids_painpredict.evaluation.maps.weights import weight_maps
-from bids_painpredict.evaluation.nulls import rated_rows
 from bids_painpredict.evaluation.scores import Scores
+from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.inputs.ratings.targets import Targets
+from bids_painpredict.models.features.feature_set import too_many_values, without_shared_voxels
+from bids_painpredict.models.features.registry import load_feature_set
 from bids_painpredict.outputs.glossary import NO_LOCAL_INFERENCE
 from bids_painpredict.outputs.results import Results, model_entities
 from bids_painpredict.settings import Analysis, Execution
 from bids_painpredict.study import Array, Atlas
-from bids_painpredict.workflows.analysis.plan import MOST_FEATURE_VALUES, without_shared_voxels
 from bids_painpredict.workflows.analysis.summary import Scored
 
 KINDS = {
@@ -40,8 +41,8 @@ def refuse_impossible_maps(targets: Targets, analysis: Analysis) -> None:
     if "regions" in analysis.maps:
         if len(targets.study.atlas.regions) < 2:
             faults.append("--maps regions needs two regions or more. Choose another --atlas.")
-        if not set(analysis.features) & set(RANKED_FEATURES):
-            faults.append(f"--maps regions needs one of --features {', '.join(RANKED_FEATURES)}.")
+        if not any(load_feature_set(name).ranks_regions for name in analysis.features):
+            faults.append("--maps regions needs one of --features clusters, regions, voxels.")
     if any(faults):
         raise UsageError("\n".join(filter(None, faults)))
 
@@ -52,16 +53,15 @@ def _voxelwise_fault(name: str, targets: Targets, analysis: Analysis) -> str | N
     study = targets.study
     if fault := without_shared_voxels(study):
         return f"--maps {name} needs voxels on one grid, but {fault}. Choose weights or regions."
-    runs = rated_rows(study.run_of_row, targets.values)
-    if not any(np.ptp(targets.values[rows]) for rows in runs):
+    if not Statistic(study, targets.values).varies_within_runs:
         return f"--maps {name} needs a target that varies within a run. Choose weights or regions."
-    if (values := len(study.atlas.voxel_regions) * len(targets.values)) > MOST_FEATURE_VALUES:
-        return (
-            f"--maps {name} would hold {values:,} values, past the limit of "
-            f"{MOST_FEATURE_VALUES:,}. Give a coarser --atlas, or fewer people."
-        )
+    fault = too_many_values(f"--maps {name}", len(study.atlas.voxel_regions), study)
+    if fault or name == "glm":
+        return fault
+    if fault := study.atlas.neighbour_fault("--maps searchlight"):
+        return f"{fault} Choose weights, regions or glm."
     size = sphere_size(study.atlas, analysis.searchlight_radius)
-    if name == "searchlight" and size > MOST_VOXELS_PER_SPHERE:
+    if size > MOST_VOXELS_PER_SPHERE:
         return (
             f"A sphere of {analysis.searchlight_radius:g} mm holds about {size} voxels, past the "
             f"limit of {MOST_VOXELS_PER_SPHERE}. Give a smaller --searchlight-radius."
@@ -99,16 +99,17 @@ class Maps:
 
 
 def make_maps(scored: Scored, targets: Targets, analysis: Analysis, execution: Execution) -> Maps:
-    maps = Maps(targets.study.atlas, targets.classes if len(targets.classes) > 2 else ())
-    models = [scores for row, scores in scored.items() if row.kind == "model"]
+    maps = Maps(targets.study.atlas, targets.kind.names if targets.kind.outputs > 1 else ())
+    models = [scores for row, scores in scored.items() if row.role == "model"]
     ranked: set[str] = set()
     for scores in models:
         if len(table := tables.kernel_weights_table(scores)):
             maps.add_table("kernelweights", table)
         if "weights" in analysis.maps:
             _add_weights(maps, scores, execution)
-        features = scores.validation.recipe.features
-        if "regions" in analysis.maps and features in set(RANKED_FEATURES) - ranked:
+        features = scores.learner.label[0]
+        can_rank = load_feature_set(features).ranks_regions and features not in ranked
+        if "regions" in analysis.maps and can_rank:
             ranked.add(features)
             ranking = rank_regions(scores, execution)
             maps.add_table("ranking", tables.ranking_table(ranking))
@@ -134,7 +135,7 @@ def _add_weights(maps: Maps, scores: Scores, execution: Execution) -> None:
         maps.add_table("weights", tables.weights_table(found, scores, components))
     if not (estimate := found.by_voxel):
         return
-    features, machine = scores.validation.recipe.label
+    features, machine = scores.learner.label
     about: dict[str, Any] = {"Features": features, "Machine": machine, "Note": NO_LOCAL_INFERENCE}
     about |= {"Volumes": components} if len(components) > 1 else {}
     for index, (kind, text) in enumerate(KINDS.items()):
@@ -149,7 +150,7 @@ def _add_weights(maps: Maps, scores: Scores, execution: Execution) -> None:
 
 
 def _add_glm(maps: Maps, samples: VoxelSamples, scores: Scores, execution: Execution) -> None:
-    seed, voxels = scores.validation.recipe.analysis.random_seed, samples.voxels
+    seed, voxels = scores.learner.analysis.random_seed, samples.voxels
     glm = glm_map(samples, scores.statistic, seed, execution)
     text = "Each voxel's correlation with the target, averaged over people."
     _add_tested(maps, "glm", glm.correlations, voxels, Description=text, Statistic="pearson_r")

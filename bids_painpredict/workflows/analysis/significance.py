@@ -10,27 +10,28 @@ from bids_painpredict.evaluation.crossval import Validation
 from bids_painpredict.evaluation.inference import Test, fixed_prediction_test
 from bids_painpredict.evaluation.permutation import Refits, permutation_test
 from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.models.memo import fingerprint
+from bids_painpredict.models.baselines.baseline import Baseline
 from bids_painpredict.outputs.results import Checkpoint, Results
 from bids_painpredict.settings import Execution
+from bids_painpredict.study import fingerprint
 
 log = logging.getLogger(__name__)
 
 
 def cheap_test(statistic: Statistic, validation: Validation) -> Test | None:
-    recipe = validation.recipe
+    recipe = validation.learner
     # A circular model's predictions have seen the ratings, so only a refit can test them.
-    if recipe.circular or recipe.machine == "mean-rating":
+    if recipe.circular or (isinstance(recipe, Baseline) and not recipe.varies):
         return None
-    return fixed_prediction_test(statistic, validation.predictions, recipe.analysis.random_seed)
+    return fixed_prediction_test(statistic, validation.levelled, recipe.analysis.random_seed)
 
 
 def refitted_test(
     statistic: Statistic, validation: Validation, checkpoint: Checkpoint, execution: Execution
 ) -> Test:
     if finished := checkpoint.load():
-        log.info("Resuming the permutations of %s %s.", *validation.recipe.label)
-    refits = Refits(statistic, validation.recipe, validation.folds)
+        log.info("Resuming the permutations of %s %s.", *validation.learner.label)
+    refits = Refits(statistic, validation.learner)
     test = permutation_test(refits, execution, finished, checkpoint.save)
     cheap = cheap_test(statistic, validation)
     return replace(test, per_person=cheap.per_person if cheap else None)
@@ -38,7 +39,7 @@ def refitted_test(
 
 def checkpoint_for(results: Results, statistic: Statistic, validation: Validation) -> Checkpoint:
     """Other data, folds or options never resume from it; more permutations do."""
-    recipe = validation.recipe
+    recipe = validation.learner
     options = __version__, recipe.label, replace(recipe.analysis, n_permutations=0), recipe.signals
     digests = [run.digest for run in statistic.study.runs]
     key = fingerprint(

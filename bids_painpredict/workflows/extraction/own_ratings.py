@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from bids_painpredict.designs.design import Window
+from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.ratings.samples import Samples
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.timing import recorded_high_pass
 from bids_painpredict.outputs.run_tables import write_clusters
 from bids_painpredict.settings import Settings
-from bids_painpredict.signals import clusters, denoising, trials
+from bids_painpredict.signals import clusters, denoising
 from bids_painpredict.signals.alignment import Timing
-from bids_painpredict.study import Array, Run
-
-Window = tuple[float, float] | None
+from bids_painpredict.study import Array, Run, Study
 
 
 def refuse_filtered_rating(source: Source, samples: Samples, timing: Timing, drift: Array) -> None:
@@ -42,27 +42,21 @@ def refuse_filtered_rating(source: Source, samples: Samples, timing: Timing, dri
             )
 
 
-def trial_window(run: Run, settings: Settings) -> Window:
-    if run.design != "trials":
-        return None
-    times = (run.samples[name].to_numpy() for name in ("onset", "duration", "rating_onset"))
-    return settings.analysis.trial_window or trials.default_window(*times)
+def _window(run: Run, settings: Settings) -> Window:
+    return design_of(run).window(Study([run]), np.arange(len(run.samples)), settings.analysis)
 
 
 def _sampler(run: Run, window: Window) -> tuple[Array, Array]:
     """What picks the rated samples from the volumes, as `correlate` takes it, and their ratings."""
     ratings = run.samples["rating"].to_numpy()
-    rated = np.isfinite(ratings)
-    if window is None:
-        return run.sample_volumes[rated], ratings[rated]
-    (weights,) = trials.sample_weights(run, window, 1)
-    rated &= weights.any(axis=1)
-    return weights[rated], ratings[rated]
+    rated = np.flatnonzero(np.isfinite(ratings))
+    sampler, usable = design_of(run).usable_sampler(run, rated, window)
+    return sampler, ratings[rated[usable]]
 
 
 def nuisance_shares(run: Run, removed: Array, settings: Settings) -> dict[str, Any]:
     """How much of the rating's variance the available and the removed signals explain."""
-    window = trial_window(run, settings)
+    window = _window(run, settings)
     sampler, ratings = _sampler(run, window)
 
     def share(signals: Array) -> float | None:
@@ -73,7 +67,7 @@ def nuisance_shares(run: Run, removed: Array, settings: Settings) -> dict[str, A
         return denoising.explained_share(picked, ratings)
 
     return {
-        "TrialWindow": window,
+        "TrialWindow": window if design_of(run).has_trial_window else None,
         "RatingVarianceInNuisance": share(run.confounds.to_numpy(float)),
         "RatingVarianceInRegressors": share(removed),
     }
@@ -82,7 +76,7 @@ def nuisance_shares(run: Run, removed: Array, settings: Settings) -> dict[str, A
 def write_own_clusters(prefix: Path, run: Run, voxels: Array, settings: Settings) -> None:
     """The paper's rule, applied to this run alone."""
     atlas, options = run.atlas, settings.signals
-    sampler, ratings = _sampler(run, trial_window(run, settings))
+    sampler, ratings = _sampler(run, _window(run, settings))
     correlation = np.zeros(len(voxels), np.float32)
     if len(ratings) >= 3:
         correlation = clusters.correlate(voxels, sampler, ratings[:, None])[:, 0]

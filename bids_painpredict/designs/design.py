@@ -1,0 +1,107 @@
+"""What every design offers: how a run's signals become samples, and how those are tested."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from bids_painpredict.errors import UsageError
+from bids_painpredict.settings import Analysis
+from bids_painpredict.signals.scaling import centre_within
+from bids_painpredict.study import Array, Run, Study, groups_of
+from bids_painpredict.targets.kind import TargetKind
+
+Window = tuple[float, float]
+# How a feature set's signals are to be sampled. Means are few, and each is worth some detail.
+SignalKind = Literal["means", "voxels", "weighted sum", "nuisance", "correlations"]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """What training chose for turning signals into samples. Each signal gives `parts` features."""
+
+    window: Window = (0.0, 0.0)  # seconds from a sample's onset
+    parts: int = 1
+    standardise: bool = False  # by each signal's own deviation in the run, not by a common unit
+
+
+class Design(ABC):
+    name: ClassVar[str]
+    sample_noun: ClassVar[str]  # what one sample is, in messages
+    # The nulls that its tests must beat, where the target varies within people.
+    nulls: ClassVar[tuple[str, ...]] = ("circular-shift",)
+    # Between "centre" and "drop-constant" of every model, by the kind of signal.
+    steps: ClassVar[dict[SignalKind, tuple[str, ...]]] = {}
+    rating_steps: ClassVar[tuple[str, ...]] = ()
+    has_time_series: ClassVar[bool] = True
+    one_target_per_person: ClassVar[bool] = False
+    has_trial_window: ClassVar[bool] = False
+    # Whether samples also lie between the stimuli, so that a sample with none is no gap.
+    samples_between_stimuli: ClassVar[bool] = False
+    # Why no course over a run can serve as a baseline, if none can.
+    no_clock: ClassVar[str | None] = None
+    # Where a signal's parts are unlike things, their names.
+    part_names: ClassVar[tuple[str, ...]] = ()
+
+    def window(self, study: Study, train: Array, analysis: Analysis) -> Window:
+        return 0.0, 0.0
+
+    def sampling(self, window: Window, signals: SignalKind) -> Sampling:
+        return Sampling(window)
+
+    @abstractmethod
+    def sampler(self, run: Run, window: Window) -> Array:
+        """Where each sample lies: its volume's index, or its weights (samples, volumes)."""
+
+    def usable_sampler(self, run: Run, rows: Array, window: Window) -> tuple[Array, Array]:
+        """The sampler of those of `rows` that have a volume, and which of them these are."""
+        sampler = self.sampler(run, window)[rows]
+        usable = np.asarray(sampler.any(axis=1)) if sampler.ndim > 1 else np.ones(len(rows), bool)
+        return sampler[usable], usable
+
+    @abstractmethod
+    def samples(self, series: Array, run: Run, sampling: Sampling) -> Array:
+        """Features (samples, signals x parts), from signals (volumes, signals)."""
+
+    def stretches(self, run: Run, window: Window) -> Array:
+        """The weights (samples, volumes) over which each sample's connectivity is taken."""
+        raise UsageError(f"Connectivity needs time series, and each sample is {self.sample_noun}.")
+
+    def clock(self, run: Run) -> tuple[Array, float]:
+        """Each sample's place in the course of its run, and the usual step between two."""
+        return np.arange(len(run.samples), dtype=float), 1.0
+
+    def default_features(self, study: Study, by_label: bool) -> str:
+        """`by_label` if the target is an events column's classes, which no single r describes."""
+        if not study.atlas.has_voxels or study.has_personal_atlases:
+            return "regions"
+        if by_label:
+            return "voxels"
+        return "clusters" if study.atlas.has_neighbours else "regions"
+
+    def learning_groups(
+        self, study: Study, train: Array, y: Array, kind: TargetKind
+    ) -> tuple[list[Array], bool]:
+        """The groups of training rows to learn within, and whether they are the runs."""
+        everyone = [np.arange(len(train))]
+        if kind.classifies or self.one_target_per_person:
+            return everyone, False
+        runs = groups_of(study.run_of_row[train])
+        if self.samples_between_stimuli:
+            return runs, True
+        people = groups_of(study.person_of_row[train])
+        within_people = np.square(centre_within(y, people)).sum()
+        if within_people == 0:
+            return everyone, False
+        if np.square(centre_within(y, runs)).sum() >= within_people / 4:
+            return runs, True
+        return people, False
+
+    def predicted_together(self, study: Study) -> Array:
+        """For each row, the label of the rows that its prediction may depend on."""
+        return study.run_of_row
+
+    def pooled(self, values: Array, study: Study, rows: Array) -> Array:
+        """A model's values for `rows`, as predictions of this design's targets."""
+        return values

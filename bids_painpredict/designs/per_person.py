@@ -1,0 +1,45 @@
+"""One target per person: each run is a sample, and a person's runs vote together."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from bids_painpredict.designs.design import Design, Sampling, SignalKind, Window
+from bids_painpredict.signals.scaling import centre_within, signal_unit
+from bids_painpredict.study import Array, Run, Study, groups_of
+
+
+class PerPerson(Design):
+    name = "none"
+    sample_noun = "a run"
+    one_target_per_person = True
+    no_clock = "One target per person has no course in time."
+    part_names = ("level", "fluctuation")
+    # The two parts come in unlike units.
+    steps: ClassVar = dict.fromkeys(("means", "voxels", "nuisance"), ("standardise",))
+
+    def sampling(self, window: Window, signals: SignalKind) -> Sampling:
+        return Sampling(parts=1 if signals == "correlations" else len(self.part_names))
+
+    def sampler(self, run: Run, window: Window) -> Array:
+        return np.tile(run.kept / run.kept.sum(), (len(run.samples), 1))
+
+    def samples(self, series: Array, run: Run, sampling: Sampling) -> Array:
+        """Each signal's level among the others, and its fluctuation."""
+        kept = series[run.kept] / signal_unit(run)
+        levels = kept.mean(axis=0)
+        if np.isfinite(levels).sum() > 1:
+            levels -= np.nanmean(levels)
+        return np.nan_to_num(np.stack([levels, kept.std(axis=0)], axis=1)).reshape(1, -1)
+
+    def stretches(self, run: Run, window: Window) -> Array:
+        return self.sampler(run, window)
+
+    def default_features(self, study: Study, by_label: bool) -> str:
+        return "connectivity" if len(study.atlas.regions) > 1 else "regions"
+
+    def predicted_together(self, study: Study) -> Array:
+        return study.person_of_row
+
+    def pooled(self, values: Array, study: Study, rows: Array) -> Array:
+        return np.asarray(values - centre_within(values, groups_of(study.person_of_row[rows])))

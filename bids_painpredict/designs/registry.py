@@ -1,0 +1,13 @@
+"""The designs, by the name that runs and stored files give them."""
+
+from bids_painpredict.designs.continuous import Continuous
+from bids_painpredict.designs.design import Design
+from bids_painpredict.designs.per_person import PerPerson
+from bids_painpredict.designs.trials import Trials
+from bids_painpredict.study import Run, Study
+
+DESIGNS: dict[str, Design] = {each.name: each for each in (Continuous(), Trials(), PerPerson())}
+
+
+def design_of(data: Study | Run) -> Design:
+    return DESIGNS[data.design]

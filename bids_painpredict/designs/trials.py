@@ -1,0 +1,48 @@
+"""Rated stimuli: the response to each is a sample."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from bids_painpredict.designs.design import Design, Sampling, SignalKind, Window
+from bids_painpredict.settings import Analysis
+from bids_painpredict.signals.scaling import around_mean
+from bids_painpredict.signals.trials import default_window, sample_weights
+from bids_painpredict.study import Array, Run, Study
+
+SECONDS_PER_PART = 4.0
+
+
+def parts_of(window: Window) -> int:
+    return max(1, round((window[1] - window[0]) / SECONDS_PER_PART))
+
+
+class Trials(Design):
+    name = "trials"
+    sample_noun = "a trial"
+    steps: ClassVar = {"means": ("whiten", "favour-evoked")}
+    rating_steps = ("even-out-people",)
+    has_trial_window = True
+
+    def window(self, study: Study, train: Array, analysis: Analysis) -> Window:
+        if analysis.trial_window:
+            return analysis.trial_window
+        columns = ("onset", "duration", "rating_onset")
+        start, end = default_window(*(study.samples[c].to_numpy(float)[train] for c in columns))
+        # Rounding down lets most folds agree on a window, and so share their features.
+        return start, max(float(np.floor(end * 2) / 2), start + 0.5)
+
+    def sampling(self, window: Window, signals: SignalKind) -> Sampling:
+        parts = parts_of(window) if signals in ("means", "nuisance") else 1
+        return Sampling(window, parts, standardise=signals != "weighted sum")
+
+    def sampler(self, run: Run, window: Window) -> Array:
+        return np.asarray(sample_weights(run, window, 1)[0])
+
+    def samples(self, series: Array, run: Run, sampling: Sampling) -> Array:
+        signals = around_mean(series, run, sampling.standardise)
+        weights = sample_weights(run, sampling.window, sampling.parts).astype(signals.dtype)
+        return np.asarray((weights @ signals).transpose(1, 2, 0).reshape(len(run.samples), -1))
+
+    def stretches(self, run: Run, window: Window) -> Array:
+        return self.sampler(run, window)

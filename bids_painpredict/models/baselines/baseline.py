@@ -1,0 +1,26 @@
+"""What every baseline offers."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from bids_painpredict.models.learner import Learner
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Baseline(Learner):
+    """One that lacks its inputs is n/a, and its `fault` is the reason."""
+
+    role = "baseline"
+    names: ClassVar[tuple[str, str]]  # its `features` and `machine` in the tables
+    title: ClassVar[str]  # its one name for people
+    # What it knows. A gain is measured against the best baseline that knows the same.
+    knows: ClassVar[str | None] = None
+    varies: ClassVar[bool] = True  # False if it predicts one value, which no null can test
+
+    @property
+    def label(self) -> tuple[str, str]:
+        return self.names
+
+    def wanted(self) -> bool:
+        """False if it needs an option that was not given."""
+        return True

@@ -1,0 +1,113 @@
+"""A baseline plus the brain, whose weight inner folds choose. That weight may be zero."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from bids_painpredict.models.baselines.linear import (
+    LinearBaseline,
+    LinearModel,
+    balanced_mean,
+    least_squares,
+)
+from bids_painpredict.models.learner import Learner
+from bids_painpredict.models.model import BrainModel, Model
+from bids_painpredict.models.recipe import BrainLearner
+from bids_painpredict.models.training import Training
+from bids_painpredict.signals.scaling import centre_within
+from bids_painpredict.study import Array, Study, fingerprint, groups_of
+
+INNER_FOLDS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class CombinedModel(Model):
+    """baseline + weight * (brain - the brain's part that the covariate explains)"""
+
+    baseline: LinearModel
+    added: BrainModel
+    explained: LinearModel
+    weight: float
+
+    @property
+    def brain(self) -> BrainModel:
+        return self.added
+
+    def values(self, study: Study, rows: Array) -> Array:
+        values = self.baseline.values(study, rows)
+        if not self.weight:
+            return values
+        own = self.added.values(study, rows) - self.explained.values(study, rows)
+        return np.asarray(values + self.weight * own)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Combined(Learner):
+    baseline: LinearBaseline
+    recipe: BrainLearner
+
+    role = "combined"
+
+    @classmethod
+    def of(cls, baseline: LinearBaseline, recipe: BrainLearner) -> "Combined":
+        return cls(
+            baseline=baseline,
+            recipe=recipe,
+            analysis=recipe.analysis,
+            signals=recipe.signals,
+            classes=recipe.classes,
+            memo=recipe.memo,
+        )
+
+    @property
+    def label(self) -> tuple[str, str]:
+        features, machine = self.recipe.label
+        return f"{self.baseline.knows}+{features}", machine
+
+    def fit_one(self, training: Training) -> CombinedModel:
+        baseline = self.baseline.fit_one(training)
+        # Every baseline is joined to the same fits of the brain.
+        key = "inner", self.recipe, training.study, fingerprint(training.rows, training.targets)
+        inner = self.memo.get(key, partial(_inner_values, self.recipe, training))
+        brain = self.recipe.fit_one(training)
+        covariates = baseline.covariate.values(training.study, training.rows)
+        slopes = least_squares(training, covariates, inner)
+        level = brain.level + balanced_mean(training, inner)
+        explained = replace(baseline, slopes=slopes, level=level)
+        deviations = covariates - baseline.centre
+        left = training.y[:, 0] - baseline.level - deviations @ baseline.slopes
+        own = inner - balanced_mean(training, inner) - deviations @ slopes
+        weight = _weight(training, own, left)
+        return CombinedModel(
+            baseline, brain, explained, weight, kind=self.kind, level=baseline.level
+        )
+
+
+def _inner_values(recipe: BrainLearner, training: Training) -> Array:
+    """Each training row's value under a model, selection included, that never saw its target."""
+    folds = groups_of(training.inner_fold % INNER_FOLDS)
+    values = np.zeros(training.y[:, 0].shape)
+    for held_out in folds:
+        rows, targets = (np.delete(a, held_out, axis=0) for a in (training.rows, training.targets))
+        if len(rows) < 2 or not np.ptp(targets):
+            continue
+        hurry = not training.analysis.exact
+        model = recipe.fit_one(replace(training, rows=rows, targets=targets, hurry=hurry))
+        values[held_out] = model.values(training.study, training.rows[held_out]) - model.level
+    # A class that an inner fold never saw has a value far below any other.
+    return values if not training.kind.classifies else values.clip(-100, 100)
+
+
+def _weight(training: Training, own: Array, left: Array) -> float:
+    """The least-squares weight, shrunk by how far people disagree on it; zero unless t > 1."""
+    own, left = centre_within(own, training.groups), centre_within(left, training.groups)
+    shares = training.kind.row_weights(training.targets[:, 0])
+    units = training.units if training.units.any() else training.inner_fold
+    products = np.bincount(units, shares * (own * left).sum(axis=1))
+    squares = np.bincount(units, shares * (own * own).sum(axis=1))
+    if products.sum() <= 0 or squares.sum() <= 1e-12 * np.square(left).sum():
+        return 0.0
+    weight = products.sum() / squares.sum()
+    error = np.var(products - weight * squares, ddof=1) * len(products) / squares.sum() ** 2
+    return float(weight * max(0.0, 1 - error / weight**2))

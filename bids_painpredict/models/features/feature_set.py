@@ -1,0 +1,128 @@
+"""What every feature set offers. An instance holds all that training chose, and sees no rating."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from bids_painpredict.designs.design import Design, Sampling, SignalKind
+from bids_painpredict.designs.registry import design_of
+from bids_painpredict.models.memo import Memo
+from bids_painpredict.settings import Analysis
+from bids_painpredict.study import Array, Atlas, Run, Study, fingerprint
+from bids_painpredict.targets.kind import TargetKind
+
+if TYPE_CHECKING:
+    from bids_painpredict.models.training import Training
+
+MOST_VALUES = 500_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSet(ABC):
+    """Features come signal by signal, each in `sampling.parts` parts."""
+
+    included: Array  # (regions,), False for those left out
+    sampling: Sampling
+    _memo: Memo = field(default_factory=Memo, repr=False, init=False)
+
+    name: ClassVar[str]
+    signals: ClassVar[SignalKind] = "means"
+    circular: ClassVar[bool] = False  # whether held-out ratings choose the features
+    needs_same_voxels: ClassVar[bool] = False  # in every run that a model of it is applied to
+    needs_scans: ClassVar[bool] = True
+    ranks_regions: ClassVar[bool] = False  # whether --maps regions can take it apart
+
+    @classmethod
+    def fault(cls, study: Study, kind: TargetKind, analysis: Analysis) -> str | None:
+        """Why these data cannot give this feature set, if they cannot."""
+        if cls.needs_same_voxels and (cause := without_shared_voxels(study)):
+            return f"--features {cls.name} needs voxels on one grid, but {cause}. Choose regions."
+        return None
+
+    @classmethod
+    def steps(cls, design: Design) -> tuple[str, ...]:
+        return design.steps.get(cls.signals, ())
+
+    @classmethod
+    def learn(cls, training: Training) -> list[Self]:
+        """One instance for all columns of targets, or one for each. Folds that agree share it."""
+        sampling = training.design.sampling(training.window, cls.signals)
+        sources = fingerprint(training.included, *cls._learns_from(training))
+        key = cls, training.study, sampling, training.signals, sources
+        return training.memo.get(key, partial(cls._choose, training, sampling))
+
+    @classmethod
+    def _learns_from(cls, training: Training) -> list[Array]:
+        return []
+
+    @classmethod
+    def _choose(cls, training: Training, sampling: Sampling) -> list[Self]:
+        return [cls(training.included, sampling)]
+
+    def extract(self, study: Study, rows: Array) -> Array:
+        """Features (rows, features)."""
+        features = np.empty((0, 0), np.float32)
+        for run, places, own_rows in study.split_by_run(rows):
+            whole = self._memo.get(run, partial(self.of_run, study, run))
+            if not len(features):
+                features = np.empty((len(rows), whole.shape[1]), np.float32)
+            features[places] = whole[own_rows]
+        return features
+
+    def of_run(self, study: Study, run: Run) -> Array:
+        """The features of all of a run's samples, made anew."""
+        samples = design_of(run).samples(self.series(study, run), run, self.sampling)
+        return np.ascontiguousarray(samples, np.float32)
+
+    @abstractmethod
+    def series(self, study: Study, run: Run) -> Array:
+        """The signals, as (volumes, signals)."""
+
+    @property
+    def learnt(self) -> dict[str, Any]:
+        """The arrays and names that a saved model keeps, beside `sampling`."""
+        return {
+            f.name: getattr(self, f.name) for f in fields(self) if f.init and f.name != "sampling"
+        }
+
+    def signal_names(self, atlas: Atlas) -> list[str]:
+        """Empty where the signals are too many to list."""
+        return []
+
+    def signal_regions(self, atlas: Atlas) -> Array | None:
+        """The region that each signal belongs to, where that has a meaning."""
+        return None
+
+    def signal_of_voxel(self, atlas: Atlas) -> Array | None:
+        """The signal that each voxel is part of, or -1, where that has a meaning."""
+        return None
+
+    @property
+    def selected_signs(self) -> Array | None:
+        """+1 or -1 for each voxel that training selected, where it selects any."""
+        return None
+
+
+def without_shared_voxels(study: Study) -> str | None:
+    if not study.atlas.has_voxels:
+        return f"the input was {study.atlas.holds}"
+    return "each person has an atlas of their own" if study.has_personal_atlases else None
+
+
+def too_many_values(name: str, width: int, study: Study) -> str | None:
+    if width * len(study.run_of_row) <= MOST_VALUES:
+        return None
+    return (
+        f"{name} would hold {width:,} values for each of {len(study.run_of_row):,} samples, past "
+        f"the limit of {MOST_VALUES:,} in all. Give a coarser --atlas."
+    )
+
+
+def positions_among(kept: Array) -> Array:
+    """Each kept item's position among the kept ones, and -1 for the others."""
+    return np.where(kept, kept.cumsum() - 1, -1)

@@ -1,0 +1,88 @@
+"""Clusters that the training people's maps agree on."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from bids_painpredict.designs.design import Sampling, Window
+from bids_painpredict.models.features.cluster_means import ClusterMeans, correlation_map
+from bids_painpredict.models.features.feature_set import positions_among
+from bids_painpredict.models.training import Training
+from bids_painpredict.signals.clusters import cluster_of_voxel, find_clusters
+from bids_painpredict.signals.connectivity import fisher_z
+from bids_painpredict.study import Array, Atlas, Run, Study, fingerprint, groups_of
+
+# The first is the rule; the rest serve data too weak to pass it anywhere.
+T_THRESHOLDS = (2.0, 1.5, 1.0, 0.5, 0.0)
+LEAST_SHARE_OF_REGIONS = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class GroupClusters(ClusterMeans):
+    signs: Array
+
+    name = "clusters"
+    needs_same_voxels = True
+    ranks_regions = True
+
+    @classmethod
+    def _learns_from(cls, training: Training) -> list[Array]:
+        return [training.rows, training.targets]
+
+    @classmethod
+    def _choose(cls, training: Training, sampling: Sampling) -> list[Self]:
+        atlas, included = training.study.atlas, training.included
+        least_mm3 = training.signals.min_cluster_mm3
+        return [
+            cls(included, sampling, _adaptive_clusters(t, atlas, included, least_mm3))
+            for t in _t_maps(training) * included[atlas.voxel_regions]
+        ]
+
+    def signs_in(self, run: Run) -> Array:
+        return self.signs
+
+    @property
+    def selected_signs(self) -> Array:
+        return self.signs
+
+    def signal_of_voxel(self, atlas: Atlas) -> Array:
+        cluster = cluster_of_voxel(self.signs, atlas)
+        return np.where(cluster >= 0, positions_among(np.repeat(self.included, 2))[cluster], -1)
+
+
+def _t_maps(training: Training) -> Array:
+    """(columns, voxels): a one-sample t over the training people's Fisher-z maps."""
+    study, window = training.study, training.window
+    total = squares = np.zeros((training.targets.shape[1], len(study.atlas.voxel_regions)))
+    units = groups_of(training.units)
+    for places in units:
+        rows, own = training.rows[places], training.targets[places]
+        key = "z", study, window, fingerprint(rows, own)
+        z = training.memo.get(key, partial(_mean_z_map, study, rows, own, window))
+        total, squares = total + z, squares + z * z
+    mean = total / len(units)
+    if len(units) > 1:
+        spread = np.sqrt(np.maximum(squares / len(units) - mean**2, 0) / (len(units) - 1))
+    else:
+        # With one map there is no spread over people, so the map's own stands in.
+        spread = mean.std(axis=1, keepdims=True)
+    return np.asarray(mean / np.maximum(spread, 1e-6))
+
+
+def _mean_z_map(study: Study, rows: Array, targets: Array, window: Window) -> Array:
+    total = sum(
+        len(places) * fisher_z(correlation_map(run, own_rows, targets[places], window))
+        for run, places, own_rows in study.split_by_run(rows)
+    )
+    return np.ascontiguousarray(np.transpose(total) / len(rows), np.float32)
+
+
+def _adaptive_clusters(t: Array, atlas: Atlas, included: Array, least_mm3: float) -> Array:
+    for threshold in T_THRESHOLDS:
+        signs = find_clusters(t, threshold, atlas, least_mm3)
+        covered = np.count_nonzero(np.bincount(atlas.voxel_regions[signs != 0]))
+        if covered >= LEAST_SHARE_OF_REGIONS * included.sum():
+            return signs
+    return find_clusters(t, 0.0, atlas, 0.0)

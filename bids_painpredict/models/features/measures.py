@@ -1,0 +1,51 @@
+"""A table of numbers for each person, such as cortical thickness."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bids_painpredict.designs.design import Design, Sampling
+from bids_painpredict.designs.registry import design_of
+from bids_painpredict.models.features.feature_set import FeatureSet
+from bids_painpredict.models.training import Training
+from bids_painpredict.settings import Analysis
+from bids_painpredict.study import Array, Atlas, Run, Study
+from bids_painpredict.targets.kind import TargetKind
+
+
+@dataclass(frozen=True, eq=False)
+class Measures(FeatureSet):
+    columns: tuple[str, ...]
+
+    name = "measures"
+    needs_scans = False
+
+    @classmethod
+    def fault(cls, study: Study, kind: TargetKind, analysis: Analysis) -> str | None:
+        if not design_of(study).one_target_per_person:
+            return (
+                "--features measures has one value per person, so it needs --target-participants."
+            )
+        if study.measures is None:
+            return "--features measures needs its table. Give --measures FILE."
+        return None
+
+    @classmethod
+    def steps(cls, design: Design) -> tuple[str, ...]:
+        return ("standardise",)
+
+    @classmethod
+    def _choose(cls, training: Training, sampling: Sampling) -> list[Self]:
+        assert training.study.measures is not None
+        return [cls(training.included, Sampling(), tuple(training.study.measures.columns))]
+
+    def series(self, study: Study, run: Run) -> Array:
+        assert study.measures is not None
+        return study.measures.loc[[run.participant], list(self.columns)].to_numpy(np.float32)
+
+    def of_run(self, study: Study, run: Run) -> Array:
+        return self.series(study, run)
+
+    def signal_names(self, atlas: Atlas) -> list[str]:
+        return list(self.columns)

@@ -1,0 +1,28 @@
+"""The feature sets by name. Each is imported on first use, so that --help needs no NumPy."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from bids_painpredict.errors import near_match
+
+if TYPE_CHECKING:
+    from bids_painpredict.models.features.feature_set import FeatureSet
+
+# name: "module:class" within this package
+FEATURE_SETS = {
+    "clusters": "group_clusters:GroupClusters",
+    "own-clusters": "own_clusters:OwnClusters",
+    "regions": "regions:Regions",
+    "voxels": "voxels:Voxels",
+    "connectivity": "connectivity:Connectivity",
+    "measures": "measures:Measures",
+}
+
+
+def load_feature_set(name: str) -> type[FeatureSet]:
+    if name not in FEATURE_SETS:
+        raise near_match("features", name, FEATURE_SETS)
+    module, attribute = FEATURE_SETS[name].split(":")
+    return getattr(import_module(f"{__package__}.{module}"), attribute)

@@ -1,0 +1,58 @@
+"""Steps that multiply each feature by a gain of its own."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bids_painpredict.models.steps.step import Batch, Step
+from bids_painpredict.study import Array
+
+
+def spread_of(x: Array) -> Array:
+    """Each centred column's standard deviation, with no copy of `x`."""
+    return np.asarray(np.sqrt(np.einsum("ij,ij->j", x, x) / len(x)))
+
+
+@dataclass(frozen=True, eq=False)
+class Gain(Step):
+    gain: Array
+
+    @staticmethod
+    @abstractmethod
+    def gain_for(batch: Batch) -> Array: ...
+
+    @classmethod
+    def fit(cls, batch: Batch) -> tuple[Self, Batch]:
+        step = cls(cls.gain_for(batch))
+        return step, replace(batch, x=step.apply(batch.x), mean=step.apply(batch.mean))
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(x * self.gain, np.float32)
+
+    def weights_before(self, weights: Array, width: int) -> Array:
+        return np.asarray(weights * self.gain[:, None])
+
+
+class Standardise(Gain):
+    """For features in unlike units."""
+
+    name = "standardise"
+
+    @staticmethod
+    def gain_for(batch: Batch) -> Array:
+        spread = spread_of(batch.x)
+        return np.asarray(1 / np.where(spread > 0, spread, 1))
+
+
+class FavourEvoked(Gain):
+    """Weigh each feature by the root of its mean response to the stimulus. It uses no rating."""
+
+    name = "favour-evoked"
+
+    @staticmethod
+    def gain_for(batch: Batch) -> Array:
+        # A response smaller than twice its standard error is as good as unknown.
+        size = np.hypot(batch.mean, 2 * spread_of(batch.x) / np.sqrt(len(batch.x)))
+        return np.sqrt(size / size.mean()) if size.any() else np.ones_like(size)

@@ -1,0 +1,122 @@
+"""Classes as the target. A class is its position among the names.
+
+The metrics come from one table of counts. scikit-learn's, which the tests compare them with, take
+a millisecond each, and every person, fold and row needs six.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.errors import UsageError
+from bids_painpredict.study import Array, finite_mean
+from bids_painpredict.targets.kind import TargetKind
+
+
+def share_above(higher: Array, lower: Array) -> float:
+    """The area under the ROC curve: how often one of `higher` exceeds one of `lower`."""
+    if not (len(higher) and len(lower)):
+        return np.nan
+    ordered = np.sort(lower)
+    below = sum(np.searchsorted(ordered, higher, side) for side in ("left", "right"))
+    return float(np.mean(below) / (2 * len(lower)))
+
+
+@dataclass(frozen=True)
+class Classes(TargetKind):
+    """Of two classes the second is the positive one, and the machine has its output alone."""
+
+    classifies = True
+    noun = "classes"
+    statistic = "balanced_accuracy"
+    score_name = "balanced accuracy"
+    with_intervals = ("balanced_accuracy", "auc")
+    compared = ("balanced_accuracy",)
+    last_step = "mute-unseen-classes"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.names) if len(self.names) > 2 else 1
+
+    @property
+    def chance(self) -> float:
+        return 1 / len(self.names)
+
+    def check(self, targets: Array) -> None:
+        strange = np.setdiff1d(targets[~np.isnan(targets)], range(len(self.names)))
+        if len(strange):
+            raise UsageError(
+                f"The targets hold {strange[0]:g}, but {len(self.names)} classes are numbered 0 to "
+                f"{len(self.names) - 1}. Count them from 0, and give NaN where there is none."
+            )
+
+    def encode(self, targets: Array) -> Array:
+        codes = np.arange(len(self.names))[-self.outputs :]
+        return np.where(targets[..., None] == codes, 1.0, -1.0)
+
+    def decode(self, decisions: Array) -> Array:
+        return np.where(np.isnan(decisions[..., 0]), np.nan, self._of_each(decisions).argmax(-1))
+
+    def _of_each(self, decisions: Array) -> Array:
+        """A decision value for every class."""
+        return decisions if self.outputs > 1 else decisions * [-1, 1]
+
+    def labels(self, targets: Array) -> Any:
+        return pd.Series(targets).map(dict(enumerate(self.names))).to_numpy()
+
+    def row_weights(self, targets: Array) -> Array:
+        _, members, counts = np.unique(targets, return_inverse=True, return_counts=True)
+        return np.asarray(len(targets) / (len(counts) * counts[members]))
+
+    def confusion(self, targets: Array, decisions: Array) -> Array:
+        """Counts, with a row for each true class and a column for each predicted one."""
+        count = len(self.names)
+        cells = (targets * count + self.decode(decisions)).astype(int)
+        return np.bincount(cells, minlength=count**2).reshape(count, count)
+
+    def by_class(self, targets: Array, decisions: Array) -> dict[str, Array]:
+        """Each class against the rest. A class's sensitivity is its own accuracy."""
+        counts = self.confusion(targets, decisions)
+        hits, true, called = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
+        rejections = len(targets) - true - called + hits
+        areas = [
+            share_above(values[targets == code], values[targets != code])
+            for code, values in enumerate(self._of_each(decisions).T)
+        ]
+        with np.errstate(invalid="ignore"):
+            return {
+                "sensitivity": hits / true,
+                "specificity": rejections / (len(targets) - true),
+                "ppv": hits / called,
+                "npv": rejections / (len(targets) - called),
+                "auc": np.array(areas),
+            }
+
+    def metrics(self, targets: Array, decisions: Array, levelled: Array) -> dict[str, float]:
+        """Those of the positive class, or the mean over more than two."""
+        by_class = self.by_class(targets, levelled)
+        balanced = finite_mean(by_class["sensitivity"]) if np.ptp(targets) else np.nan
+        accuracy = float(np.mean(targets == self.decode(levelled)))
+        return {"accuracy": accuracy, "balanced_accuracy": balanced} | {
+            name: finite_mean(values[-self.outputs :]) for name, values in by_class.items()
+        }
+
+    def target_factor(self, targets: Array) -> Array:
+        indicators = self.prediction_factor(targets)
+        counts = indicators.sum(axis=0)
+        present = np.count_nonzero(counts)
+        if present < 2:
+            return np.zeros_like(indicators)
+        return np.asarray(indicators / np.maximum(counts * present, 1))
+
+    def prediction_factor(self, predictions: Array) -> Array:
+        return (predictions[:, None] == np.arange(len(self.names))).astype(float)
+
+    def towards(self, decisions: Array, first: str, second: str) -> Array | None:
+        """Towards `first` and away from `second`, where they name classes; else the positive."""
+        signs = np.array([(name == first) - (name == second) for name in self.names])
+        if signs.any():
+            return np.asarray(self._of_each(decisions) @ signs / np.abs(signs).sum())
+        return decisions[:, 0] if self.outputs == 1 else None

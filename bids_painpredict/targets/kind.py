@@ -1,0 +1,68 @@
+"""What every kind of target offers. NaN always stands for a sample with no target."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from bids_painpredict.study import Array
+
+
+@dataclass(frozen=True)
+class TargetKind(ABC):
+    names: tuple[str, ...] = ()  # of the classes
+
+    classifies: ClassVar[bool]
+    noun: ClassVar[str]  # what messages call the targets
+    statistic: ClassVar[str]  # the metric that is tested
+    score_name: ClassVar[str]  # the same, in words
+    with_intervals: ClassVar[tuple[str, ...]]
+    compared: ClassVar[tuple[str, ...]]  # the metrics in which two rows are compared
+    last_step: ClassVar[str]  # puts the training targets on the machines' scale
+
+    @property
+    def outputs(self) -> int:
+        """How many values a machine gives for a sample."""
+        return 1
+
+    @property
+    @abstractmethod
+    def chance(self) -> float:
+        """The statistic of a model that knows nothing."""
+
+    @abstractmethod
+    def check(self, targets: Array) -> None:
+        """Refuse values that are no targets of this kind."""
+
+    @abstractmethod
+    def encode(self, targets: Array) -> Array:
+        """The targets as machines see them, with a last axis of outputs."""
+
+    @abstractmethod
+    def decode(self, decisions: Array) -> Array:
+        """Predicted targets, from a machine's values."""
+
+    @abstractmethod
+    def labels(self, targets: Array) -> Any:
+        """The targets as tables show them."""
+
+    @abstractmethod
+    def row_weights(self, targets: Array) -> Array:
+        """How much each sample counts in the score, with a mean of one."""
+
+    @abstractmethod
+    def metrics(self, targets: Array, decisions: Array, levelled: Array) -> dict[str, float]:
+        """Every score. `levelled` are the decisions, free of their folds' training means."""
+
+    @abstractmethod
+    def target_factor(self, targets: Array) -> Array:
+        """(rows, k), whose inner product with `prediction_factor` is the statistic.
+
+        That form makes a null's draws cheap. It is zero if the targets never vary.
+        """
+
+    @abstractmethod
+    def prediction_factor(self, predictions: Array) -> Array: ...
+
+    @abstractmethod
+    def towards(self, decisions: Array, first: str, second: str) -> Array | None:
+        """One value per sample by which two conditions are compared, if there is one."""
