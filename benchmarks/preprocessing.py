@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
+from bids_painpredict.preprocessing.anatomy import register_anatomy
 from bids_painpredict.preprocessing.motion import PARAMETERS, estimate_motion
-from bids_painpredict.preprocessing.normalization import register_anatomy, register_bold
+from bids_painpredict.preprocessing.normalization import register_bold
 from bids_painpredict.preprocessing.volume import Volume
 from tests.preprocessing import heads
 

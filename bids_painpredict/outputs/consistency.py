@@ -56,6 +56,7 @@ def refuse_mixtures(records: list[Record], reader: RunReader) -> None:
     faults = [_difference(flag(name), records, setting(name)) for name in names]
     faults.append(_difference("--design", records, lambda record: record.done.design))
     faults.append(_difference("the atlas", records, grid))
+    faults.append(_mixed_registrations(records))
     rated = [record for record in records if setting("rating_column")(record)]
     columns = _difference("--rating-column", rated, setting("rating_column"))
     if columns and not any(record.done.rating_column_given for record in rated):
@@ -67,6 +68,23 @@ def refuse_mixtures(records: list[Record], reader: RunReader) -> None:
             "The participant outputs were made with different settings.\n"
             + "\n".join([*filter(None, faults), REDO])
         )
+
+
+def _mixed_registrations(records: Sequence[Record]) -> str:
+    """A warp moves the regions by millimetres. Only a run with no T1w may do without it."""
+    raw = [(record, entry) for record in records if (entry := record.done.registration)]
+    if doubtful := [record.participant for record, entry in raw if entry.doubtful]:
+        names = listed(dict.fromkeys(doubtful))
+        log.warning("The registration is doubtful for %s. Look at their reports.", names)
+    without_t1w = [record.participant for record, entry in raw if not entry.t1w]
+    if without_t1w and any(entry.method == "nonlinear" for _, entry in raw):
+        log.warning(
+            "With no T1w, the registration is only affine for %s, and nonlinear for the others.",
+            listed(dict.fromkeys(without_t1w)),
+        )
+    methods = {id(record): entry.method for record, entry in raw}
+    with_t1w = [record for record, entry in raw if entry.t1w]
+    return _difference("the registration", with_t1w, lambda record: methods[id(record)])
 
 
 def _difference(what: str, records: Sequence[Record], value: Callable[[Record], Hashable]) -> str:

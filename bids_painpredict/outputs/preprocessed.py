@@ -1,27 +1,39 @@
 """What our own preprocessing leaves behind, under fMRIPrep's names."""
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import SimpleITK as sitk
+from nibabel.affines import voxel_sizes
 
+from bids_painpredict.errors import OutputWriteError
 from bids_painpredict.inputs import layout
-from bids_painpredict.outputs.status import run_file, run_prefix
-from bids_painpredict.outputs.writing import write_image, write_json, write_table, write_text
+from bids_painpredict.outputs.status import root_of, run_file, run_prefix
+from bids_painpredict.outputs.writing import (
+    atomic,
+    write_image,
+    write_json,
+    write_table,
+    write_text,
+)
 from bids_painpredict.study import Array
 
 RAS_TO_LPS = np.diag([-1, -1, 1, 1])
+WARP_STEP_MM = 1 / 64
 
 
-def write_motion(prefix: Path, confounds: pd.DataFrame, transforms: Array) -> Path:
-    """Write each volume's transform and the confounds table, and return the table's path."""
-    write_transform(prefix, "orig", "boldref", transforms)
+def write_confounds(prefix: Path, confounds: pd.DataFrame) -> Path:
     path = run_file(prefix, "desc-confounds_timeseries.tsv")
     sidecar: dict[str, object] = {
-        "Description": "Head motion since the first volume, about the head's centre, on RAS axes."
+        "Description": "Head motion since the first volume, about the head's centre and on RAS "
+        "axes, and the signals of white matter and the ventricles."
     }
     for name in confounds.filter(regex="^(trans|rot|framewise)_"):
         sidecar[name] = {"Units": "rad" if name.startswith("rot") else "mm"}
+    for name in confounds.filter(like="a_comp_cor"):
+        sidecar[name] = {"Method": "aCompCor", "Mask": "combined", "Retained": True}
     write_table(path, confounds, sidecar)
     return path
 
@@ -42,15 +54,71 @@ def write_transform(prefix: Path, source: str, target: str, transforms: Array) -
     write_text(path, "\n".join(lines) + "\n")
 
 
-def anatomy_prefix(output_dir: Path, t1w: Path) -> Path:
-    prefix = run_prefix(output_dir, layout.parse_name(t1w).entities)
-    return prefix.parent.with_name("anat") / prefix.name
+def warp_files(linear: Array, forward: Array, inverse: Array, affine: Array) -> tuple[bytes, bytes]:
+    """ITK's composite transforms of the template's points to the T1w's, and back.
+
+    The displacements (x, y, z, 3) lie on the grid `affine`, and `linear` follows the forward one.
+    """
+    # ITK applies the last transform of a list first.
+    there = [_itk_affine(linear), _itk_field(forward, affine)]
+    back = [_itk_field(inverse, affine), _itk_affine(np.linalg.inv(linear))]
+    return _hdf5(there), _hdf5(back)
+
+
+def _itk_affine(matrix: Array) -> sitk.Transform:
+    matrix = RAS_TO_LPS @ matrix @ RAS_TO_LPS
+    return sitk.AffineTransform(matrix[:3, :3].ravel(), matrix[:3, 3])
+
+
+def _itk_field(shifts: Array, affine: Array) -> sitk.Transform:
+    # Round numbers pack into a fraction of the space.
+    rounded = np.round(shifts / WARP_STEP_MM) * WARP_STEP_MM * np.diag(RAS_TO_LPS)[:3]
+    field = sitk.GetImageFromArray(rounded.swapaxes(0, 2), isVector=True)
+    grid, zooms = RAS_TO_LPS @ affine, voxel_sizes(affine)
+    field.SetOrigin(grid[:3, 3])
+    field.SetSpacing(zooms)
+    field.SetDirection((grid[:3, :3] / zooms).ravel())
+    return sitk.DisplacementFieldTransform(field)
+
+
+def _hdf5(transforms: list[sitk.Transform]) -> bytes:
+    # HDF5 locks the file that it writes, which many clusters' shared disks refuse.
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "xfm.h5")
+            sitk.WriteTransform(sitk.CompositeTransform(transforms), path)
+            return path.read_bytes()
+    except (OSError, RuntimeError) as error:
+        raise OutputWriteError(
+            "Cannot write the warp to a temporary folder. Free some space there, or name another "
+            "in TMPDIR, then run the command again."
+        ) from error
+
+
+def write_warps(prefix: Path, space: str, there: bytes, back: bytes) -> None:
+    for name, content in ((f"from-T1w_to-{space}", there), (f"from-{space}_to-T1w", back)):
+        with atomic(run_file(prefix, f"{name}_mode-image_xfm.h5")) as partial:
+            partial.write_bytes(content)
+
+
+def anatomy_prefix(prefix: Path, t1w: Path) -> Path:
+    own = run_prefix(root_of(prefix), layout.parse_name(t1w).entities)
+    return own.parent.with_name("anat") / own.name
 
 
 def write_anatomy(prefix: Path, space: str, volume: Array, affine: Array) -> Path:
     stem = f"space-{space}_desc-preproc_T1w"
-    sidecar = {"Description": "The T1w after affine registration.", "SkullStripped": False}
+    sidecar = {"Description": "The T1w after nonlinear registration.", "SkullStripped": False}
     write_json(run_file(prefix, f"{stem}.json"), sidecar)
     path = run_file(prefix, f"{stem}.nii.gz")
     write_image(path, volume, affine)
     return path
+
+
+def write_tissues(
+    prefix: Path, space: str, labels: Array, affine: Array, names: dict[int, str]
+) -> None:
+    write_image(run_file(prefix, f"space-{space}_dseg.nii.gz"), labels, affine)
+    table = pd.DataFrame(names.items(), columns=["index", "name"])
+    sidecar = {"Description": "The T1w's tissues, by their brightness."}
+    write_table(run_file(prefix, f"space-{space}_dseg.tsv"), table, sidecar)

@@ -50,6 +50,9 @@ class Registration(Entry, frozen=True):
     bold_fit: Fit
     t1w: str | None = msgspec.field(default=None, name="T1w")  # registered, in OUTPUT_DIR
     t1w_fit: Fit | None = msgspec.field(default=None, name="T1wFit")
+    method: Literal["affine", "nonlinear"] = "affine"
+    smallest_jacobian: float | None = None  # of the warp, which folds at 0
+    doubtful: tuple[str, ...] = ()  # the reasons, as clauses
 
 
 Role = Literal["scan", "ratings", "other"]
@@ -122,6 +125,7 @@ class Done(Status, frozen=True, kw_only=True, tag="done"):
     image_grid: Grid | None = None  # shape and affine, where the input is images on one grid
     input_high_pass: float | None = None
     registration: Registration | None = None
+    slice_timing_corrected: bool = False  # here, to `start_time`
     settings: dict[str, Any]  # read them as `ratings` and `signals`
     # The samples.
     design: Design

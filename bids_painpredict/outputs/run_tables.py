@@ -1,6 +1,7 @@
 """The tables and maps that show a run to people and to other software."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,23 +15,28 @@ from bids_painpredict.study.spaces.grid import nifti_image
 CIRCULAR = "This run's own ratings picked the voxels, so any agreement with them is circular."
 
 
-def write_series(prefix: Path, run: Run, desc: str, table: pd.DataFrame, description: str) -> None:
+def write_series(
+    prefix: Path, run: Run, desc: str, table: pd.DataFrame, description: str, **more: Any
+) -> None:
     sidecar = {
         "Description": description,
         "RepetitionTime": run.tr,
         "StartTime": run.start_time,
         "CensoredVolumes": np.flatnonzero(~run.kept),
+        **more,
     }
     write_table(run_file(prefix, f"desc-{desc}_timeseries.tsv"), table, sidecar)
 
 
-def write_signals(prefix: Path, run: Run) -> None:
+def write_signals(prefix: Path, run: Run, slice_timing_corrected: bool = False) -> None:
     regions = pd.DataFrame(run.regions, columns=list(run.atlas.regions))
     text = (
         "Denoised region means, a row per volume; n/a for a region that is not covered. "
         "Censored volumes, counted from 0, are interpolated."
     )
-    write_series(prefix, run, "regions", regions, text)
+    # Silence is no denial: another pipeline may have corrected its input.
+    timing = {"SliceTimingCorrected": True} if slice_timing_corrected else {}
+    write_series(prefix, run, "regions", regions, text, **timing)
     if len(run.confounds.columns):
         text = "The nuisance signals that were available, whether or not they were removed."
         write_series(prefix, run, "nuisance", run.confounds, text)

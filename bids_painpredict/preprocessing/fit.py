@@ -1,6 +1,7 @@
 """How well a registered scan shows the same anatomy as its target."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,13 @@ from bids_painpredict.study import Array
 
 # Comparisons reach into the skull, which is dark in every scan, but not to the scalp.
 MARGIN_MM = 4.0
+# Room around the brain, into which a warp can fade.
+SURROUND_MM = 6.0
 INTERIOR_MM = 8.0
 # Structures between these scales count: finer is noise, and coarser is the coil's shading.
 DETAIL_MM = (2.0, 6.0)
 INTENSITY_RAMPS = 5
+DROPOUT = 0.4  # of the brightness of nearby tissue
 
 
 class Fit(NamedTuple):
@@ -35,18 +39,29 @@ class Target:
     def mask(self) -> Array:
         return self.depth_mm >= -MARGIN_MM
 
-    @property
+    @cached_property
     def centre(self) -> Array:
         return np.asarray(self.image.points(self.mask).mean(axis=0))
 
-    def thinned(self, spacing_mm: float) -> "Target":
-        depth = Volume(self.depth_mm, self.image.affine).thinned(spacing_mm)
-        return Target(self.image.thinned(spacing_mm), depth.data)
+    @property
+    def depth(self) -> Volume:
+        return Volume(self.depth_mm, self.image.affine)
 
-    def fit(self, scan: Volume, to_scan: Array) -> Fit:
+    def thinned(self, spacing_mm: float) -> "Target":
+        return Target(self.image.thinned(spacing_mm), self.depth.thinned(spacing_mm).data)
+
+    def cropped(self) -> "Target":
+        near = self.depth_mm >= -SURROUND_MM
+        return Target(self.image.cropped(near), self.depth.cropped(near).data)
+
+    def fit(self, scan: Volume, to_scan: Array, *, dropout: bool = False) -> Fit:
+        """With `dropout`, what is dark inside the evened scan's brain counts as not measured."""
         moved = scan.on_grid_of(self.image, to_scan).data
-        masks = (self.depth_mm >= INTERIOR_MM, self.mask)
-        return Fit(*(shared_detail(self.image, moved, mask & ~np.isnan(moved)) for mask in masks))
+        seen, interior = ~np.isnan(moved), self.depth_mm >= INTERIOR_MM
+        if dropout:
+            dark = Volume.of_scan(interior & (moved < DROPOUT), self.image.affine)
+            seen &= dark.blurred(3.0).data < 0.05
+        return Fit(*(shared_detail(self.image, moved, m & seen) for m in (interior, self.mask)))
 
 
 def shared_detail(target: Volume, scan: Array, mask: Array) -> float:
@@ -73,9 +88,7 @@ def shared_detail(target: Volume, scan: Array, mask: Array) -> float:
         return np.asarray(fine - coarse, float)
 
     intensity = target.data[box][mask]
-    low, high = np.percentile(intensity, [1, 99])
-    knots = np.linspace(low, high, INTENSITY_RAMPS, endpoint=False, dtype=np.float32)
-    ramps = np.column_stack([detail(intensity.clip(knot, high)) for knot in knots])
+    ramps = np.column_stack([detail(ramp) for ramp in intensity_ramps(intensity, intensity)])
     observed = detail(scan[box][mask])
     # A few strong edges, such as signal loss above the sinuses, must not decide the result.
     limit = np.percentile(np.abs(observed), 90)
@@ -84,3 +97,10 @@ def shared_detail(target: Volume, scan: Array, mask: Array) -> float:
     observed = observed.clip(-limit, limit)
     predicted = ramps @ np.linalg.lstsq(ramps, observed)[0]
     return float(np.linalg.norm(predicted) / np.linalg.norm(observed))
+
+
+def intensity_ramps(values: Array, typical: Array) -> list[Array]:
+    """A basis for the piecewise-linear functions of `values`, over the range of `typical`."""
+    low, high = np.percentile(typical, [1, 99]).astype(np.float32)
+    knots = np.linspace(low, high, INTENSITY_RAMPS, endpoint=False, dtype=np.float32)
+    return [values.clip(knot, high) for knot in knots]

@@ -1,13 +1,7 @@
-"""Rigid head motion, by inverse-compositional Gauss-Newton on a sample of the head's voxels.
+"""The head's motion through a run, and the reference that the run is registered by."""
 
-The reference's gradients are computed once, so a step costs one interpolation and one small
-matrix product.
-"""
-
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -16,18 +10,19 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from bids_painpredict.preprocessing.aligner import Aligner, align_all
 from bids_painpredict.preprocessing.false_motion import from_activity, from_drift
-from bids_painpredict.preprocessing.volume import UnusableImageError, Volume, rigid
+from bids_painpredict.preprocessing.volume import (
+    UnusableImageError,
+    Volume,
+)
 from bids_painpredict.signals.denoising import HEAD_RADIUS_MM, framewise_displacement
+from bids_painpredict.signals.gross_volumes import find_gross_volumes
 from bids_painpredict.study import Array
 
 PARAMETERS = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 TO_MM = np.repeat([1, HEAD_RADIUS_MM], 3)
 REFERENCE_VOLUMES = 16
-BATCH_VOLUMES = 8
-BLUR_MM = 2.5
-MAX_POINTS, MIN_POINTS = 20_000, 200
-MAX_STEPS, TOLERANCE_MM = 40, 0.005
 UNSTEADY_EXCESS = 0.02
 
 
@@ -39,6 +34,11 @@ class Motion:
     centre: Array
     reference: Volume  # the mean of the early steady volumes, in the first one's pose
     unsteady_volumes: int
+    gross: Array  # for each volume, whether it is empty or spikes; these keep a neighbour's pose
+
+    @property
+    def unusable(self) -> Array:
+        return np.asarray(self.gross | (np.arange(len(self.gross)) < self.unsteady_volumes))
 
     def confounds(self) -> pd.DataFrame:
         """Millimetres and radians about the head's centre, under fMRIPrep's names."""
@@ -55,65 +55,6 @@ def parameters_of(transforms: Array, centre: Array) -> Array:
     return np.hstack([shifts, Rotation.from_matrix(transforms[:, :3, :3]).as_euler("xyz")])
 
 
-class Aligner:
-    """Finds the pose in which a volume best matches one reference."""
-
-    def __init__(self, reference: Volume) -> None:
-        reference.require_head()
-        reference = reference.blurred(BLUR_MM)
-        self.points = informative_points(reference)
-        self.centre = reference.points(reference.foreground()).mean(axis=0)
-        self.values = smoothly_at(reference, self.points)
-        gradient = np.column_stack(
-            [
-                smoothly_at(reference, self.points + step)
-                - smoothly_at(reference, self.points - step)
-                for step in np.eye(3) / 2
-            ]
-        )
-        turning = np.cross(self.points - self.centre, gradient) / HEAD_RADIUS_MM
-        # The last two columns absorb changes in brightness, such as scanner drift.
-        self.design = np.column_stack([gradient, turning, self.values, np.ones(len(gradient))])
-        self.solver = np.linalg.pinv(self.design)
-
-    def pose(self, step: Array) -> Array:
-        return rigid(step[:3], step[3:6] / HEAD_RADIUS_MM, self.centre)
-
-    def align(self, volume: Volume, pose: Array) -> tuple[Array, Array]:
-        """The best pose near `pose`, and what it leaves unexplained at each point."""
-        volume = volume.blurred(BLUR_MM)
-        for _ in range(MAX_STEPS):
-            points = apply_affine(pose, self.points)
-            seen = volume.contains(points, margin=1)
-            values = smoothly_at(volume, points)
-            if not (overlap := values[seen] @ self.values[seen]) > 0:
-                # A blank volume says nothing about the pose.
-                return pose, np.zeros(len(values), np.float32)
-            gain = overlap / (self.values[seen] @ self.values[seen])
-            difference = np.where(seen, values / gain - self.values, 0)
-            step = self.solver @ difference
-            pose = pose @ np.linalg.inv(self.pose(step))
-            if np.abs(step[:6]).max() < TOLERANCE_MM:
-                break
-        return pose, (difference - self.design @ step).astype(np.float32)
-
-
-def smoothly_at(volume: Volume, points: Array) -> Array:
-    # Unlike linear interpolation, a spline kernel blurs alike at every fraction of a voxel, so
-    # poses are not drawn toward whole voxels.
-    return volume.at(points, order=3, prefilter=False).astype(float)
-
-
-def informative_points(reference: Volume) -> Array:
-    """Voxels in and around the head, away from the edges across which tissue comes and goes."""
-    points = reference.points(ndimage.binary_dilation(reference.foreground(), iterations=2))
-    points = points[reference.contains(points, margin=1.5)]
-    if len(points) < MIN_POINTS:
-        raise UnusableImageError("it has too few slices to follow the head's motion")
-    chosen = np.random.default_rng(0).permutation(len(points))[:MAX_POINTS]
-    return points[np.sort(chosen)]
-
-
 def most_typical(volumes: list[Volume]) -> Volume:
     """The volume nearest the median, so neither a spike nor one before the steady state."""
     median = np.median([volume.data for volume in volumes], axis=0)
@@ -123,32 +64,55 @@ def most_typical(volumes: list[Volume]) -> Volume:
 def estimate_motion(volumes: Iterable[Array], affine: Array, threads: int = 1) -> Motion:
     """Read the volumes once, holding only a few at a time."""
     later = (Volume.of_scan(data, affine) for data in volumes)
-    early = list(islice(later, REFERENCE_VOLUMES))
-    aligner = Aligner(most_typical(early))
-    remaining = chain(early, later)
-    poses: list[Array] = []
-    residuals: list[Array] = []
-    with ThreadPoolExecutor(threads) as pool:
-        # A batch starts from one pose, so the result does not depend on the number of threads.
-        while batch := list(islice(remaining, BATCH_VOLUMES)):
-            start = poses[-1] if poses else np.eye(4)
-            for pose, rest in pool.map(partial(aligner.align, pose=start), batch):
-                poses.append(pose)
-                residuals.append(rest)
-    steps = TO_MM * parameters_of(np.array(poses), aligner.centre)
+    blank, early = first_volumes(later)
+    aligner = Aligner(most_typical([volume for volume in early if volume.data.any()]))
+    poses, samples = [], []
+
+    def rests() -> Iterator[Array]:
+        for aligned in align_all(aligner, chain(early, later), threads):
+            poses.append(aligned.pose)
+            samples.append(aligned.sample.astype(np.float32))
+            yield aligned.rest
+
+    # These are most of a long run's memory, so they are never held as a list too.
+    residuals = np.fromiter(rests(), (np.float32, len(aligner.points)))
+    unsteady = count_unsteady(early)
+    gross = find_gross_volumes(np.transpose(samples), np.arange(len(poses)) >= unsteady)
+    if gross[unsteady:].all():
+        raise UnusableImageError("all its volumes are empty or spike")
+    nearest = nearest_good(gross)
+    residuals[gross] = residuals[nearest[gross]]
+    steps = TO_MM * parameters_of(np.array(poses)[nearest], aligner.centre)
     # A pose is the inverse of the steps that were fitted, so their errors are added back.
-    steps += from_activity(np.array(residuals), aligner.design)[:, :6]
-    transforms = np.array([aligner.pose(step) for step in steps - from_drift(steps)])
+    steps += from_activity(residuals, aligner.design)[:, :6]
+    steps = np.pad(steps - from_drift(steps), ((blank, 0), (0, 0)), "edge")
+    transforms = np.array([aligner.pose(step) for step in steps])
     centre = apply_affine(transforms[0], aligner.centre)
     transforms = transforms @ np.linalg.inv(transforms[0])
-    unsteady = count_unsteady(early)
-    reference = realigned_mean(early[unsteady:], transforms[unsteady:])
-    return Motion(transforms, centre, reference, unsteady)
+    usable = [i for i in range(unsteady, len(early)) if not gross[i]] or [len(early) - 1]
+    reference = realigned_mean([early[i] for i in usable], transforms[blank:][usable])
+    gross = np.pad(gross, (blank, 0), constant_values=True)
+    return Motion(transforms, centre, reference, blank + unsteady if unsteady else 0, gross)
+
+
+def first_volumes(volumes: Iterator[Volume]) -> tuple[int, list[Volume]]:
+    """How many volumes at the start are empty, and the few that follow."""
+    for blank, volume in enumerate(volumes):
+        if volume.data.any():
+            return blank, [volume, *islice(volumes, REFERENCE_VOLUMES - 1)]
+    raise UnusableImageError("it is blank")
+
+
+def nearest_good(bad: Array) -> Array:
+    """For each volume, its own index or, if it is bad, that of the nearest good one."""
+    indices = ndimage.distance_transform_edt(bad, return_distances=False, return_indices=True)
+    return np.asarray(indices[0])
 
 
 def count_unsteady(early: list[Volume]) -> int:
     """How many first volumes are clearly brighter, as they are until magnetisation settles."""
     brightness = np.array([volume.data.mean(dtype=float) for volume in early])
+    brightness = brightness[[volume.data.any() for volume in early]]
     excess = brightness - np.median(brightness)
     limit = max(5 * np.median(np.abs(excess)), UNSTEADY_EXCESS * abs(np.median(brightness)))
     return int(np.argmin(excess > limit))
@@ -158,6 +122,6 @@ def realigned_mean(volumes: list[Volume], transforms: Array) -> Volume:
     first = volumes[0]
     points = first.points(np.ones(first.data.shape, bool))
     total = np.zeros(len(points), np.float32)
-    for volume, transform in zip(volumes, transforms, strict=False):
+    for volume, transform in zip(volumes, transforms, strict=True):
         total += volume.at(apply_affine(transform, points), order=2)
     return Volume(total.reshape(first.data.shape) / len(volumes), first.affine)

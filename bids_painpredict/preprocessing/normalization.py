@@ -1,89 +1,77 @@
-"""From the template to a person's T1w, and on to a run's BOLD."""
+"""From the template to a run's BOLD, through the person's T1w if there is one."""
 
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
 
-import nibabel as nib
 import numpy as np
-from nibabel.affines import apply_affine, from_matvec
-from scipy import linalg, ndimage
+from nibabel.affines import apply_affine
 
-from bids_painpredict.preprocessing.fit import Fit, Target
+from bids_painpredict.preprocessing import checks
+from bids_painpredict.preprocessing.anatomy import Anatomy
+from bids_painpredict.preprocessing.fit import Fit
+from bids_painpredict.preprocessing.polish import polish
 from bids_painpredict.preprocessing.registration import register
-from bids_painpredict.preprocessing.volume import UnusableImageError, Volume
+from bids_painpredict.preprocessing.shading import evened
+from bids_painpredict.preprocessing.template import bundled, template
+from bids_painpredict.preprocessing.tissues import noise_zones
+from bids_painpredict.preprocessing.volume import Volume
 from bids_painpredict.study import Array
-
-TEMPLATE_SPACE = "MNI152NLin2009cAsym"
-MIN_FIT = Fit(interior=0.2, whole=0.3)
-# No ellipsoid or upturned brain comes near this, so it admits a brain with no inner contrast.
-EXACT_OUTLINE = 0.85
 
 
 @dataclass(frozen=True, eq=False)
 class Registration:
-    from_template: Array  # takes the template's points to the scan's
+    reference: Volume
+    anatomy: Anatomy | None
+    from_target: Array  # takes the T1w's points to the reference's, or with none the template's
     fit: Fit
-    image: Volume  # the scan on the template's grid, zero outside its field of view
+    doubts: list[str]  # as clauses
 
+    @property
+    def from_template(self) -> Array:
+        """The affine part of the way, which follows the anatomy's warp."""
+        return self.from_target @ self.anatomy.from_template if self.anatomy else self.from_target
 
-@dataclass(frozen=True, eq=False)
-class Anatomy(Registration):
-    """A registered T1w, and a copy that is only turned upright, for rigid registration to it."""
+    def place(self, points: Array) -> Array:
+        """Where the template's points lie in the reference."""
+        warped = self.anatomy.warp(points) if self.anatomy else points
+        return np.asarray(apply_affine(self.from_template, warped))
 
-    upright: Target
-    from_upright: Array
+    def image(self) -> Volume:
+        """The reference on the template's grid, zero outside its field of view."""
+        reference, grid = self.reference.seen_through(self.from_template), bundled("T1w")
+        if self.anatomy:
+            return self.anatomy.warp.pull(reference, grid)
+        return reference.on_grid_of(grid, np.eye(4), outside=0)
 
-
-@cache
-def template() -> Target:
-    path = files("bids_painpredict") / "data" / f"tpl-{TEMPLATE_SPACE}_T1w.nii.gz"
-    stored = nib.Nifti1Image.from_filename(str(path))
-    image = Volume.of_scan(stored.get_fdata(), stored.affine)
-    brain = ndimage.binary_fill_holes(image.data > 0)
-    inside, outside = (ndimage.distance_transform_edt(m, image.zooms) for m in (brain, ~brain))
-    return Target(image, inside - outside)
-
-
-def register_anatomy(t1w: Volume, threads: int = 1) -> Anatomy:
-    """Register a T1w, with or without its skull, to the template."""
-    t1w.require_head()
-    # Nothing finer than the template's 2 mm is used, and a 0.7 mm head is large.
-    t1w = t1w.blurred(np.sqrt(max(4 - t1w.zooms.min() ** 2, 0) / 12)).thinned(2.0)
-    found = register_to_template(t1w, threads)
-    grid, centre = template().image, template().centre
-    rotation = linalg.polar(found.from_template[:3, :3])[0]
-    turn = from_matvec(rotation, apply_affine(found.from_template, centre) - rotation @ centre)
-    upright = t1w.on_grid_of(grid, turn).data
-    depth = Volume(template().depth_mm, grid.affine)
-    depth = depth.on_grid_of(grid, np.linalg.inv(found.from_template) @ turn)
-    depth.data[np.isnan(upright)] = np.nan
-    target = Target(Volume.of_scan(upright, grid.affine), depth.data)
-    return Anatomy(found.from_template, found.fit, found.image, target, turn)
+    def noise_sources(self) -> Volume:
+        """White matter and CSF, in the reference's space."""
+        sources = self.anatomy.noise_sources if self.anatomy else noise_zones()
+        return Volume(sources.data, self.from_target @ sources.affine)
 
 
 def register_bold(reference: Volume, anatomy: Anatomy | None, threads: int = 1) -> Registration:
-    """Register a run's reference rigidly to the T1w or, with none, straight to the template."""
+    """Register a run's reference rigidly to the T1w or, with none, affinely to the template."""
     reference.require_head()
+    even = evened(reference)
     if anatomy is None:
-        return register_to_template(reference, threads)
-    turn = anatomy.from_upright
-    pose = register(anatomy.upright, reference, turn, scaling=False, threads=threads)
-    from_template = pose @ np.linalg.inv(turn) @ anatomy.from_template
-    return accepted(reference, from_template, anatomy.upright.fit(reference, pose), "the T1w")
+        pose = register(template(), even, np.eye(4), scaling=True, threads=threads)
+        fit = template().fit(even, pose, dropout=True)
+        checks.require_fit(reference, fit, "the template")
+        doubts = [checks.doubt_without_t1w(reference)]
+    else:
+        pose, fit = _to_t1w(even, anatomy, threads)
+        checks.require_fit(reference, fit, "the T1w")
+        direct = polish(template(), even, pose @ anatomy.from_template, scaling=True)
+        yardstick = template().fit(even, direct, dropout=True)
+        doubts = [anatomy.doubt, checks.doubt_of_pair(reference, fit, yardstick)]
+    return Registration(reference, anatomy, pose, fit, [doubt for doubt in doubts if doubt])
 
 
-def register_to_template(scan: Volume, threads: int) -> Registration:
-    pose = register(template(), scan, np.eye(4), scaling=True, threads=threads)
-    return accepted(scan, pose, template().fit(scan, pose), "the template")
-
-
-def accepted(scan: Volume, from_template: Array, fit: Fit, target: str) -> Registration:
-    matches = fit.interior >= MIN_FIT.interior and fit.whole >= MIN_FIT.whole
-    if not (matches or fit.whole >= EXACT_OUTLINE):
-        raise UnusableImageError(
-            f"its registration to {target} failed, with a fit of {fit.interior:.2f} inside the "
-            f"brain and {fit.whole:.2f} overall ({MIN_FIT.interior} and {MIN_FIT.whole} are needed)"
-        )
-    moved = scan.on_grid_of(template().image, from_template)
-    return Registration(from_template, fit, Volume.of_scan(moved.data, moved.affine))
+def _to_t1w(bold: Volume, anatomy: Anatomy, threads: int) -> tuple[Array, Fit]:
+    brain, as_scanned = anatomy.upright, anatomy.from_upright
+    poses = [register(brain, bold, as_scanned, scaling=False, threads=threads)]
+    if bold.thin_coverage():
+        # A thin slab can slide over the brain in the search, while its header is usually near.
+        poses.append(polish(brain, bold, as_scanned, scaling=False))
+    fits = [brain.fit(bold, pose, dropout=True) for pose in poses]
+    best = np.argmax([sum(fit) for fit in fits])
+    return poses[best] @ np.linalg.inv(as_scanned), fits[best]

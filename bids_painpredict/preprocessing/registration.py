@@ -13,6 +13,7 @@ import SimpleITK as sitk
 from nibabel.affines import apply_affine, from_matvec
 
 from bids_painpredict.preprocessing.fit import Target
+from bids_painpredict.preprocessing.polish import polish
 from bids_painpredict.preprocessing.volume import Volume, rigid
 from bids_painpredict.study import Array
 
@@ -36,7 +37,6 @@ class Level:
 
 COARSE = Level(4.0, 6.0, 3_000, 6.0, 0.3)
 MEDIUM = Level(2.5, 4.0, 10_000, 2.0, 0.1)
-FINE = Level(1.0, 2.0, 30_000, 0.7, 0.02)
 
 
 class Matcher:
@@ -50,7 +50,7 @@ class Matcher:
         self.level, self.centre = level, target.centre
         self.points, self.values = fixed.points(mask.data), fixed.data[mask.data > 0]
         self.scan = without_extremes(scan.blurred(level.blur_mm).thinned(level.spacing_mm / 1.5))
-        self.fixed, self.mask, self.moving = to_itk(fixed), to_itk(mask), to_itk(self.scan)
+        self.fixed, self.mask, self.moving = (v.to_itk(UNIT_MM) for v in (fixed, mask, self.scan))
 
     def evidence(self, transform: Array) -> float:
         """Mutual information times overlap, so that a pose gains nothing by leaving the view."""
@@ -115,9 +115,8 @@ def register(
 
     with ThreadPoolExecutor(threads) as pool:
         _, pose = max(pool.map(attempt, starts), key=itemgetter(0))
-    for level in (MEDIUM, FINE):
-        pose = Matcher(target, scan, level).refine(pose, model)
-    return pose
+    pose = Matcher(target, scan, MEDIUM).refine(pose, model)
+    return polish(target, scan, pose, scaling=scaling)
 
 
 def starting_poses(centre: Array, scan: Volume, linear: Array) -> Sequence[Array]:
@@ -137,11 +136,3 @@ def without_extremes(volume: Volume) -> Volume:
     """Clip the few very bright voxels that would squeeze the brain into one histogram bin."""
     ceiling = np.percentile(volume.data[volume.foreground()], 99.5)
     return Volume(np.minimum(volume.data, np.float32(ceiling)), volume.affine)
-
-
-def to_itk(volume: Volume) -> sitk.Image:
-    image = sitk.GetImageFromArray(np.ascontiguousarray(volume.data.T))
-    image.SetSpacing(volume.zooms / UNIT_MM)
-    image.SetOrigin(volume.affine[:3, 3] / UNIT_MM)
-    image.SetDirection((volume.affine[:3, :3] / volume.zooms).ravel())
-    return image

@@ -1,6 +1,6 @@
 """The one interpolation: from each raw volume straight to points of the template."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
@@ -28,21 +28,34 @@ def sample_moving_volumes(
 
     A point outside the scan is NaN throughout.
     """
-
-    def sample(data: Array, transform: Array) -> tuple[Array, Array]:
-        return sample_volume(Volume(data, affine), apply_affine(transform, points), fwhm)
-
     signals = np.empty((len(points), len(transforms)), np.float32)
     times_seen = np.zeros(len(points), int)
-    remaining, done = zip(volumes, transforms, strict=True), 0
-    with ThreadPoolExecutor(threads) as pool:
-        while batch := list(islice(remaining, 4 * threads)):
-            values, seen = zip(*pool.map(sample, *zip(*batch, strict=True)), strict=True)
-            signals[:, done : done + len(batch)] = np.transpose(values)
-            times_seen += np.sum(seen, axis=0)
-            done += len(batch)
+    samples = moving_samples(volumes, affine, points, transforms, fwhm, threads)
+    for index, (values, seen) in enumerate(samples):
+        signals[:, index] = values
+        times_seen += seen
     signals[times_seen < MIN_SHARE_IN_VIEW * len(transforms)] = np.nan
     return signals
+
+
+def moving_samples(
+    volumes: Iterable[Array],
+    affine: Array,
+    points: Array,
+    transforms: Array,
+    fwhm: float,
+    threads: int,
+) -> Iterator[tuple[Array, Array]]:
+    """`sample_volume` for each volume in turn."""
+
+    def sample(pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        data, transform = pair
+        return sample_volume(Volume(data, affine), apply_affine(transform, points), fwhm)
+
+    remaining = zip(volumes, transforms, strict=True)
+    with ThreadPoolExecutor(threads) as pool:
+        while batch := list(islice(remaining, 4 * threads)):
+            yield from pool.map(sample, batch)
 
 
 def sample_volume(volume: Volume, points: Array, fwhm: float) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import SimpleITK as sitk
 from nibabel.affines import apply_affine, from_matvec, voxel_sizes
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
@@ -12,10 +13,16 @@ from scipy.spatial.transform import Rotation
 from bids_painpredict.study import Array
 
 LEAST_BRAIN_MM3 = 150_000  # about a tenth of a brain
+THIN_MM = 64  # about half of its height
+ITK_ORDER = [2, 1, 0, 3]
 
 
 class UnusableImageError(ValueError):
     """The fault alone, as a clause. The caller knows the file, and adds it and the fix."""
+
+
+class ThinCoverageError(UnusableImageError):
+    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +66,60 @@ class Volume:
 
     def thinned(self, spacing_mm: float) -> Volume:
         """Every nth voxel, at most `spacing_mm` apart where the voxels are finer than that."""
-        steps = np.maximum(spacing_mm / self.zooms + 0.01, 1).astype(int)
+        steps = self._steps(spacing_mm)
         data = self.data[:: steps[0], :: steps[1], :: steps[2]]
         return Volume(data, self.affine @ np.diag([*steps, 1]))
 
-    def on_grid_of(self, grid: Volume, to_self: Array, order: int = 1) -> Volume:
-        """Resample, given the transform of `grid`'s points to ours. Outside our view is NaN."""
-        points = apply_affine(to_self, grid.points(np.ones(grid.data.shape, bool)))
-        values = np.where(self.contains(points), self.at(points, order), np.float32("nan"))
-        return Volume(values.reshape(grid.data.shape), grid.affine)
+    def coarsened(self, spacing_mm: float) -> Volume:
+        """As `thinned`, but a voxel stands for those that it replaces."""
+        data, steps = self.data, self._steps(spacing_mm)
+        sigmas = np.sqrt(np.maximum((spacing_mm / self.zooms) ** 2 - 1, 0) / 12)
+        # One axis at a time, so that the later ones blur only what is kept.
+        for axis in np.flatnonzero(sigmas > 0.1):
+            data = ndimage.gaussian_filter1d(data, sigmas[axis], axis, mode="nearest", truncate=3)
+            data = data.take(range(0, data.shape[axis], steps[axis]), axis)
+        return Volume(data, self.affine @ np.diag([*steps, 1]))
+
+    def _steps(self, spacing_mm: float) -> Array:
+        return np.asarray(np.maximum(spacing_mm / self.zooms + 0.01, 1), int)
+
+    def cropped(self, mask: Array) -> Volume:
+        box = ndimage.find_objects(mask.astype(np.uint8))[0]
+        corner = from_matvec(np.eye(3), [side.start for side in box])
+        return Volume(self.data[box], self.affine @ corner)
+
+    def seen_through(self, to_self: Array) -> Volume:
+        """The same voxels in another space, given the transform of its points to ours."""
+        return Volume(self.data, np.linalg.solve(to_self, self.affine))
+
+    def on_grid_of(self, grid: Volume, to_self: Array, outside: float = np.nan) -> Volume:
+        """Resample linearly, given the transform of `grid`'s points to ours."""
+        return Volume(self._resampled(grid, to_self, outside, extend=False), grid.affine)
+
+    def stretched_to(self, grid: Volume) -> Array:
+        """Our values on a finer grid of the same place."""
+        return self._resampled(grid, np.eye(4), 0, extend=True)
+
+    def _resampled(self, grid: Volume, to_self: Array, outside: float, extend: bool) -> Array:
+        # ITK is several times faster than SciPy. Both grids go as bare indices, in its order.
+        indices = (np.linalg.inv(self.affine) @ to_self @ grid.affine)[np.ix_(ITK_ORDER, ITK_ORDER)]
+        moved = sitk.Resample(
+            sitk.GetImageFromArray(self.data),
+            grid.data.shape[::-1],
+            sitk.AffineTransform(indices[:3, :3].ravel(), indices[:3, 3]),
+            defaultPixelValue=outside,
+            useNearestNeighborExtrapolator=extend,
+        )
+        return np.asarray(sitk.GetArrayFromImage(moved))
+
+    def to_itk(self, unit_mm: float = 1.0) -> sitk.Image:
+        """The image on RAS axes, not ITK's usual LPS. A fourth axis holds a vector."""
+        data = np.ascontiguousarray(self.data.swapaxes(0, 2))
+        image = sitk.GetImageFromArray(data, isVector=data.ndim == 4)
+        image.SetSpacing(self.zooms / unit_mm)
+        image.SetOrigin(self.affine[:3, 3] / unit_mm)
+        image.SetDirection((self.affine[:3, :3] / self.zooms).ravel())
+        return image
 
     def foreground(self) -> Array:
         """The head: voxels above a third of the brighter half's typical value."""
@@ -75,9 +127,29 @@ class Volume:
         bright = self.data[self.data >= self.data.mean(dtype=float).astype(self.data.dtype)]
         return np.asarray(self.data > floor + (np.median(bright) - floor) / 3)
 
+    def thin_coverage(self) -> str | None:
+        """Says so, as a clause, if the image shows only a slab of the head."""
+        head = self.foreground()
+        if not head.any():
+            return None
+        narrowest, middle, _ = np.sort(self.cropped(head).data.shape * self.zooms)
+        if narrowest < THIN_MM < middle:
+            return f"coverage is thin, with only {narrowest:.0f} mm of the head in view"
+        return None
+
+    def require_coverage(self) -> None:
+        if thin := self.thin_coverage():
+            raise ThinCoverageError(f"its {thin}, which is too few slices to align it")
+
     def require_head(self) -> None:
         if self.foreground().sum() * self.zooms.prod() < LEAST_BRAIN_MM3:
+            self.require_coverage()
             raise UnusableImageError("it is blank, or by its voxel size too small to be a head")
+
+
+def limit_threads(count: int) -> None:
+    """ITK would otherwise take every CPU of a cluster's node."""
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(count)
 
 
 def rigid(translation: Array, angles: Array, centre: Array) -> Array:

@@ -12,7 +12,7 @@ import SimpleITK as sitk
 
 from bids_painpredict.cli.main import main
 from bids_painpredict.preprocessing.volume import Volume
-from bids_painpredict.workflows.extraction import raw
+from bids_painpredict.workflows.extraction import raw_registration as raw
 from tests.preprocessing import heads
 
 IN_T1W = heads.move((8, -12, 20), (12, -5, 6), (0.9, 0.94, 0.9))
@@ -101,11 +101,6 @@ def test_regions_may_be_drawn_on_the_t1w(study, tmp_path):
         "insula"
     ]
     assert signal[RATINGS > 0].mean() - signal[RATINGS == 0].mean() > 35
-
-
-def test_tissue_confounds_are_refused_with_a_way_out(study, tmp_path, caplog):
-    assert run(study[0], tmp_path, "--denoise", "wm-csf") == 64
-    assert "Leave --denoise out" in caplog.text
 
 
 def test_an_atlas_in_an_unreachable_space_is_refused(study, tmp_path, caplog):

@@ -45,6 +45,8 @@ class Scan:
     inputs: list[Path]  # the run is redone when one of these changes
     # Called with the run's output prefix, beside which it may write files of its own.
     extract: Callable[[Path], Extracted]
+    slice_time: float | None = None  # since a volume's onset, if `extract` moves its slices there
+    method: str = ""  # the run is redone when this changes, too
 
 
 class Preference(IntEnum):

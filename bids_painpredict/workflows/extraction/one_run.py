@@ -58,6 +58,7 @@ def plan_run(source: Source, atlases: Atlases, settings: Settings) -> Plan:
     signatures = load_signatures(settings.analysis.signature)
     signatures.check_scan(source.file.path, scan.count, scan.atlas)
     timing = read_timing(source, scan.count, scan.header_tr)
+    timing = replace(timing, start=timing.start + (scan.slice_time or 0))
     samples = read_samples(source, timing, settings)
     ratings = replace(
         settings.ratings, rating_column=samples.column or settings.ratings.rating_column
@@ -78,7 +79,7 @@ def fingerprint(plan: Plan, settings: Settings) -> str:
     parts = (
         __version__,
         [(path.name, file_identity(path)) for path in plan.scan.inputs],
-        (plan.scan.atlas.digest, plan.scan.atlas.name, plan.scan.atlas.space),
+        (plan.scan.atlas.digest, plan.scan.atlas.name, plan.scan.atlas.space, plan.scan.method),
         (plan.timing, plan.ratings, plan.signals, plan.samples.design, plan.samples.scale),
         plan.samples.table.to_csv(),
         (settings.analysis.trial_window, settings.selection.max_fd, _insists(plan, settings)),
@@ -162,7 +163,7 @@ def _write_tables(prefix: Path, run: Run, plan: Plan, mean: Any, settings: Setti
         own_ratings.write_own_clusters(prefix, run, run.voxels(), settings)
     if ratings.nunique() == 1:
         note("The ratings never vary in this run, so its correlations are undefined.")
-    run_tables.write_signals(prefix, run)
+    run_tables.write_signals(prefix, run, plan.scan.slice_time is not None)
     run_tables.write_ratings(prefix, run, plan.samples.column, plan.ratings.lag)
 
 
@@ -176,6 +177,7 @@ def _describe(plan: Plan, run: Run, settings: Settings) -> dict[str, Any]:
         "Space": run.atlas.space or source.space,
         "PersonalAtlas": plan.personal_atlas,
         "InputHighPass": recorded_high_pass(source, plan.timing),
+        "SliceTimingCorrected": plan.scan.slice_time is not None,
         "RatingSource": samples.path and samples.path.name,
         "RatingColumnGiven": settings.ratings.rating_column is not None,
         "RatingScale": {"Minimum": scale["low"], "Maximum": scale["high"]},

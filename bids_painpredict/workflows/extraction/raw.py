@@ -1,71 +1,82 @@
-"""Raw runs: correct motion, register, and sample the atlas's voxels in one interpolation."""
+"""Raw runs: correct motion and slice timing, register, and sample in one interpolation."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from nibabel.affines import apply_affine
 
-from bids_painpredict.errors import DataError, UsageError
-from bids_painpredict.inputs.reading import opening
+from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.scans.atlases import Atlases
-from bids_painpredict.inputs.scans.confounds import MOTION, REGRESSORS, read_confounds
+from bids_painpredict.inputs.scans.confounds import read_confounds
+from bids_painpredict.inputs.scans.digest import ScanDigest
 from bids_painpredict.inputs.scans.discovery import Source, find_anatomies
-from bids_painpredict.inputs.scans.images import Image, open_image, read_volume
+from bids_painpredict.inputs.scans.images import Image, open_image
 from bids_painpredict.inputs.scans.kind import Extracted, Scan
+from bids_painpredict.inputs.scans.slice_times import SliceTimes, read_slice_times
+from bids_painpredict.inputs.scans.timing import read_timing
+from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.notes import note
 from bids_painpredict.outputs import preprocessed
-from bids_painpredict.outputs.status import root_of
 from bids_painpredict.parallel import usable_cpus
-from bids_painpredict.preprocessing.motion import estimate_motion
-from bids_painpredict.preprocessing.normalization import (
-    TEMPLATE_SPACE,
-    Anatomy,
-    Registration,
-    register_anatomy,
-    register_bold,
-)
-from bids_painpredict.preprocessing.resampling import sample_moving_volumes
-from bids_painpredict.preprocessing.volume import UnusableImageError, Volume
+from bids_painpredict.preprocessing.motion import Motion, estimate_motion
+from bids_painpredict.preprocessing.normalization import Registration
+from bids_painpredict.preprocessing.resampling import moving_samples, sample_moving_volumes
+from bids_painpredict.preprocessing.slice_timing import bridged, shift_slices
+from bids_painpredict.preprocessing.template import TEMPLATE_SPACE, template
+from bids_painpredict.preprocessing.tissue_signals import TissueSignals
+from bids_painpredict.preprocessing.volume import Volume, limit_threads
 from bids_painpredict.settings import Settings
+from bids_painpredict.signals.projection import Spool
 from bids_painpredict.study import Array, Atlas
+from bids_painpredict.study.projections import Projections
+from bids_painpredict.workflows.extraction.raw_registration import (
+    blaming,
+    register_run,
+    save_registration,
+)
 
 ANATOMICAL_SPACES = ("T1w", "anat", "individual")
-USE_FMRIPREP = "give fMRIPrep's output with --derivatives"
 
 
 def raw_scan(
-    source: Source,
-    image: Image,
-    atlas: Atlas,
-    atlases: Atlases,
-    settings: Settings,
+    source: Source, image: Image, atlas: Atlas, atlases: Atlases, settings: Settings
 ) -> Scan:
-    if not set(REGRESSORS[settings.signals.denoise]) <= set(MOTION):
-        raise UsageError(
-            f"--denoise {settings.signals.denoise} needs tissue signals, which are not computed "
-            f"for the raw {image.path}. Leave --denoise out, or {USE_FMRIPREP}."
-        )
-    t1w = next(iter(find_anatomies(source, settings.selection)), None)
-    if t1w is None:
-        note("There is no T1w image, so the BOLD is registered straight to the template.")
-    atlas = _placed(atlas, atlases, image, t1w)
-    inputs = [image.path, *([t1w] if t1w else [])]
-    return Scan(atlas, image.count, image.tr, inputs, RawRun(image, t1w, atlas, settings).extract)
+    t1ws = find_anatomies(source, settings.selection)
+    if not t1ws:
+        note("There is no T1w image, so the BOLD is registered affinely to the template.")
+    atlas, t1ws = _placed(atlas, atlases, image, t1ws)
+    tr = read_timing(source, image.count, image.tr).tr
+    slices = read_slice_times(source, image, tr)
+    return Scan(
+        atlas,
+        image.count,
+        image.tr,
+        [image.path, *(path for path in t1ws if path.exists())],
+        RawRun(image, tr, slices, t1ws, atlas, settings).extract,
+        slice_time=slices.reference if slices else None,
+        method=f"warped, {slices}",
+    )
 
 
-def _placed(atlas: Atlas, atlases: Atlases, bold: Image, t1w: Path | None) -> Atlas:
-    """The atlas, in a space that the registration reaches: the template's or the T1w's."""
-    if t1w and atlases.personal and atlases.space is None:
+def _placed(
+    atlas: Atlas, atlases: Atlases, bold: Image, t1ws: list[Path]
+) -> tuple[Atlas, list[Path]]:
+    """The atlas, in a space that the registration reaches, and the T1w images that it allows."""
+
+    def is_drawn_on(t1w: Path) -> bool:
         grid = open_image(t1w)
-        if grid.shape == atlas.labels.shape and np.allclose(
-            grid.affine, atlas.grid.affine, atol=1e-3
-        ):
-            return replace(atlas, space="T1w")
-    if t1w and atlas.space in ANATOMICAL_SPACES:
-        return atlas
+        same_place = np.allclose(grid.affine, atlas.grid.affine, atol=1e-3)
+        return grid.shape == atlas.labels.shape and same_place
+
+    anatomical = atlas.space in ANATOMICAL_SPACES
+    # Regions drawn on one T1w would be misplaced by any other.
+    if anatomical or (atlases.personal and atlases.space is None):
+        if drawn_on := next(filter(is_drawn_on, t1ws), None):
+            return atlas if anatomical else replace(atlas, space="T1w"), [drawn_on]
+        if anatomical and t1ws:
+            return atlas, t1ws[:1]
     if not str(atlas.space).startswith("MNI152"):
         raise DataError(
             f"The atlas {atlas.name} is in space {atlas.space}, to which the raw {bold.path} "
@@ -76,73 +87,90 @@ def _placed(atlas: Atlas, atlases: Atlases, bold: Image, t1w: Path | None) -> At
             f"The atlas is in {atlas.space}, but raw images are registered to {TEMPLATE_SPACE}. "
             "These templates differ by a few millimetres."
         )
-    return atlas
+    return atlas, t1ws
 
 
 @dataclass(frozen=True)
 class RawRun:
     bold: Image
-    t1w: Path | None
+    tr: float
+    slices: SliceTimes | None
+    t1ws: list[Path]
     atlas: Atlas
     settings: Settings
 
+    @property
+    def threads(self) -> int:
+        return usable_cpus(self.settings.execution.nprocs)
+
     def extract(self, prefix: Path) -> Extracted:
-        bold, threads = self.bold, usable_cpus(self.settings.execution.nprocs)
-        anatomy = _anatomy(self.t1w, _modified(self.t1w), threads) if self.t1w else None
-        with _blaming(bold.path):
-            motion = estimate_motion(bold.volumes(), bold.affine, threads)
-            found = register_bold(motion.reference, anatomy, threads)
-        from_atlas, mean = found.from_template, found.image
-        if anatomy and self.atlas.space in ANATOMICAL_SPACES:
-            from_atlas = _from_anatomy(found, anatomy)
-            mean = Volume(motion.reference.data, np.linalg.solve(from_atlas, bold.affine))
-        points = Volume(self.atlas.labels, self.atlas.grid.affine).points(self.atlas.labels > 0)
-        fwhm = self.settings.signals.smoothing_fwhm
+        bold, digest = self.bold, ScanDigest()
+        limit_threads(self.threads)
+        with blaming(bold.path):
+            motion = estimate_motion(digest.watch(bold.volumes()), bold.affine, self.threads)
+        found, t1w = register_run(bold.path, motion.reference, self.t1ws, self.threads)
+        for doubt in found.doubts:
+            note(f"The registration is doubtful: {doubt}. Look at the overlays in the report.")
+        points, mean = self._atlas_in_reference(found)
+        tissues = TissueSignals(found.noise_sources(), motion.reference, motion.transforms)
+        volumes, fwhm = tissues.watch(self._volumes(motion)), self.settings.signals.smoothing_fwhm
         signals = sample_moving_volumes(
-            bold.volumes(), bold.affine, points, motion.transforms @ from_atlas, fwhm, threads
+            volumes, bold.affine, points, motion.transforms, fwhm, self.threads
         )
-        table = preprocessed.write_motion(prefix, motion.confounds(), motion.transforms)
-        details = {"Registration": self._save(prefix, found, anatomy)}
+        # The shared cleaning censors and names volumes that are empty.
+        signals[:, motion.gross] *= 0
+        confounds = motion.confounds().join(tissues.confounds(self.tr))
+        table = preprocessed.write_confounds(prefix, confounds)
+        preprocessed.write_transform(prefix, "orig", "boldref", motion.transforms)
+        entry = save_registration(prefix, found, t1w)
         return Extracted(
-            signals, read_confounds(table, bold.count), (mean.data, mean.affine), details
+            signals,
+            read_confounds(table, bold.count),
+            (mean.data, mean.affine),
+            {"Registration": entry},
+            digest.text,
+            self._projections(prefix, found, motion),
         )
 
-    def _save(self, prefix: Path, bold: Registration, anatomy: Anatomy | None) -> dict[str, object]:
-        """Write the registration's files, and return its entry in the run's record."""
-        preprocessed.write_transform(prefix, "boldref", TEMPLATE_SPACE, bold.from_template)
-        entry = {"Template": TEMPLATE_SPACE, "BoldFit": bold.fit._asdict(), "T1w": None}
-        if not (anatomy and self.t1w):
-            return dict(entry)
-        preprocessed.write_transform(prefix, "boldref", "T1w", _from_anatomy(bold, anatomy))
-        output_dir, image = root_of(prefix), anatomy.image
-        own_prefix = preprocessed.anatomy_prefix(output_dir, self.t1w)
-        preprocessed.write_transform(own_prefix, "T1w", TEMPLATE_SPACE, anatomy.from_template)
-        path = preprocessed.write_anatomy(own_prefix, TEMPLATE_SPACE, image.data, image.affine)
-        return {**entry, "T1w": path.relative_to(output_dir), "T1wFit": anatomy.fit._asdict()}
+    def _atlas_in_reference(self, found: Registration) -> tuple[Array, Volume]:
+        """Where the atlas's voxels lie, and the reference in the atlas's space."""
+        points = Volume(self.atlas.labels, self.atlas.grid.affine).points(self.atlas.labels > 0)
+        if self.atlas.space in ANATOMICAL_SPACES:
+            from_t1w = found.from_target
+            return apply_affine(from_t1w, points), found.reference.seen_through(from_t1w)
+        return found.place(points), found.image()
 
+    def _volumes(self, motion: Motion) -> Iterator[Array]:
+        volumes = bridged(self.bold.volumes(), motion.unusable)
+        if not self.slices:
+            return volumes
+        shifts = (self.slices.reference - np.array(self.slices.seconds)) / self.tr
+        return shift_slices(volumes, shifts, self.slices.axis)
 
-def _from_anatomy(bold: Registration, anatomy: Anatomy) -> Array:
-    return bold.from_template @ np.linalg.inv(anatomy.from_template)
+    def _projections(self, prefix: Path, found: Registration, motion: Motion) -> Projections | None:
+        """A signature counts whole, so it needs the template's whole brain, whatever the atlas."""
+        signatures = load_signatures(self.settings.analysis.signature)
+        if not signatures:
+            return None
+        grid, mask = template().image, template().mask
+        points, fwhm = found.place(grid.points(mask)), self.settings.signals.smoothing_fwhm
+        in_view = motion.reference.contains(points)
+        mask[mask] = in_view
 
+        def on_grid() -> Iterator[Array]:
+            for values, _ in moving_samples(
+                self._volumes(motion),
+                self.bold.affine,
+                points[in_view],
+                motion.transforms,
+                fwhm,
+                self.threads,
+            ):
+                volume = np.zeros(mask.shape, np.float32)
+                volume[mask] = values
+                yield volume
 
-def _modified(path: Path) -> int:
-    with opening(path):
-        return path.stat().st_mtime_ns
-
-
-@lru_cache(maxsize=1)
-def _anatomy(path: Path, modified: int, threads: int) -> Anatomy:
-    """Runs come in order of participant and session, so one entry serves all that share a T1w."""
-    with _blaming(path):
-        return register_anatomy(Volume.of_scan(*read_volume(path)), threads)
-
-
-@contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnusableImageError as error:
-        raise DataError(
-            f"Cannot preprocess {path}: {error}. Check in a viewer that it shows this person's "
-            f"brain, the right way up, and correct the image or its header; or {USE_FMRIPREP}."
-        ) from error
+        with Spool(signatures.on_grid(mask.shape, grid.affine), prefix.parent) as spool:
+            for _ in spool.watch(on_grid(), grid.affine, 0):
+                pass
+            return spool.project()

@@ -1,0 +1,85 @@
+"""A person's T1w: registered to the template, and segmented."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from nibabel.affines import apply_affine, from_matvec
+from scipy import linalg
+
+from bids_painpredict.preprocessing import checks
+from bids_painpredict.preprocessing.background import without_bright_background
+from bids_painpredict.preprocessing.fit import Fit, Target
+from bids_painpredict.preprocessing.registration import register
+from bids_painpredict.preprocessing.shading import evened
+from bids_painpredict.preprocessing.template import bundled, template
+from bids_painpredict.preprocessing.tissues import noise_zones, segment
+from bids_painpredict.preprocessing.volume import Volume
+from bids_painpredict.preprocessing.warp import Warp, estimate_warp
+from bids_painpredict.study import Array
+
+# Nothing finer than the template's voxels is used, and a 0.7 mm head is large.
+SPACING_MM = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """A registered T1w. A point of the template passes through `warp`, then `from_template`."""
+
+    t1w: Volume
+    from_template: Array
+    warp: Warp
+    inverse_warp: Warp
+    fit: Fit  # before the warp, which would make any brain fit
+
+    @cached_property
+    def doubt(self) -> str | None:
+        return checks.doubt_of_t1w(self.t1w, self.fit)
+
+    @cached_property
+    def image(self) -> Volume:
+        """The T1w on the template's grid."""
+        return self.warp.pull(self.t1w.seen_through(self.from_template), bundled("T1w"))
+
+    @cached_property
+    def from_upright(self) -> Array:
+        """The rigid part of `from_template`."""
+        rotation, centre = linalg.polar(self.from_template[:3, :3])[0], template().centre
+        shift = apply_affine(self.from_template, centre) - rotation @ centre
+        return np.asarray(from_matvec(rotation, shift))
+
+    @cached_property
+    def upright(self) -> Target:
+        """A copy that is only turned and moved, for rigid registration to it."""
+        image = evened(self.t1w).on_grid_of(bundled("T1w"), self.from_upright)
+        depth = self._from_template(template().depth, image, outside=np.nan)
+        depth[np.isnan(image.data)] = np.nan
+        return Target(Volume.of_scan(image.data, image.affine), depth).cropped()
+
+    @cached_property
+    def tissues(self) -> Volume:
+        """The segmentation, in the T1w's space."""
+        return Volume(segment(self.upright), self.from_upright @ self.upright.image.affine)
+
+    @cached_property
+    def noise_sources(self) -> Volume:
+        """The person's own white matter and CSF, where the template agrees that they are noise."""
+        zones = self._from_template(noise_zones(), self.upright.image, outside=0)
+        return Volume(np.where(zones == self.tissues.data, zones, 0), self.tissues.affine)
+
+    def _from_template(self, image: Volume, upright_grid: Volume, outside: float) -> Array:
+        to_template = np.linalg.solve(self.from_template, self.from_upright)
+        grid = Volume(upright_grid.data, to_template @ upright_grid.affine)
+        return self.inverse_warp.pull(image, grid, outside).data
+
+
+def register_anatomy(t1w: Volume, threads: int = 1) -> Anatomy:
+    """Register a T1w, with or without its skull, to the template."""
+    t1w = without_bright_background(t1w, SPACING_MM)
+    t1w.require_head()
+    even, brain = evened(t1w), template()
+    pose = register(brain, even, np.eye(4), scaling=True, threads=threads)
+    fit = brain.fit(even, pose)
+    checks.require_fit(t1w, fit, "the template")
+    warp = estimate_warp(brain, even.on_grid_of(brain.image, pose))
+    return Anatomy(t1w, pose, warp, warp.inverse(), fit)
