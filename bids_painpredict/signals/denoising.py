@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from bids_painpredict.signals.whitened_fit import whitened_estimator
 from bids_painpredict.study import Array
 
 DRIFT_CUTOFF_HZ = 1 / 128
 HEAD_RADIUS_MM = 50
 LEAST_COVERAGE = 0.5  # of a region's voxels, for its signal to count
-SLOW_WEIGHT = 1 / 400  # as if slow changes were twenty times the size of the fast noise
 SIGNALS_PER_BLOCK = 1024
 
 
@@ -31,22 +31,19 @@ def orthonormal_basis(regressors: Array) -> Array:
     return np.asarray(basis[:, strengths > 1e-8])
 
 
-def denoise(signals: Array, regressors: Array, kept: Array, slow: Array | None = None) -> None:
+def denoise(signals: Array, regressors: Array, kept: Array, probes: Array | None = None) -> None:
     """Regress over the kept volumes and keep the mean, in place on (signals, volumes).
 
     Censored volumes take no part in the fit, and are interpolated from their neighbours. With
-    `slow` terms (volumes, terms), the slopes come mainly from what is faster than those.
+    `probes` (volumes, probes), the slopes are those of `whitened_estimator`. For given probes, the
+    step is linear and the same for every signal.
     """
     basis = orthonormal_basis(regressors[kept])
     if kept.all() and not basis.size:
         return
     estimator = basis
-    if slow is not None and basis.size:
-        # Generalised least squares. A head that sinks slowly resembles any episode by chance,
-        # but only a real artefact follows its quick movements too.
-        terms = orthonormal_basis(slow[kept])
-        weighted = basis - (1 - SLOW_WEIGHT) * terms @ (terms.T @ basis)
-        estimator = np.linalg.solve(basis.T @ weighted, weighted.T).T
+    if probes is not None and probes.size and basis.size:
+        estimator = whitened_estimator(basis, probes[kept])
     good, bad = np.flatnonzero(kept), np.flatnonzero(~kept)
     place = np.interp(bad, good, np.arange(len(good)))
     before, after, share = np.floor(place).astype(int), np.ceil(place).astype(int), place % 1

@@ -140,8 +140,6 @@ def test_the_default_keeps_a_slow_episode(study):
 
 
 def test_the_default_removes_a_slow_heads_artefact_but_not_the_episode(study):
-    from nilearn.signal import create_cosine_drift
-
     run = study.add(count=300, tr=4)
     rating = 100 * np.exp(-(((run.times - 500) / 250) ** 2))
     walk = pd.DataFrame(run.rng.normal(0, 0.02, (300, 6)).cumsum(axis=0), columns=MOTION)
@@ -153,12 +151,8 @@ def test_the_default_removes_a_slow_heads_artefact_but_not_the_episode(study):
     signal, found = region_means(data)[:, 0], run.table("regions")["left"]
     assert np.corrcoef(found, rating)[0, 1] > 0.97
     assert np.corrcoef(residuals(signal, walk), rating)[0, 1] < 0.8
-    # Generalised least squares, written out.
-    slow = np.linalg.qr(create_cosine_drift(1 / 128, run.times)[:, :-1])[0]
-    whiten = np.eye(300) - (1 - 1 / 20) * slow @ slow.T
-    motion = (walk - walk.mean()).to_numpy()
-    slopes = np.linalg.lstsq(whiten @ motion, whiten @ (signal - signal.mean()))[0]
-    np.testing.assert_allclose(found, signal - motion @ slopes, atol=0.01)
+    artefact = 300 * walk["trans_z"]
+    assert np.std(found - (signal - artefact)) < 0.1 * artefact.std()
 
 
 def test_trials_lose_drift_and_confounds_in_one_regression(study):

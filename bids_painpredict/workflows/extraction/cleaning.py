@@ -1,6 +1,8 @@
 """From extracted signals to a denoised run: censor, check coverage, regress, average."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from bids_painpredict.signals.gross_volumes import find_gross_rows, find_gross_v
 from bids_painpredict.study import Array, Atlas
 
 FEWEST_AFTER_CENSORING = 10
+VOXELS_PER_PROBE = 512
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Cleaned:
     kept: Array
     regions: Array
     details: dict[str, Any]
+    denoise: Callable[[Array], None]  # does the same to other signals of the run
 
 
 def drift_for(design: Design, strategy: str, timing: Timing) -> Array:
@@ -36,17 +40,12 @@ def drift_for(design: Design, strategy: str, timing: Timing) -> Array:
     return denoising.drift_terms(timing.count, timing.tr) if wanted else np.zeros((timing.count, 0))
 
 
-def slow_terms_for(strategy: str, timing: Timing) -> Array | None:
-    """What the fit of the confounds should discount, though it stays in the signals."""
-    return denoising.drift_terms(timing.count, timing.tr) if strategy == "motion-whitened" else None
-
-
 def clean(
     signals: Array,
     atlas: Atlas,
     nuisance: Nuisance,
     drift: Array,
-    slow: Array | None,
+    strategy: str,
     scan: Path,
 ) -> Cleaned:
     """Denoise `signals` in place. Those that are not measured become zero throughout."""
@@ -75,7 +74,11 @@ def clean(
     if len(gross):
         note(f"These volumes, counted from 1, are empty or spike: {listed(gross, 40)}.")
     _refuse_too_few(kept, regressors, scan)
-    denoising.denoise(signals, regressors, kept, slow)
+    # Drift terms already keep slow motion from resembling a response.
+    whitened = strategy == "motion-whitened" and not drift.size
+    probes = _probes(signals, atlas, kept) if whitened and regressors.size else None
+    denoise = partial(denoising.denoise, regressors=regressors, kept=kept, probes=probes)
+    denoise(signals)
     if atlas.has_voxels:
         regions = average_voxels(signals, atlas.voxel_regions, len(atlas.regions))
     else:
@@ -88,7 +91,23 @@ def clean(
         "MeanFramewiseDisplacement": nuisance.mean_fd,
         "Coverage": dict(zip(atlas.regions, coverage.round(4), strict=True)),
     }
-    return Cleaned(kept, regions, details)
+    return Cleaned(kept, regions, details, denoise)
+
+
+def _probes(signals: Array, atlas: Atlas, kept: Array) -> Array:
+    """Mean signals (volumes, probes) of the regions, with large ones cut into slabs."""
+    means = _slab_means(signals, atlas) if atlas.has_voxels else signals.T.astype(float)
+    return means[:, np.ptp(means[kept], axis=0) > 0]
+
+
+def _slab_means(signals: Array, atlas: Atlas) -> Array:
+    owners = atlas.voxel_regions
+    sizes = np.bincount(owners)
+    slabs = np.ceil(sizes / VOXELS_PER_PROBE).astype(int)
+    # Each voxel's place among those of its region.
+    rank = np.argsort(np.argsort(owners, kind="stable")) - (sizes.cumsum() - sizes)[owners]
+    slab = (slabs.cumsum() - slabs)[owners] + rank * slabs[owners] // sizes[owners]
+    return average_voxels(signals, slab, slabs.sum())
 
 
 def _refuse_constant(blocks: list[Array], kept: Array, scan: Path) -> None:

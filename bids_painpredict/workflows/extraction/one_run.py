@@ -3,7 +3,6 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +29,10 @@ from bids_painpredict.outputs.runs import write_run
 from bids_painpredict.outputs.usable_runs import too_much_motion
 from bids_painpredict.settings import Ratings, Settings, Signals
 from bids_painpredict.signals.alignment import Timing
-from bids_painpredict.signals.denoising import denoise
 from bids_painpredict.signals.projection import denoised
 from bids_painpredict.study import Run
 from bids_painpredict.workflows.extraction import own_ratings
-from bids_painpredict.workflows.extraction.cleaning import clean, drift_for, slow_terms_for
+from bids_painpredict.workflows.extraction.cleaning import clean, drift_for
 
 # Larger files are known by size and time, since reading them would be most of the work.
 LARGEST_HASHED_BYTES = 16 * 2**20
@@ -128,12 +126,12 @@ def process_run(plan: Plan, prefix: Path, settings: Settings) -> dict[str, Any]:
     if reason := too_much_motion(nuisance.mean_fd, settings.selection.max_fd, prefix.name):
         raise SkippedRun(NothingSelectedError(reason))
     drift = drift_for(samples.design, plan.signals.denoise, timing)
-    slow = slow_terms_for(plan.signals.denoise, timing)
-    cleaned = clean(extracted.signals, atlas, nuisance, drift, slow, source.file.path)
+    cleaned = clean(
+        extracted.signals, atlas, nuisance, drift, plan.signals.denoise, source.file.path
+    )
     removed = np.column_stack([nuisance.regressors.to_numpy(float), drift])
     if projections := extracted.projections:
-        step = partial(denoise, regressors=removed, kept=cleaned.kept, slow=slow)
-        projections = denoised(projections, step)
+        projections = denoised(projections, cleaned.denoise)
     run = Run(
         participant=source.participant,
         entities=source.entities,
