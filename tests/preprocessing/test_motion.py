@@ -49,6 +49,19 @@ def test_bright_blank_and_missing_values_are_not_motion():
     assert table.filter(like="non_steady").sum(axis=1).tolist() == [1, 1] + [0] * 8
 
 
+def test_gross_volumes_keep_a_neighbours_pose_and_stay_out_of_the_reference():
+    volumes = volumes_in([STILL] * 18)
+    clean = np.mean(volumes, axis=0)
+    volumes[0][:] = 0
+    volumes[4] *= 3
+    volumes[8][:] = np.random.default_rng(0).uniform(0, 3000, clean.shape)  # it ends a batch
+    volumes[12][:] = np.nan
+    motion = estimate_motion(volumes, AFFINE)
+    assert np.flatnonzero(motion.gross).tolist() == [0, 4, 8, 12]
+    assert motion.confounds()["framewise_displacement"].max() < 0.1
+    assert np.abs(motion.reference.data - clean).mean() < 2
+
+
 @pytest.mark.parametrize(("period", "drift"), [(6, 0), (64, 0.006)])
 def test_activity_and_drift_do_not_put_the_rating_into_the_confounds(period, drift):
     rng, time = np.random.default_rng(0), np.arange(64)

@@ -11,6 +11,8 @@ import pytest
 import SimpleITK as sitk
 
 from bids_painpredict.cli.main import main
+from bids_painpredict.notes import collected_notes
+from bids_painpredict.parallel import usable_cpus
 from bids_painpredict.preprocessing.volume import Volume
 from bids_painpredict.workflows.extraction import raw_registration as raw
 from tests.preprocessing import heads
@@ -72,11 +74,61 @@ def test_saved_transforms_recover_the_misalignment(study):
     np.testing.assert_allclose(rigid @ t1w, both, atol=1e-5)
 
 
+def test_itk_takes_the_saved_warp_there_and_back(study):
+    stem, flip = study[1] / "sub-01/anat/sub-01", np.array([-1, -1, 1])
+    there = sitk.ReadTransform(f"{stem}_from-T1w_to-{heads.SPACE}_mode-image_xfm.h5")
+    back = sitk.ReadTransform(f"{stem}_from-{heads.SPACE}_to-T1w_mode-image_xfm.h5")
+    points = heads.atlas().points(heads.atlas().data > 0)[::20] * flip
+    returned = [back.TransformPoint(there.TransformPoint(point)) for point in points]
+    assert np.linalg.norm(returned - points, axis=1).max() < 0.5
+    saved = sitk.ReadImage(f"{stem}_space-{heads.SPACE}_desc-preproc_T1w.nii.gz")
+    t1w = sitk.ReadImage(study[0] / "sub-01/anat/sub-01_T1w.nii.gz", sitk.sitkFloat32)
+    difference = sitk.GetArrayFromImage(sitk.Resample(t1w, saved, there) - saved)
+    assert np.percentile(np.abs(difference), 99) < 5  # of 1000
+
+
+def test_a_second_t1w_stands_in_for_an_unusable_first(study, tmp_path):
+    blank, good = tmp_path / "sub-01_run-1_T1w.nii.gz", study[0] / "sub-01/anat/sub-01_T1w.nii.gz"
+    heads.save(blank, np.zeros((40, 40, 40)), np.diag([4, 4, 4, 1]))
+    reference = heads.scan(heads.brain("bold"), IN_BOLD, heads.slab(IN_BOLD), 5)
+    with collected_notes() as notes:
+        found, t1w = raw.register_run(
+            tmp_path / "bold.nii", reference, [blank, good], usable_cpus(None)
+        )
+    assert t1w.path == good
+    assert heads.error_mm(found.from_template, IN_BOLD).max() < 2
+    assert "in place of sub-01_run-1_T1w.nii.gz" in notes[0]
+    assert "it is blank" in notes[0]
+
+
+@pytest.mark.parametrize("has_t1w", [True, False])
+def test_affine_and_warped_runs_never_mix_in_silence(study, tmp_path, caplog, has_t1w):
+    output = shutil.copytree(study[1], tmp_path / "out", ignore=shutil.ignore_patterns("*run-2*"))
+    for path in list(output.glob("sub-01/func/*")):
+        copy = output / str(path.relative_to(output)).replace("sub-01", "sub-02")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+    path = output / "sub-02/func/sub-02_task-pain_run-1_status.json"
+    record = json.loads(path.read_text()) | {"ScanDigest": None, "Checksum": None}
+    # As format 1 has it.
+    kept = ("Template", "BoldFit", "T1w", "T1wFit") if has_t1w else ("Template", "BoldFit")
+    record["Registration"] = {key: record["Registration"][key] for key in kept}
+    path.write_text(json.dumps(record))
+    code = main([study[0], output, "group", "--no-report"])
+    if has_t1w:
+        assert code == 65
+        assert "registration differs: nonlinear for sub-01; affine for sub-02" in caplog.text
+    else:
+        assert "only affine for sub-02" in caplog.text
+
+
 def test_motion_and_fit_are_recorded(study):
     confounds = pd.read_table(study[1] / RUN.format(1, "desc-confounds_timeseries.tsv"))
     np.testing.assert_allclose(np.degrees(confounds.filter(like="rot_")), WALK[:, 3:], atol=0.1)
     entry = json.loads((study[1] / RUN.format(1, "status.json")).read_text())["Registration"]
     assert min(entry["BoldFit"]["interior"], entry["T1wFit"]["interior"]) > 0.8
+    assert (entry["Method"], entry["Doubtful"]) == ("nonlinear", [])
+    assert entry["SmallestJacobian"] >= 0.1
     for path in (entry["T1w"], RUN.format(1, "desc-mean_boldref.nii.gz")):
         np.testing.assert_array_equal(nib.load(study[1] / path).affine, heads.atlas().affine)
 

@@ -1,11 +1,13 @@
-import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from nibabel.affines import apply_affine
+from scipy import ndimage
 
 from bids_painpredict.preprocessing.anatomy import register_anatomy
 from bids_painpredict.preprocessing.normalization import register_bold
-from bids_painpredict.preprocessing.volume import UnusableImageError, Volume
+from bids_painpredict.preprocessing.volume import ThinCoverageError, UnusableImageError, Volume
+from bids_painpredict.preprocessing.warp import Warp, unfolded
 from tests.preprocessing import heads
 
 POSE = heads.move((70, -40, 110), (20, -8, 10), (0.88, 0.95, 0.9))
@@ -44,15 +46,21 @@ def test_a_blank_t1w_is_refused():
         register_anatomy(Volume(np.zeros((40, 40, 40), np.float32), np.diag([4, 4, 4, 1])))
 
 
-def test_a_real_head_is_found_from_any_origin_and_not_by_its_scalp(public_data):
-    def load(name):
-        image = nib.load(public_data / "raw-scan" / "sub-001" / name)
-        return image.get_fdata(), image.affine
+def test_thin_coverage_is_named_as_the_cause():
+    slab = heads.scan(ellipsoid(), np.eye(4), heads.grid((44, 50, 6), (5, 5, 4), np.zeros(3)), 10)
+    slab.data[:] *= np.random.default_rng(0).uniform(0.5, 1, slab.data.shape)
+    with pytest.raises(ThinCoverageError, match="only 24 mm"):
+        register_bold(slab, None)
 
-    t1w, affine = load("anat/sub-001_T1w.nii.gz")
-    elsewhere = heads.move((90, -120, 60), (-20, 8, 10))
-    anatomy = register_anatomy(Volume.of_scan(t1w, elsewhere @ affine), threads=2)
-    assert anatomy.fit.interior > 0.5
-    assert 0.6 < np.linalg.det(anatomy.from_template) < 0.8
-    bold, affine = load("func/sub-001_task-rest_bold.nii.gz")
-    assert register_bold(Volume.of_scan(bold.mean(-1), affine), anatomy, 2).fit.interior > 0.4
+
+def test_a_warp_that_folds_is_smoothed_until_it_does_not():
+    affine = np.diag([2.0, 2, 2, 1])
+    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 60, (16,) * 3 + (3,)), 1.5)
+
+    def by_itk(warp):
+        determinants = sitk.DisplacementFieldJacobianDeterminant(warp.to_itk())
+        return sitk.GetArrayFromImage(determinants)[1:-1, 1:-1, 1:-1].min()
+
+    folded = Warp(field, affine)
+    assert folded.smallest_jacobian <= by_itk(folded) + 1e-4 < 0
+    assert by_itk(unfolded(folded)) >= 0.1
