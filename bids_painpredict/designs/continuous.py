@@ -12,6 +12,8 @@ from bids_painpredict.study import Array, Run, Study
 class Continuous(Design):
     name = "continuous"
     sample_noun = "a volume"
+    description = "Signals were centred, and put on a common scale, within each run."
+    stretch = "in windows of {connectivity_window:g} s"
     # People may share a drift and an onset, which only a swap of whole curves keeps.
     nulls = ("circular-shift", "curve-swap")
     samples_between_stimuli = True

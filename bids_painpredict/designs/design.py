@@ -29,6 +29,10 @@ class Sampling:
 class Design(ABC):
     name: ClassVar[str]
     sample_noun: ClassVar[str]  # what one sample is, in messages
+    # For the methods text: how samples are made, and what a sample's connectivity is taken over.
+    # They may name options, and `window`, in braces.
+    description: ClassVar[str] = ""
+    stretch: ClassVar[str] = "over each run"
     # The nulls that its tests must beat, where the target varies within people.
     nulls: ClassVar[tuple[str, ...]] = ("circular-shift",)
     # Between "centre" and "drop-constant" of every model, by the kind of signal.

@@ -12,6 +12,7 @@ from bids_painpredict.study import Array, Run, Study, groups_of
 class PerPerson(Design):
     name = "none"
     sample_noun = "a run"
+    description = "Each run was one sample, and the predictions of a person's runs were averaged."
     one_target_per_person = True
     no_clock = "One target per person has no course in time."
     part_names = ("level", "fluctuation")

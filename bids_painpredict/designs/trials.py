@@ -20,6 +20,11 @@ def parts_of(window: Window) -> int:
 class Trials(Design):
     name = "trials"
     sample_noun = "a trial"
+    description = (
+        "Signals were standardised within each run, and each trial was described by the window "
+        "{window} after the stimulus's onset."
+    )
+    stretch = "within each trial's window"
     steps: ClassVar = {"means": ("whiten", "favour-evoked")}
     rating_steps = ("even-out-people",)
     has_trial_window = True

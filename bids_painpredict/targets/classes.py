@@ -32,6 +32,9 @@ class Classes(TargetKind):
     noun = "classes"
     statistic = "balanced_accuracy"
     score_name = "balanced accuracy"
+    beside = "auc"
+    score_description = "balanced accuracy"
+    tuned_on = "the correlation of decision values with the classes"
     with_intervals = ("balanced_accuracy", "auc")
     compared = ("balanced_accuracy",)
     last_step = "mute-unseen-classes"

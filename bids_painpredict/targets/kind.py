@@ -15,6 +15,10 @@ class TargetKind(ABC):
     noun: ClassVar[str]  # what messages call the targets
     statistic: ClassVar[str]  # the metric that is tested
     score_name: ClassVar[str]  # the same, in words
+    beside: ClassVar[str]  # the metric that reports show next to it
+    # For the methods text: the score, and what tuning minimises or maximises.
+    score_description: ClassVar[str]
+    tuned_on: ClassVar[str]
     with_intervals: ClassVar[tuple[str, ...]]
     compared: ClassVar[tuple[str, ...]]  # the metrics in which two rows are compared
     last_step: ClassVar[str]  # puts the training targets on the machines' scale

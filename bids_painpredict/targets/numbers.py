@@ -31,6 +31,9 @@ class Numbers(TargetKind):
     noun = "ratings"
     statistic = "pearson_r"
     score_name = "r"
+    beside = "rho2"
+    score_description = "Pearson's r between prediction and target"
+    tuned_on = "squared error"
     with_intervals = ("pearson_r", "rho2", "mse")
     compared = ("pearson_r", "mse")
     last_step = "scale-ratings"

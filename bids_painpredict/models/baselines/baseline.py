@@ -13,6 +13,9 @@ class Baseline(Learner):
     role = "baseline"
     names: ClassVar[tuple[str, str]]  # its `features` and `machine` in the tables
     title: ClassVar[str]  # its one name for people
+    description: ClassVar[str]  # what it predicts from; it may name options in braces
+    # What a brain model must do about it to be worth having, if the verdict asks that.
+    feat: ClassVar[str] = ""
     # What it knows. A gain is measured against the best baseline that knows the same.
     knows: ClassVar[str | None] = None
     varies: ClassVar[bool] = True  # False if it predicts one value, which no null can test

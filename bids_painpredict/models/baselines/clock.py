@@ -75,6 +75,8 @@ class ClockAlone(LinearBaseline):
 
     names = "clock", "linear"
     title = "Clock alone"
+    description = "a linear fit to the training data's usual course over a run"
+    feat = "add to the clock"
     knows = "clock"
 
     def fault(self, study: Study) -> str | None:
@@ -95,6 +97,8 @@ class MeanCurve(ClockAlone):
 
     names = "none", "mean-curve"
     title = "Mean curve"
+    description = "the training data's usual course over a run, with no fit"
+    feat = ""
 
     def fit_one(self, training: Training) -> LinearModel:
         mean = training.y[:, 0].mean(axis=0)

@@ -16,6 +16,7 @@ class Constant(Model):
 class MeanRating(Baseline):
     names = "none", "mean-rating"
     title = "Training mean"
+    description = "one value for every sample"
     varies = False
 
     def fit_one(self, training: Training) -> Constant:

@@ -37,6 +37,8 @@ class Confounds(FeatureSet):
 class NuisanceAlone(Baseline, BrainLearner):
     names = "nuisance", "nu-method"
     title = "Nuisance signals alone"
+    description = "the nu-method on head motion and other nuisance signals"
+    feat = "beat nuisance signals"
 
     def __post_init__(self) -> None:
         # The options for the brain's features would not suit these.

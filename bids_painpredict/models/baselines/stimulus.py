@@ -34,6 +34,8 @@ class Stimulus:
 class StimulusAlone(LinearBaseline):
     names = "stimulus", "linear"
     title = "Stimulus alone"
+    description = 'a linear fit to the column "{stimulus_column}"'
+    feat = "add to the stimulus"
     knows = "stimulus"
 
     def wanted(self) -> bool:

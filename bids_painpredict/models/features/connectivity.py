@@ -16,6 +16,8 @@ from bids_painpredict.targets.kind import TargetKind
 
 class Connectivity(FeatureSet):
     name = "connectivity"
+    title = "Connectivity"
+    description = "the features were correlations between regions {stretch}"
     signals = "correlations"
 
     @classmethod

@@ -31,6 +31,9 @@ class FeatureSet(ABC):
     _memo: Memo = field(default_factory=Memo, repr=False, init=False)
 
     name: ClassVar[str]
+    title: ClassVar[str] = ""  # its name in reports
+    # A clause for the methods text. It may name options, and the design's `stretch`, in braces.
+    description: ClassVar[str] = ""
     signals: ClassVar[SignalKind] = "means"
     circular: ClassVar[bool] = False  # whether held-out ratings choose the features
     needs_same_voxels: ClassVar[bool] = False  # in every run that a model of it is applied to

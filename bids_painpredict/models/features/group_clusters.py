@@ -24,6 +24,14 @@ class GroupClusters(ClusterMeans):
     signs: Array
 
     name = "clusters"
+    title = "Voxel clusters"
+    description = (
+        "voxels were selected inside each fold, by a one-sample t over the training data's "
+        f"Fisher-z maps of correlation with the target (|t| ≥ {T_THRESHOLDS[0]:g}, lowered in "
+        "steps where too few regions passed), kept in face-connected clusters of at least "
+        "{min_cluster_mm3:g} mm³, and averaged into a positive and a negative signal per region "
+        "(after Prato et al., 2009)"
+    )
     needs_same_voxels = True
     ranks_regions = True
 

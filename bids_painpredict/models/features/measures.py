@@ -19,6 +19,8 @@ class Measures(FeatureSet):
     columns: tuple[str, ...]
 
     name = "measures"
+    title = "Measures"
+    description = "the features were the per-person measures in {measures}"
     needs_scans = False
 
     @classmethod

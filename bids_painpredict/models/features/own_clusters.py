@@ -18,6 +18,13 @@ class OwnClusters(ClusterMeans):
     signs: Mapping[Run, Array]
 
     name = "own-clusters"
+    title = "Own clusters"
+    description = (
+        "voxels that correlated with the same run's ratings at |r| ≥ {min_correlation:g}, in "
+        "face-connected clusters of at least {min_cluster_mm3:g} mm³, were averaged into a "
+        "positive and a negative signal per region (Prato et al., 2009); this selection is "
+        "circular (Kriegeskorte et al., 2009)"
+    )
     circular = True
 
     @classmethod

@@ -8,6 +8,8 @@ from bids_painpredict.study import Array, Atlas, Run, Study
 
 class Regions(FeatureSet):
     name = "regions"
+    title = "Region means"
+    description = "the features came from each region's mean signal"
     ranks_regions = True
 
     def series(self, study: Study, run: Run) -> Array:

@@ -14,6 +14,8 @@ from bids_painpredict.targets.kind import TargetKind
 
 class Voxels(FeatureSet):
     name = "voxels"
+    title = "Voxels"
+    description = "the features came from each voxel's signal"
     signals = "voxels"
     needs_same_voxels = True
     ranks_regions = True

@@ -39,6 +39,7 @@ class Standardise(Gain):
     """For features in unlike units."""
 
     name = "standardise"
+    description = "features were standardised"
 
     @staticmethod
     def gain_for(batch: Batch) -> Array:
@@ -50,6 +51,7 @@ class FavourEvoked(Gain):
     """Weigh each feature by the root of its mean response to the stimulus. It uses no rating."""
 
     name = "favour-evoked"
+    description = "features were weighted by the size of their mean response"
 
     @staticmethod
     def gain_for(batch: Batch) -> Array:

@@ -13,6 +13,7 @@ class EvenOutPeople(Step):
     """Give each person's centred ratings a like spread, since people use a scale differently."""
 
     name = "even-out-people"
+    description = "each person's ratings were scaled to a like spread"
 
     @classmethod
     def fit(cls, batch: Batch) -> tuple[None, Batch]:

@@ -29,6 +29,7 @@ class Step(ABC):
     """Its fields are the arrays that a saved model keeps. One with none acts in training alone."""
 
     name: ClassVar[str]
+    description: ClassVar[str] = ""  # a clause for the methods text, if it deserves one
 
     @classmethod
     @abstractmethod

@@ -17,6 +17,7 @@ class Whiten(Step):
     matrix: Array  # (signals, signals), symmetric, and the same for each part of a signal
 
     name = "whiten"
+    description = "signals were partly whitened"
 
     @classmethod
     def fit(cls, batch: Batch) -> tuple[Self | None, Batch]:
