@@ -4,7 +4,7 @@ Rows come in consecutive blocks, such as people. A fold is the tuple of blocks t
 and each (fold, target) pair is one column of a shared matrix product.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,114 +17,90 @@ Folds = Sequence[tuple[int, ...]]
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The targets (rows, targets), the rows of each block, and the folds to solve."""
-
-    y: Array
-    blocks: Sequence[slice]
-    folds: Folds
-    tolerance: float
-
-    def training_masks(self) -> Array:
-        masks = np.ones((len(self.folds), len(self.y)), self.y.dtype)
-        for mask, fold in zip(masks, self.folds, strict=True):
-            for block in fold:
-                mask[self.blocks[block]] = 0
-        return masks
-
-
-@dataclass(frozen=True)
 class Solution:
-    """Arrays lead with (folds, targets). `held_out[fold, block]` describes each basis vector's
-    predictions there: their sums, their products with the target, and their Gram matrix."""
+    """One kernel's held-out predictions f, and the model of its last fold."""
 
-    basis: Array  # (folds, targets, steps, size)
-    paths: Array  # (folds, targets, candidates, steps)
-    held_out: dict[tuple[int, int], tuple[Array, Array, Array]]
+    sums: Array  # of f, f y and f^2: (each fold's held-out blocks in turn, 3, targets, candidates)
+    basis: Array  # (targets, steps, size)
+    paths: Array  # (targets, candidates, steps)
 
-    def sums(self, fold: int, block: int) -> Array:
-        """The sums of f, f y and f^2 over a held-out block, as (3, targets, candidates)."""
-        total, product, gram = self.held_out[fold, block]
-        path = self.paths[fold]
-        squares = np.einsum("tcs,tcs->tc", path @ gram, path)
-        return np.stack([(path @ total)[..., 0], (path @ product)[..., 0], squares])
-
-    def coefficients(self, fold: int, weights: Array) -> Array:
-        """(size, targets), averaged over the candidates with `weights` (targets, candidates)."""
-        return np.asarray((weights[:, None] @ self.paths[fold] @ self.basis[fold])[:, 0].T)
+    def coefficients(self, weights: Array, first: int = 0, count: int = 1) -> Array:
+        """(size, count) for the targets from `first` on, averaged over the candidates."""
+        targets = slice(first, first + count)
+        path = weights[: self.paths.shape[1]] @ self.paths[targets]
+        return np.asarray(np.vecmat(path.astype(self.basis.dtype), self.basis[targets]).T)
 
 
-def solve_dual(kernel: Array, layout: Layout, spectral: Filter) -> Solution:
-    """Solve for coefficients on the rows, given their whole kernel matrix."""
-    masks = layout.training_masks()
-    targets = layout.y.shape[1]
-    scaled_masks = np.repeat(masks / masks.sum(axis=1, keepdims=True), targets, axis=0)
-    # BLAS works on four rows at a time, and is much slower on a remainder.
-    padded = np.zeros((-(-len(scaled_masks) // 4) * 4, len(kernel)), kernel.dtype)
+def held_out_sums(paths: Array, totals: Array, products: Array, grams: Array) -> Array:
+    """The sums of f, f y and f^2 as (..., 3, targets, candidates), from those of the predictions
+    that the basis vectors make, and the paths (..., targets, candidates, steps)."""
+    sums = np.matvec(paths, totals), np.matvec(paths, products), np.vecdot(paths @ grams, paths)
+    return np.stack(sums, axis=-3)
+
+
+def solve_dual(
+    kernel: Array,
+    y: Array,
+    blocks: Sequence[slice],
+    folds: Folds,
+    spectral: Filter,
+    tolerance: float,
+) -> tuple[Solution, Krylov]:
+    """Solve for coefficients on the rows, given their whole kernel matrix and y (rows, targets)."""
+    targets = y.shape[1]
+    trains = np.array([[block not in fold for block in range(len(blocks))] for fold in folds])
+    masks = np.repeat(trains, [rows.stop - rows.start for rows in blocks], axis=1)
+    shares = np.repeat(masks / masks.sum(axis=1, keepdims=True), targets, axis=0).astype(y.dtype)
+    times_kernel = _product(kernel, blocks, np.repeat(trains, targets, axis=0))
+    held_out = [(index, blocks[block]) for index, fold in enumerate(folds) for block in fold]
     products = []
 
     def multiply(vectors: Array) -> Array:
-        padded[: len(vectors)] = vectors
         # The held-out entries of this product are the predictions, so they cost nothing more.
-        products.append((padded @ kernel)[: len(vectors)])
-        return np.asarray(products[-1] * scaled_masks)
+        products.append(times_kernel(vectors))
+        return np.asarray(products[-1] * shares)
 
-    start = scaled_masks * np.tile(layout.y.T, (len(masks), 1))
-    tolerance = layout.tolerance * np.linalg.norm(start, axis=1)
-    krylov = lanczos(multiply, start, spectral.resolution, tolerance, spectral.most_steps)
-    predicted = np.stack(products, axis=1).reshape(len(masks), targets, len(products), -1)
-    held_out = {}
-    for index, fold in enumerate(layout.folds):
-        for block in fold:
-            rows = layout.blocks[block]
-            part = predicted[index, ..., rows].astype(float)
-            product = part @ layout.y[rows].T[..., None]
-            held_out[index, block] = part.sum(axis=2, keepdims=True), product, part @ part.mT
-    return _solution(krylov, spectral, targets, held_out)
-
-
-def solve_primal(features: Array, layout: Layout, spectral: Filter) -> Solution:
-    """Solve for weights on features whose inner products are the kernel.
-
-    The blocks' Gram matrices add and subtract, so the cost is linear in the rows.
-    """
-    grams = np.array([features[rows].T @ features[rows] for rows in layout.blocks])
-    crosses = np.array([layout.y[rows].T @ features[rows] for rows in layout.blocks])
-    trains = layout.training_masks()[:, [rows.start for rows in layout.blocks]]
-    sizes = np.array([rows.stop - rows.start for rows in layout.blocks], features.dtype)
-    shares = trains / (trains @ sizes)[:, None]
-    operators, start = np.tensordot(shares, grams, 1), np.tensordot(shares, crosses, 1)
-    squares = np.array([np.square(layout.y[rows]).sum(axis=0) for rows in layout.blocks])
-    # A residual r moves the predictions by at most r / sqrt(resolution).
-    tolerance = layout.tolerance * np.sqrt(spectral.resolution * shares @ squares).ravel()
-    krylov = lanczos(
-        lambda vectors: (vectors.reshape(start.shape) @ operators).reshape(vectors.shape),
-        start.reshape(-1, features.shape[1]),
-        spectral.resolution,
-        tolerance,
-        spectral.most_steps,
-    )
-    bases = krylov.basis.reshape(*start.shape[:2], *krylov.basis.shape[1:])
-    held_out = {}
-    for index, fold in enumerate(layout.folds):
-        for block in fold:
-            basis = np.ascontiguousarray(bases[index])
-            total = basis @ features[layout.blocks[block]].sum(axis=0)[:, None]
-            mapped = (basis.reshape(-1, basis.shape[2]) @ grams[block]).reshape(basis.shape)
-            held_out[index, block] = total, basis @ crosses[block][..., None], mapped @ basis.mT
-    return _solution(krylov, spectral, layout.y.shape[1], held_out)
+    start = shares * np.tile(y.T, (len(folds), 1))
+    enough = tolerance * np.linalg.norm(start, axis=1)
+    krylov = lanczos(multiply, start, spectral.resolution, enough, spectral.most_steps)
+    paths = krylov.filtered(spectral.response)
+    paths = paths.reshape(len(folds), targets, *paths.shape[1:])
+    predicted = np.stack(products, axis=1).reshape(len(folds), targets, len(products), -1)
+    sums = np.empty((len(held_out), 3, targets, len(spectral.values)))
+    for place, (index, rows) in enumerate(held_out):
+        part = predicted[index, ..., rows].astype(float)
+        moments = part.sum(axis=2), np.matvec(part, y[rows].T), part @ part.mT
+        sums[place] = held_out_sums(paths[index], *moments)
+    return Solution(sums, krylov.basis[-targets:].copy(), paths[-1]), krylov
 
 
-def _solution(
-    krylov: Krylov,
-    spectral: Filter,
-    targets: int,
-    held_out: dict[tuple[int, int], tuple[Array, Array, Array]],
-) -> Solution:
-    filtered = spectral.response(krylov.ritz).transpose(1, 0, 2)
-    paths = filtered @ (krylov.rotation * krylov.loadings[:, None]).mT
-    return Solution(
-        krylov.basis.reshape(-1, targets, *krylov.basis.shape[1:]),
-        paths.reshape(-1, targets, *paths.shape[1:]),
-        held_out,
-    )
+def _product(kernel: Array, blocks: Sequence[slice], trains: Array) -> Callable[[Array], Array]:
+    """vectors @ kernel, for vectors that are zero in the blocks which they do not train on."""
+    columns = len(trains)
+    if columns <= 3:
+        return lambda vectors: np.vecmat(vectors, kernel)
+    users = [np.flatnonzero(block) for block in trains.T]
+    width = _padded(max(map(len, users)))
+    if width > 0.8 * _padded(columns):
+        whole = np.zeros((_padded(columns), len(kernel)), kernel.dtype)
+
+        def at_once(vectors: Array) -> Array:
+            whole[:columns] = vectors
+            return np.asarray((whole @ kernel)[:columns])
+
+        return at_once
+    panels = [np.zeros((width, rows.stop - rows.start), kernel.dtype) for rows in blocks]
+
+    def skipping_zeros(vectors: Array) -> Array:
+        result = np.zeros_like(vectors)
+        for rows, used, panel in zip(blocks, users, panels, strict=True):
+            panel[: len(used)] = vectors[used, rows]
+            result[used] += (panel @ kernel[rows])[: len(used)]
+        return result
+
+    return skipping_zeros
+
+
+def _padded(columns: int) -> int:
+    """BLAS works on four rows at a time, and is much slower on a remainder."""
+    return -(-columns // 4) * 4

@@ -4,7 +4,7 @@ A filter maps eigenvalues of any shape to (candidates, *shape), from the most re
 to the least. The machine's coefficients are c = filter(K / n) y / n.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
@@ -13,6 +13,7 @@ import numpy as np
 from bids_painpredict.study import Array
 
 RIDGE_PENALTIES = np.logspace(1, -5, 25)
+COUNTS_PER_DOUBLING = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +25,22 @@ class Filter:
     most_steps: int
 
     @cached_property
+    def resolutions(self) -> Array:
+        """For each candidate, eigenvalues much smaller than this are all treated alike."""
+        return np.asarray(1 / self.response(np.zeros(1))[:, 0])
+
+    @property
     def resolution(self) -> float:
-        """Eigenvalues much smaller than this are all treated alike."""
-        return float(1 / self.response(np.zeros(1)).max())
+        return float(self.resolutions.min())
+
+
+@lru_cache
+def spaced_counts(last: int) -> tuple[int, ...]:
+    """Counts 9% apart, or consecutive where they are small. Doubling `last` only adds to them."""
+    steps = np.arange(int(COUNTS_PER_DOUBLING * np.log2(last)) + 1)
+    return tuple(
+        np.unique(np.round(last / 2 ** (steps / COUNTS_PER_DOUBLING))).astype(int).tolist()
+    )
 
 
 @lru_cache
@@ -51,14 +65,16 @@ def nu_iterates(
         yield current
 
 
-def _nu_response(nu: float, count: int, theta: Array) -> Array:
-    return np.array(list(nu_iterates(lambda p: 1 - theta * p, np.zeros_like(theta), nu, count)))
+def _nu_response(nu: float, counts: Sequence[int], theta: Array) -> Array:
+    wanted = set(counts)
+    iterates = nu_iterates(lambda p: 1 - theta * p, np.zeros_like(theta), nu, counts[-1])
+    return np.array([each for count, each in enumerate(iterates, 1) if count in wanted])
 
 
 @lru_cache
-def nu_filter(nu: float, max_iter: int) -> Filter:
-    counts = np.arange(1, max_iter + 1)
-    return Filter("n_iter", counts, partial(_nu_response, nu, max_iter), max_iter)
+def nu_filter(nu: float, counts: Sequence[int]) -> Filter:
+    """`counts` are the numbers of iterations, in rising order."""
+    return Filter("n_iter", np.array(counts), partial(_nu_response, nu, counts), counts[-1])
 
 
 def _landweber_response(counts: Array, theta: Array) -> Array:
@@ -68,10 +84,10 @@ def _landweber_response(counts: Array, theta: Array) -> Array:
 
 
 @lru_cache
-def landweber_filter(max_iter: int) -> Filter:
+def landweber_filter(counts: Sequence[int]) -> Filter:
     """Landweber needs the square of the nu-method's iterations to get as far."""
-    counts = np.arange(1, max_iter + 1) ** 2
-    return Filter("n_iter", counts, partial(_landweber_response, counts), 4 * max_iter)
+    squares = np.square(counts)
+    return Filter("n_iter", squares, partial(_landweber_response, squares), 4 * counts[-1])
 
 
 def ridge_filter(penalties: Array = RIDGE_PENALTIES) -> Filter:

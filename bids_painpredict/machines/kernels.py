@@ -12,6 +12,9 @@ from bids_painpredict.study import Array
 
 # Multiples of the usual distance between two training samples: from local to almost linear.
 SIGMA_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
+LEAST_EXPONENT = -30
+MANY_FEATURES = 100
+MOST_FLOAT64_FEATURES = 2000
 
 
 @dataclass(frozen=True)
@@ -27,21 +30,38 @@ class Kernel:
     def __call__(self, a: Array, b: Array) -> Array:
         return next(kernel_matrices([self], a, b))
 
+    def diagonal(self, x: Array) -> Array:
+        """K(a, a) for each row a."""
+        base = np.zeros(len(x)) if self.name == "gaussian" else np.vecdot(x, x).astype(float)
+        return next(matrices_from(base, [self]))
+
 
 def kernel_matrices(kernels: Sequence[Kernel], a: Array, b: Array) -> Iterator[Array]:
     """Each kernel's matrix, from one product of the data. The kernels must share a name.
 
     One buffer is reused, so a matrix is valid only until the next is drawn.
     """
-    gaussian = kernels[0].name == "gaussian"
-    base = _minus_half_squared_distances(a, b) if gaussian else a @ b.T
-    matrix = base if len(kernels) == 1 else np.empty_like(base)
+    base = kernel_base(kernels[0].name, a, b)
+    return matrices_from(base, kernels, base if len(kernels) == 1 else None)
+
+
+def kernel_base(name: str, a: Array, b: Array) -> Array:
+    """What all widths of a kernel share: inner products, or minus half the squared distances."""
+    return _minus_half_squared_distances(a, b) if name == "gaussian" else np.asarray(a @ b.T)
+
+
+def matrices_from(
+    base: Array, kernels: Sequence[Kernel], buffer: Array | None = None
+) -> Iterator[Array]:
+    matrix = np.empty_like(base) if buffer is None else buffer
+    # In float32, subnormal numbers would slow every later product a hundredfold.
+    lowest = float(base.min(initial=0)) if base.dtype == np.float32 else 0.0
     for kernel in kernels:
-        np.multiply(base, 1 / float(kernel.sigma) ** 2, out=matrix)
-        if gaussian:
-            if a.dtype == np.float32:
-                # Subnormal numbers would slow every later product a hundredfold.
-                np.maximum(matrix, -30, out=matrix)
+        scale = 1 / float(kernel.sigma) ** 2
+        np.multiply(base, scale, out=matrix)
+        if kernel.name == "gaussian":
+            if lowest * scale < LEAST_EXPONENT:
+                np.maximum(matrix, LEAST_EXPONENT, out=matrix)
             np.exp(matrix, out=matrix)
         elif kernel.name == "polynomial":
             matrix += 1
@@ -52,15 +72,27 @@ def kernel_matrices(kernels: Sequence[Kernel], a: Array, b: Array) -> Iterator[A
 
 
 def _minus_half_squared_distances(a: Array, b: Array) -> Array:
-    # Centring first avoids cancellation, and two more columns fold the norms into one product.
+    # Centring first avoids cancellation.
     centre = b.mean(axis=0)
-    a, b = a - centre, b - centre
-    half_a, half_b = (-0.5 * np.einsum("ij,ij->i", x, x) for x in (a, b))
-    left = np.column_stack([a, half_a, np.ones_like(half_a)])
-    right = np.column_stack([b, np.ones_like(half_b), half_b])
-    product = left @ right.T
+    right = b - centre
+    left = right if a is b else a - centre
+    half_left, half_right = (-0.5 * np.vecdot(x, x) for x in (left, right))
+    if a.shape[1] > MANY_FEATURES:
+        # The product of an array with itself takes half the time.
+        product = left @ right.T
+        product += half_left[:, None]
+        product += half_right
+    else:
+        # Two more columns fold the norms into the product.
+        left = np.column_stack([left, half_left, np.ones_like(half_left)])
+        product = left @ np.column_stack([right, np.ones_like(half_right), half_right]).T
     # Rounding can leave a distance below zero, which a narrow kernel would blow up.
     return np.asarray(np.minimum(product, 0, out=product))
+
+
+def precise_support(x: Array) -> Array:
+    """Wide kernels are almost constant, so their coefficients are large and must cancel."""
+    return x.astype(float) if x.shape[1] <= MOST_FLOAT64_FEATURES else x
 
 
 def usual_distance(x: Array) -> float:

@@ -2,20 +2,49 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from bids_painpredict.study import Array
 
+FIRST_CAPACITY = 32
+
 
 @dataclass(frozen=True)
 class Krylov:
-    """For each column, filter(A) start = basis' (rotation (filter(ritz) * loadings))."""
+    """For each column, an orthonormal basis in which its operator A is tridiagonal."""
 
     basis: Array  # (columns, steps, size); zero after a column has stopped
-    ritz: Array  # (columns, steps)
-    rotation: Array  # (columns, steps, steps)
-    loadings: Array  # (columns, steps)
+    diagonal: Array  # (steps, columns)
+    lengths: Array  # (steps + 1, columns), of each vector before it was normalised
+    taken: Array  # (steps, columns), whether the column took that step
+
+    @cached_property
+    def _spectrum(self) -> tuple[Array, Array]:
+        count, columns = self.diagonal.shape
+        steps = np.arange(count)
+        tridiagonal = np.zeros((columns, count, count))
+        tridiagonal[:, steps, steps] = self.diagonal.T
+        tridiagonal[:, steps[1:], steps[:-1]] = (self.lengths[1:-1] * self.taken[1:]).T
+        ritz, rotation = np.linalg.eigh(tridiagonal)
+        return np.clip(ritz, 0, 1), rotation
+
+    def filtered(self, response: Callable[[Array], Array]) -> Array:
+        """response(A) start in each column's basis, as (columns, candidates, steps)."""
+        ritz, rotation = self._spectrum
+        loadings = self.lengths[0][:, None] * rotation[:, 0]
+        return np.asarray(response(ritz).transpose(1, 0, 2) @ (rotation * loadings[:, None]).mT)
+
+    def residuals(self, shifts: Array) -> Array:
+        """|start - (A + shift) c| for the basis's solution c, as (shifts, columns)."""
+        residual = np.tile(self.lengths[0], (len(shifts), 1))
+        pivot = np.full_like(residual, np.inf)
+        for step, taken in enumerate(self.taken):
+            coupling = np.square(self.lengths[step] * taken) / pivot
+            pivot = self.diagonal[step] + shifts[:, None] - coupling
+            residual *= np.where(taken, self.lengths[step + 1] / pivot, 1)
+        return np.abs(residual)
 
 
 def lanczos(
@@ -27,41 +56,41 @@ def lanczos(
 ) -> Krylov:
     """Build each row of `start` a basis, until (A + shift) c = start is solved within `tolerance`.
 
-    No column's result depends on another's: a held-out person's ratings may be in a neighbour.
+    A's eigenvalues must lie between 0 and 1. No column's result depends on another's: a held-out
+    person's ratings may be in a neighbour.
     """
     columns, size = start.shape
-    most_steps = min(most_steps, size)
-    basis = np.empty((most_steps, columns, size), start.dtype)
-    diagonal, beside = np.zeros((2, most_steps, columns))
-    lengths = _norms(start)
-    residual, pivot = lengths.copy(), np.ones(columns)
-    active = lengths > 0
-    vector, length = start, lengths
+    most_steps, dtype = min(most_steps, size), start.dtype
+    basis = np.empty((min(most_steps, FIRST_CAPACITY), columns, size), dtype)
+    vector, length = start, _norms(start)
+    diagonal, lengths, taken = [], [length], []
+    residual, pivot, largest = length, np.full(columns, np.inf), np.zeros(columns)
+    active, rounding = length > 0, 4 * np.finfo(dtype).eps
     for step in range(most_steps):
-        scale = (active / np.where(active, length, 1)).astype(start.dtype)
-        np.multiply(vector, scale[:, None], out=basis[step])
-        vector = multiply(basis[step])
+        if step == len(basis):
+            basis = np.concatenate([basis, np.empty_like(basis)])
+        scale = (active / np.where(active, length, 1)).astype(dtype)
+        newest = np.multiply(vector, scale[:, None], out=basis[step])
+        vector = multiply(newest)
+        # The two large components go first; then, all that rounding left.
+        own = np.vecdot(newest, vector)
+        vector = vector - own[:, None] * newest
+        if step:
+            vector -= (length * active).astype(dtype)[:, None] * basis[step - 1]
         known = basis[: step + 1].transpose(1, 0, 2)
-        # The first pass takes off the two large components; the second, all that rounding left.
-        for part in (known[:, -2:], known):
-            overlaps = part @ vector[:, :, None]
-            vector = vector - (overlaps.transpose(0, 2, 1) @ part)[:, 0]
-            diagonal[step] += overlaps[:, -1, 0]
+        overlaps = np.matvec(known, vector)
+        vector -= np.vecmat(overlaps, known)
+        diagonal.append(np.add(own, overlaps[:, -1], dtype=float))
+        pivot = diagonal[-1] + shift - np.square(length * active) / pivot
         length = _norms(vector)
-        pivot = diagonal[step] + shift - beside[step - 1] ** 2 / pivot
-        residual *= length / pivot
-        active &= np.abs(residual) > tolerance
-        active &= length > 4 * np.finfo(start.dtype).eps * diagonal.max(axis=0)
-        beside[step] = length * active
+        lengths.append(length)
+        taken.append(active)
+        residual, largest = residual * length / pivot, np.maximum(largest, diagonal[-1])
+        active = active & (np.abs(residual) > tolerance) & (length > rounding * largest)
         if not active.any():
             break
-    steps = np.arange(step + 1)
-    tridiagonal = np.zeros((columns, step + 1, step + 1))
-    tridiagonal[:, steps, steps] = diagonal[steps].T
-    tridiagonal[:, steps[1:], steps[:-1]] = beside[:step].T
-    ritz, rotation = np.linalg.eigh(tridiagonal)
-    return Krylov(known, np.clip(ritz, 0, 1), rotation, lengths[:, None] * rotation[:, 0])
+    return Krylov(known, np.array(diagonal), np.array(lengths), np.array(taken))
 
 
 def _norms(vectors: Array) -> Array:
-    return np.sqrt(np.einsum("cn,cn->c", vectors, vectors), dtype=float)
+    return np.sqrt(np.vecdot(vectors, vectors), dtype=float)

@@ -2,23 +2,18 @@
 
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bids_painpredict.errors import DataError
-from bids_painpredict.machines.engine import Layout, Solution, solve_dual
-from bids_painpredict.machines.filters import Filter, nu_filter
-from bids_painpredict.machines.kernels import Kernel, check_parameters, kernel_grid, kernel_matrices
-from bids_painpredict.machines.spectral import TOLERANCES
-from bids_painpredict.machines.tuning import paper_choice, relative_errors
-from bids_painpredict.parallel import limited_threads, usable_cpus
+from bids_painpredict.machines.kernels import check_parameters, kernel_grid
+from bids_painpredict.machines.nested import Nest
+from bids_painpredict.machines.systems import MOST_ROWS_IN_FLOAT64
+from bids_painpredict.parallel import usable_cpus
 from bids_painpredict.study import Array
 
-MOST_ROWS_IN_FLOAT64 = 1000
 MOST_ROWS = 25_000
 
 
@@ -97,17 +92,21 @@ def leave_one_subject_out(
     dtype = "float64" if len(x) <= MOST_ROWS_IN_FLOAT64 else "float32"
     # A Gaussian kernel ignores a shift, and float32 needs its digits for the differences.
     x = (x - (x.mean(axis=0) if kernel == "gaussian" else 0))[order].astype(dtype)
-    nest = _Nest(x, target[order], list(map(slice, bounds[:-1], bounds[1:])), usable_cpus(n_jobs))
+    blocks = list(map(slice, bounds[:-1], bounds[1:]))
 
     everyone = range(len(people))
     # Folds can share their solves only if no kernel depends on who is held out.
     shared = bool(widths) and kernel == "gaussian"
-    choices = []
+    results = []
     for held_out in [everyone] if shared else [[each] for each in everyone]:
-        training = np.delete(x, nest.blocks[held_out[0]], axis=0)
-        kernels = kernel_grid(kernel, training, widths)
-        choices += nest.tune_and_predict(held_out, kernels, nu_filter(nu, max_iter))
-    parts, sigma, n_iter, on_edge = zip(*choices, strict=True)
+        kernels = kernel_grid(kernel, np.delete(x, blocks[held_out[0]], axis=0), widths)
+        grid = [each.sigma for each in kernels]
+        ends = (min(grid), max(grid)) if len(grid) > 1 else ()
+        nest = Nest(x, target[order], blocks, held_out, kernels, nu, max_iter)
+        for choice, part in nest.tune_and_predict(usable_cpus(n_jobs)):
+            width = grid[choice.kernel]
+            results.append((part, width, choice.n_iter, width in ends or choice.n_iter == max_iter))
+    parts, sigma, n_iter, on_edge = zip(*results, strict=True)
     if any(on_edge) and not widths:
         message = f"{sum(on_edge)} of {len(people)} choices lie on the grid's edge; see on_edge."
         warnings.warn(message, GridEdgeWarning, stacklevel=2)
@@ -130,55 +129,3 @@ def _checked(X: ArrayLike, y: ArrayLike, groups: ArrayLike) -> tuple[Array, Arra
     if len(x) > MOST_ROWS:
         raise DataError(f"The limit is {MOST_ROWS} samples, not {len(x)}. Use cross_validate.")
     return x, target, labels
-
-
-@dataclass(frozen=True)
-class _Nest:
-    x: Array
-    y: Array
-    blocks: list[slice]
-    threads: int
-
-    def tune_and_predict(
-        self, held_out: Sequence[int], kernels: list[Kernel], spectral: Filter
-    ) -> list[tuple[Array, float, int, bool]]:
-        everyone = range(len(self.blocks))
-        # Leaving out (a, b) and (b, a) trains the same model.
-        pairs = [pair for pair in combinations(everyone, 2) if set(pair) & set(held_out)]
-        folds: list[tuple[int, ...]] = [*pairs, *((each,) for each in held_out)]
-        place = {fold: index for index, fold in enumerate(folds)}
-        solutions = self._solve(kernels, folds, spectral)
-        squares = np.array([[np.square(self.y[rows]).sum()] for rows in self.blocks])
-        widths = [kernel.sigma for kernel in kernels]
-        results = []
-        for outer in held_out:
-            inner = [each for each in everyone if each != outer]
-            sums = [
-                np.hstack([s.sums(place[min(outer, b), max(outer, b)], b)[:, 0] for s in solutions])
-                for b in inner
-            ]
-            errors = relative_errors(np.array(sums), squares[inner])
-            best, t = paper_choice(errors.reshape(len(errors), len(kernels), -1))
-            chosen = np.arange(len(spectral.values))[None] == t
-            coefficients = solutions[best].coefficients(place[outer,], chosen)[:, 0]
-            test = self.x[self.blocks[outer]].astype(float)
-            prediction = kernels[best](test, self.x.astype(float)) @ coefficients
-            outermost = len(widths) > 1 and widths[best] in (min(widths), max(widths))
-            results.append((prediction, widths[best], t + 1, outermost or bool(chosen[0, -1])))
-        return results
-
-    def _solve(
-        self, kernels: list[Kernel], folds: list[tuple[int, ...]], spectral: Filter
-    ) -> list[Solution]:
-        dtype = self.x.dtype
-        layout = Layout(self.y[:, None].astype(dtype), self.blocks, folds, TOLERANCES[dtype.name])
-        threads = min(self.threads, len(kernels))
-
-        def solve_share(first: int) -> list[Solution]:
-            matrices = kernel_matrices(kernels[first::threads], self.x, self.x)
-            return [solve_dual(matrix, layout, spectral) for matrix in matrices]
-
-        # A thread per kernel keeps every core busy between the products too.
-        with limited_threads(self.threads // threads), ThreadPoolExecutor(threads) as pool:
-            shares = list(pool.map(solve_share, range(threads)))
-        return [shares[index % threads][index // threads] for index in range(len(kernels))]

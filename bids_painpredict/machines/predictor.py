@@ -60,3 +60,23 @@ class Predictor:
             self.support,
             [replace(term, coefficients=term.coefficients * gain) for term in self.expansions],
         )
+
+
+def kernel_predictor(
+    intercept: Array,
+    kernels: Sequence[Kernel],
+    coefficients: Sequence[Array | None],
+    support: Array | None,
+) -> Predictor:
+    """From each kernel's coefficients on the support, or None where it is unused.
+
+    A linear kernel becomes weights, and needs no support if its coefficients are on the features.
+    """
+    pairs = zip(kernels, coefficients, strict=True)
+    terms = [Expansion(kernel, each) for kernel, each in pairs if each is not None]
+    if kernels[0].name != "linear":
+        return Predictor(intercept, support=support, expansions=terms)
+    weights = terms[0].coefficients
+    if support is not None:
+        weights = support.T @ weights.astype(support.dtype)
+    return Predictor(intercept, kernels[0].gain * weights)

@@ -41,7 +41,10 @@ class Problem:
 
 @dataclass(frozen=True)
 class Tuning:
-    """The first column's inner loss, and each candidate's share in its model, over `axes`."""
+    """The first column's inner loss, and each candidate's share in its model, over `axes`.
+
+    The loss is NaN in a part of the grid that was not needed.
+    """
 
     axes: Mapping[str, Array]
     loss: Array
@@ -100,7 +103,7 @@ def weigh_candidates(
     problem: Problem, sums: Array, axes: Mapping[str, Array]
 ) -> tuple[Array, Tuning]:
     """Each candidate's weight (columns, *grid), from sums (inner folds, 3, columns, outputs, *grid)
-    of the held-out predictions, as `sums_of` gives them."""
+    of the held-out predictions, as `sums_of` gives them, or NaN for a candidate not tried."""
     grid = sums.shape[4:]
     sums = sums.reshape(*sums.shape[:4], -1)
     held_out = [problem.y[rows].astype(float)[..., None] for rows in problem.blocks]
@@ -117,7 +120,8 @@ def weigh_candidates(
             loss = _class_loss if problem.classify else _squared_loss
             # The model is the average of those that resampling the inner folds would choose.
             resampled = loss(_resamples(len(sums)), known, found)
-            shares += np.bincount(resampled[1:].argmin(axis=1), minlength=len(shares)) / RESAMPLES
+            winners = np.nanargmin(resampled[1:], axis=1)
+            shares += np.bincount(winners, minlength=len(shares)) / RESAMPLES
             losses.append(resampled[0])
     weights = weights.reshape(-1, *grid)
     return weights, Tuning(axes, losses[0].reshape(grid), weights[0])
@@ -131,7 +135,7 @@ def class_boundaries(problem: Problem, sums: Array, weights: Array) -> Array:
     """
     if not problem.classify:
         return np.zeros(problem.y[0].size)
-    flat = sums[:, :2].reshape(len(sums), 2, *sums.shape[2:4], -1)
+    flat = np.nan_to_num(sums[:, :2]).reshape(len(sums), 2, *sums.shape[2:4], -1)
     found = np.einsum("fscog,cg->fsco", flat, weights.reshape(len(weights), -1))
     held_out = [problem.y[rows] for rows in problem.blocks]
     terms = [[y > 0, y < 0, y * (y > 0), y * (y < 0), y * y] for y in held_out]

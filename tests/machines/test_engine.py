@@ -1,27 +1,75 @@
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
 
 from bids_painpredict import leave_one_subject_out
-from bids_painpredict.machines.engine import Layout, solve_dual, solve_primal
+from bids_painpredict.machines.engine import solve_dual
 from bids_painpredict.machines.filters import nu_filter
+from bids_painpredict.machines.lanczos import lanczos
 from bids_painpredict.machines.options import MachineOptions
+from bids_painpredict.machines.primal import Moments, solve_primal
 from bids_painpredict.machines.spectral import NU_METHOD
 from bids_painpredict.machines.tuning import Problem
 from tests import literal
 
 
-@pytest.mark.parametrize("primal", [False, True])
-def test_held_out_sums_equal_those_of_the_literal_iterates(primal):
-    x, y, _ = literal.episodes(0, people=3, volumes=20, features=12)
+@pytest.mark.parametrize("form", ["rows", "pairs", "features", "eigenvectors"])
+def test_held_out_sums_equal_those_of_the_literal_iterates(form):
+    x, y, _ = literal.episodes(0, people=7, volumes=10, features=24)
     x /= np.linalg.norm(x, axis=1).max()
-    targets, kernel = np.column_stack([y, y[::-1]]), x @ x.T
-    layout = Layout(targets, [slice(0, 15), slice(15, 60)], [(0,), (1,)], 1e-10)
-    solve, given = (solve_primal, x) if primal else (solve_dual, kernel)
-    f = literal.nu_path(kernel[15:, 15:], targets[15:, 1], 40) @ kernel[15:, :15]
-    expected = [f.sum(axis=1), f @ targets[:15, 1], (f**2).sum(axis=1)]
-    np.testing.assert_allclose(solve(given, layout, nu_filter(1.0, 40)).sums(0, 0)[:, 1], expected)
+    targets = np.column_stack([np.roll(y, k) for k in range(9 if form == "eigenvectors" else 2)])
+    kernel, spectral = x @ x.T, nu_filter(1.0, range(1, 41))
+    blocks = [slice(0, 5), slice(5, 20), *(slice(at, at + 10) for at in range(20, 70, 10))]
+    if form in ("rows", "pairs"):
+        folds = list(combinations(range(7), 2 if form == "pairs" else 1))
+        solution, _ = solve_dual(kernel, targets, blocks, folds, spectral, 1e-10)
+    else:
+        (solution,) = solve_primal(Moments.of([x], targets, blocks), spectral, 1e-10)
+    train = slice(20 if form == "pairs" else 5, None)
+    f = literal.nu_path(kernel[train, train], targets[train, 1], 40) @ kernel[train, :5]
+    expected = [f.sum(axis=1), f @ targets[:5, 1], (f**2).sum(axis=1)]
+    np.testing.assert_allclose(solution.sums[0, :, 1], expected, rtol=1e-6)
+
+
+def test_residuals_are_those_of_the_shifted_systems():
+    rng = np.random.default_rng(0)
+    spectrum, start, shifts = rng.random(40) ** 4, rng.normal(size=(3, 40)), np.array([0.3, 0.01])
+    krylov = lanczos(lambda v: v * spectrum, start, 0.01, np.array([3, 1, 0.1]), 40)
+    solved = krylov.filtered(lambda ritz: 1 / np.add.outer(shifts, ritz)) @ krylov.basis
+    left = start[:, None] - solved * np.add.outer(shifts, spectrum)
+    np.testing.assert_allclose(krylov.residuals(shifts).T, np.linalg.norm(left, axis=2), atol=1e-9)
+    assert len(set(krylov.taken.sum(axis=0))) == 3
+
+
+@pytest.mark.parametrize("kernel", ["linear", "gaussian"])
+def test_the_grid_grows_only_for_a_target_that_needs_it(kernel):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 3)) * [1, 1, 0.01]
+    noise = rng.normal(size=300)
+    y = np.column_stack([x[:, 2] * 100 + 0.1 * noise, noise])[..., None]
+    problem = Problem(x, y, np.arange(300) // 60, MachineOptions(kernel, sigmas=(4.0,)))
+    grown = NU_METHOD.fit(problem)
+    held = NU_METHOD.fit(replace(problem, options=replace(problem.options, max_iter=200)))
+    assert held.tuning.chosen["n_iter"] == 200 < grown.tuning.chosen["n_iter"]
+    assert np.nanmin(grown.tuning.loss) < held.tuning.loss.min() / 2
+    counts, shares = grown.tuning.axes["n_iter"], grown.tuning.weights[0]
+    matrix = (
+        x @ x.T / np.square(x).sum(1).max() if kernel == "linear" else literal.gaussian(x, x, 4)
+    )
+    expected = shares @ literal.nu_path(matrix, y[:, 0, 0], 800)[counts - 1] @ matrix
+    np.testing.assert_allclose(grown.predictor.predict(x)[:, 0], expected, atol=0.02)
+    alone = NU_METHOD.fit(replace(problem, y=y[:, 1:]))
+    assert np.isnan(alone.tuning.loss[0, counts > 200]).all()
+    np.testing.assert_allclose(*(f.predictor.predict(x)[:, -1] for f in (grown, alone)), atol=1e-3)
+
+
+def test_very_many_features_are_not_cut_down_to_landmarks():
+    x = np.random.default_rng(0).normal(size=(2400, 600))
+    options = MachineOptions(sigmas=(70.0,), hurry=True)
+    problem = Problem(x, x[:, :1, None], np.arange(2400) // 800, options)
+    assert not NU_METHOD.fit(problem).approximations
 
 
 def test_sharing_solves_between_folds_changes_nothing():

@@ -33,7 +33,7 @@ def test_the_residual_is_a_jacobi_polynomial(nu):
     shape = 25, 2 * nu - 0.5, -0.5
     expected = eval_jacobi(*shape, 1 - 2 * theta) / eval_jacobi(*shape, 1)
     np.testing.assert_allclose(
-        1 - theta * nu_filter(nu, 25).response(theta)[-1], expected, atol=1e-10
+        1 - theta * nu_filter(nu, (25,)).response(theta)[-1], expected, atol=1e-10
     )
 
 
