@@ -2,38 +2,55 @@
 
 import numpy as np
 
-from bids_painpredict.machines.driver import PathMachine
-from bids_painpredict.machines.paths import Solver, Split, all_classes, with_intercept
+from bids_painpredict.machines.kernel_driver import Folded, FoldedSolver, KernelMachine
+from bids_painpredict.machines.lanczos import lanczos
+from bids_painpredict.machines.paths import class_labels
 from bids_painpredict.study import Array
 
+TOLERANCES = {"float32": 3e-3, "float64": 1e-9}
 
-@all_classes
-def fisher_path(split: Split, penalties: Array) -> Array:
+
+def fisher_discriminant(folded: Folded, penalties: Array) -> Array:
     """A class scores (x - m / 2)' (S + lambda I)^-1 m, for its mean m and the mean covariance S."""
-    kernel, labels = split.x, split.y
-    members = np.eye(labels.max() + 1)[labels]
-    means = members / members.sum(axis=0)
-    root = np.sqrt(means.mean(axis=1))[:, None]
+    x, outputs = folded.x, folded.y.shape[1]
+    members = folded.trains[:, None] & (class_labels(folded.y) == np.c_[: max(outputs, 2)])
+    present = members.any(axis=2, keepdims=True)
+    priors = (present / np.maximum(present.sum(axis=1, keepdims=True), 1)).astype(x.dtype)
+    shares = (members / np.maximum(members.sum(axis=2, keepdims=True), 1)).astype(x.dtype)
+    means, row_weights = _times(shares, x), priors.mT @ shares
+    # Scores that sum to zero over the classes; of two classes, only the second's.
+    start = (present * (means - priors.mT @ means))[:, -outputs:]
+    # Lanczos needs eigenvalues below one, and a trace bounds them.
+    bound = float((row_weights @ np.vecdot(x, x)).max()) or 1.0
 
-    def deviations(values: Array) -> Array:
-        return np.asarray(root * (values - members @ (means.T @ values)))
+    def times_covariance(vectors: Array) -> Array:
+        directions = vectors.reshape(start.shape)
+        second_moment = _times(_times(directions, x.T) * row_weights, x)
+        between = directions @ means.mT @ (priors * means)
+        return np.asarray((second_moment - between).reshape(vectors.shape) / bound)
 
-    # Woodbury's identity turns the inverse into one over the rows, shared by all penalties.
-    cross = deviations(kernel)
-    eigenvalues, vectors = np.linalg.eigh(deviations(cross.T))
-    loadings = vectors.T @ (cross @ means)
-    shrunk = loadings[..., None] / (np.maximum(eigenvalues, 0)[:, None, None] + penalties)
-    within = np.tensordot(root * vectors - means @ (members.T @ (root * vectors)), shrunk, 1)
-    coefficients = means[..., None] - within
-    scores = np.tensordot(kernel, coefficients, 1)
-    intercept = -0.5 * np.einsum("ic,icv->cv", means, scores)
+    flat = start.reshape(-1, x.shape[1])
+    enough = TOLERANCES[x.dtype.name] * np.linalg.norm(flat, axis=1)
+    krylov = lanczos(times_covariance, flat, penalties.min() / bound, enough, x.shape[1])
+    paths = krylov.filtered(lambda ritz: 1 / np.add.outer(penalties, bound * ritz))
+    weights = (paths.astype(x.dtype) @ krylov.basis).reshape(*start.shape[:2], len(penalties), -1)
+    midpoints = (means[:, -outputs:] + priors.mT @ means) / 2
+    intercept = -np.matvec(weights, midpoints)
+    if outputs == 1:
+        intercept = -np.matvec(weights, priors.mT @ means)
+    else:
+        intercept -= (priors * intercept).sum(axis=1, keepdims=True)
     # On one scale, no candidate drowns the others when they are averaged.
-    spread = (scores - scores.mean(axis=1, keepdims=True)).std(axis=0).mean(axis=0)
-    return np.asarray(with_intercept(coefficients, intercept) / np.maximum(spread, 1e-12))
+    spread = np.sqrt(np.square(weights) @ folded.variances).mean(axis=1, keepdims=True)
+    path = np.concatenate([weights, intercept[..., None]], axis=3)
+    return np.asarray(path / np.maximum(spread, 1e-12)[..., None])
 
 
-KERNEL_FISHER = PathMachine(
-    classification=Solver(fisher_path, "lambda", np.logspace(0, -4, 9)),
-    on_kernel=True,
-    kernel_rows=1200,  # each kernel needs an eigendecomposition
+def _times(stacked: Array, matrix: Array) -> Array:
+    """As one product, which reads the matrix only once."""
+    return (stacked.reshape(-1, len(matrix)) @ matrix).reshape(*stacked.shape[:-1], -1)
+
+
+KERNEL_FISHER = KernelMachine(
+    classification=FoldedSolver(fisher_discriminant, "lambda", np.logspace(0, -4, 9))
 )

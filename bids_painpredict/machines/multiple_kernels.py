@@ -11,6 +11,7 @@ from scipy import sparse
 
 from bids_painpredict.machines.driver import PathMachine, refuse_large
 from bids_painpredict.machines.kernels import Kernel, usual_distance
+from bids_painpredict.machines.landmarks import APPROXIMATION
 from bids_painpredict.machines.paths import Solver, Split, thinned
 from bids_painpredict.machines.predictor import Expansion, Predictor
 from bids_painpredict.machines.proximal import minimise, pull_at_zero
@@ -81,7 +82,9 @@ class MultipleKernels:
             shares = _kernel_weights([block[:, : problem.y.shape[2]] for block in blocks])
             by_region = dict(zip(np.unique(regions).tolist(), shares.tolist(), strict=True))
             tuning = replace(tuning, kernel_weights=by_region)
-        notes = [*fit.approximations, *["Nystrom features"] * (not exact and not linear)]
+        notes = list(fit.approximations)
+        if not (exact or linear):
+            notes.append(APPROXIMATION)
         return Fit(_predictor(fit.predictor.intercept, maps, blocks, support), tuning, notes)
 
 

@@ -13,9 +13,9 @@ from bids_painpredict.study import Array
 class Split:
     """The training rows of one inner fold, or of the final model, on a standard scale.
 
-    `x` is a kernel matrix whose feature space has a total variance of one, or centred features
-    whose mean variance is one. `y` is (rows, outputs), and each output varies. It is centred for a
-    regression; for classes, it is positive for an output's class and negative for the rest.
+    `x` is centred, with a mean variance of one. `y` is (rows, outputs), and each output varies. It
+    is centred for a regression; for classes, it is positive for an output's class and negative for
+    the rest.
     """
 
     x: Array

@@ -1,10 +1,18 @@
 """Relevance vector regression: a prior precision for each basis function, set by the evidence."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
 import numpy as np
 from scipy.linalg import lapack
 
-from bids_painpredict.machines.driver import PathMachine
-from bids_painpredict.machines.paths import Solver, Split, each_output, thinned
+from bids_painpredict.machines.driver import refuse_large, refuse_other_targets
+from bids_painpredict.machines.kernels import Kernel, kernel_grid, kernel_matrices, precise_support
+from bids_painpredict.machines.options import MachineOptions
+from bids_painpredict.machines.paths import thinned
+from bids_painpredict.machines.predictor import Predictor, kernel_predictor
+from bids_painpredict.machines.spectral import KERNEL_RIDGE
+from bids_painpredict.machines.tuning import Fit, Problem, Tuning, sums_of, weigh_candidates
 from bids_painpredict.study import Array
 
 MOST_CANDIDATES = 300
@@ -38,17 +46,80 @@ def relevance_weights(basis: Array, y: Array, tolerance: float, most_steps: int 
     return weights
 
 
-@each_output
-def relevance_vector_path(split: Split, _: Array) -> Array:
-    rows = len(split.x)
-    candidates = thinned(rows, rows if split.exact else MOST_CANDIDATES)
-    if len(candidates) < rows:
-        split.approximations.add("relevance vectors from a subsample")
-    basis = split.x[:, candidates]
-    centre, spread = basis.mean(axis=0), np.maximum(basis.std(axis=0), 1e-6)
-    tolerance = 1e-6 if split.exact else 3e-4 if split.final else 2e-3
-    weights = relevance_weights((basis - centre) / spread, split.y, tolerance) / spread
-    return np.append(np.bincount(candidates, weights, rows), -centre @ weights)[:, None]
+def _coefficients(basis: Array, y: Array, options: MachineOptions) -> Array:
+    """The weights of the basis's columns, and the intercept last."""
+    centre, spread = basis.mean(axis=0), basis.std(axis=0)
+    weights = np.zeros(len(centre))
+    varies = spread > 100 * np.finfo(basis.dtype).eps * np.abs(basis).max()
+    if np.ptp(y) > 0 and varies.any():
+        tolerance = 1e-6 if options.exact else 2e-3 if options.hurry else 3e-4
+        scaled = ((basis - centre)[:, varies] / spread[varies]).astype(float, copy=False)
+        weights[varies] = relevance_weights(scaled, y - y.mean(), tolerance) / spread[varies]
+    return np.append(weights, y.mean() - centre @ weights)
 
 
-RVR = PathMachine(regression=Solver(relevance_vector_path), on_kernel=True)
+@dataclass(frozen=True)
+class RelevanceVectors:
+    regresses: bool = True
+    classifies: bool = False
+    needs_voxels: bool = False
+
+    def fit(self, problem: Problem) -> Fit:
+        refuse_other_targets(self, problem)
+        options, rows = problem.options, len(problem.x)
+        if options.exact:
+            refuse_large(rows)
+        x = precise_support(problem.x)
+        kernels = kernel_grid(options.kernel, x, options.sigmas)
+        candidates = x[thinned(rows, rows if options.exact else MOST_CANDIDATES)]
+        notes = ["relevance vectors from a subsample"] if len(candidates) < rows else []
+        shares, tuning = np.ones((problem.y.shape[1], 1)), None
+        if len(kernels) > 1 and options.exact:
+            shares, tuning = _tuned(problem, kernels, x)
+        elif len(kernels) > 1:
+            shares, tuning = _tuned_by_ridge(problem)
+            notes.append("widths chosen by kernel ridge")
+        used = np.flatnonzero(shares.any(axis=0))
+        kernels = [kernels[index] for index in used]
+        terms = np.zeros((len(used), len(candidates) + 1, len(shares)))
+        for place, basis in enumerate(kernel_matrices(kernels, x, candidates)):
+            for column in np.flatnonzero(shares[:, used[place]]):
+                fitted = _coefficients(basis, problem.y[:, column, 0], options)
+                terms[place, :, column] = shares[column, used[place]] * fitted
+        intercept, relevant = terms[:, -1].sum(axis=0), terms[:, :-1].any(axis=(0, 2))
+        predictor = Predictor(intercept)
+        if relevant.any():
+            coefficients = list(terms[:, :-1][:, relevant])
+            predictor = kernel_predictor(intercept, kernels, coefficients, candidates[relevant])
+        return Fit(predictor, tuning, notes)
+
+
+def _tuned(problem: Problem, kernels: Sequence[Kernel], x: Array) -> tuple[Array, Tuning]:
+    """Each width's share (columns, kernels), by fitting every inner fold."""
+    sums = np.zeros((len(problem.blocks), 3, *problem.y.shape[1:], len(kernels)))
+    for kernel, matrix in enumerate(kernel_matrices(kernels, x, x)):
+        for fold, block in enumerate(problem.blocks):
+            train = np.delete(np.arange(len(x)), block)
+            basis = matrix[np.ix_(train, train)]
+            fits = [_coefficients(basis, y, problem.options) for y in problem.y[train, :, 0].T]
+            paths = np.transpose(fits)
+            found = matrix[block, train] @ paths[:-1] + paths[-1]
+            sums[fold, ..., [kernel]] = sums_of(found[..., None, None], problem.y[block])[..., 0]
+    return weigh_candidates(problem, sums, {"sigma": np.array([each.sigma for each in kernels])})
+
+
+def _tuned_by_ridge(problem: Problem) -> tuple[Array, Tuning]:
+    """Kernel ridge is the same model with one precision, and all its folds share their work."""
+    tunings = []
+    for column in range(problem.y.shape[1]):
+        options = replace(problem.options, hurry=True, paper_rule=False)
+        tuning = KERNEL_RIDGE.fit(
+            replace(problem, y=problem.y[:, [column]], options=options)
+        ).tuning
+        assert tuning is not None
+        axes = {"sigma": tuning.axes["sigma"]}
+        tunings.append(Tuning(axes, tuning.loss.min(axis=1), tuning.weights.sum(axis=1)))
+    return np.array([each.weights for each in tunings]), tunings[0]
+
+
+RVR = RelevanceVectors()

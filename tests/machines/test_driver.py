@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from bids_painpredict.errors import UsageError
-from bids_painpredict.machines import driver
+from bids_painpredict.machines import driver, landmarks, relevance_vectors
 from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.paths import Solver, with_intercept
 from bids_painpredict.machines.registry import MACHINES, load_machine
@@ -113,20 +113,25 @@ def test_unequal_classes_are_found_equally_often(name, features, effect):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("svr", ["trained on a subsample", "tuned on a subsample"]),
+        *((name, ["Nystrom features"]) for name in ("svr", "gaussian-process")),
+        ("rvr", ["relevance vectors from a subsample", "widths chosen by kernel ridge"]),
         ("graph-net", ["screened features", "tuned on a subsample"]),
     ],
 )
 def test_large_problems_are_approximated_openly_or_refused(name, expected, monkeypatch):
-    limits = {"TUNING_ROWS": 40, "TUNING_ENTRIES": 0, "KERNEL_ROWS": 80, "SCREENED_FEATURES": 6}
-    for limit, value in limits.items():
+    for limit, value in {"TUNING_ROWS": 40, "TUNING_ENTRIES": 0, "SCREENED_FEATURES": 6}.items():
         monkeypatch.setattr(driver, limit, value)
+    monkeypatch.setattr(landmarks, "MOST_LANDMARKS", 60)
+    monkeypatch.setattr(relevance_vectors, "MOST_CANDIDATES", 60)
     problem = make_problem(False, rows=120, features=12)
     fit = load_machine(name).fit(problem)
     assert fit.approximations == expected
     assert np.corrcoef(fit.predictor.predict(problem.x)[:, 0], problem.y.ravel())[0, 1] > 0.9
-    exact = replace(problem, options=MachineOptions(exact=True))
-    assert not load_machine(name).fit(exact).approximations
+    exact = load_machine(name).fit(replace(problem, options=MachineOptions(exact=True)))
+    assert not exact.approximations
+    both = [each.predictor.predict(problem.x)[:, 0] for each in (fit, exact)]
+    assert np.corrcoef(both)[0, 1] > 0.95
+    assert np.mean(both[0]) == pytest.approx(np.mean(both[1]), abs=0.05)
 
 
 def test_exact_is_refused_past_the_stated_size():

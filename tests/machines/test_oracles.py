@@ -14,7 +14,9 @@ from sklearn.linear_model import ARDRegression, Lasso, LinearRegression, Logisti
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR
 
-from bids_painpredict.machines import multiple_kernels, spatial
+from bids_painpredict.machines import gaussian_process, multiple_kernels, spatial
+from bids_painpredict.machines.components import linear_components
+from bids_painpredict.machines.kernel_driver import Folded
 from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.paths import Split
 from bids_painpredict.machines.registry import load_machine
@@ -43,10 +45,10 @@ def solve(name, x, y, value, classify=False, **fields):
     return solver.path(split, np.array([value]))[..., 0].squeeze()
 
 
-def fit(name, y=Y, classify=False, kernel="gaussian", **fields):
+def fit(machine, y=Y, classify=False, kernel="gaussian", **fields):
     options = MachineOptions(sigmas=(SIGMA,), exact=True, max_iter=12, kernel=kernel)
-    problem = Problem(X, y[:, None, None], np.arange(ROWS) // 20, options, classify, **fields)
-    return load_machine(name).fit(problem)
+    problem = Problem(X, y.reshape(ROWS, 1, -1), np.arange(ROWS) // 20, options, classify, **fields)
+    return (load_machine(machine) if isinstance(machine, str) else machine).fit(problem)
 
 
 def assert_is_the_average_of(result, parameter, predict, atol=1e-6, view=np.asarray):
@@ -108,33 +110,51 @@ def test_relevance_vectors_match_automatic_relevance_determination():
     oracle = ARDRegression(fit_intercept=False, tol=1e-9, threshold_lambda=1e6, **flat).fit(X, Y)
     weights = relevance_weights(X, Y, tolerance=1e-9)
     np.testing.assert_allclose(weights, oracle.coef_, atol=1e-4)
-    assert np.count_nonzero(np.abs(solve("rvr", K, Y, 1.0)) > 1e-3) < ROWS / 2
+    (term,) = fit("rvr").predictor.expansions
+    assert np.count_nonzero(np.abs(term.coefficients) > 1e-3) < ROWS / 2
+
+
+def with_one_value(name, value):
+    machine = load_machine(name)
+    solver = replace(machine.classification, parameter=None, values=np.array([value]))
+    return replace(machine, classification=solver)
 
 
 def test_gaussian_process_regression_matches_the_highest_evidence():
-    shape = kernels.RBF(SIGMA, "fixed") + kernels.ConstantKernel(1.0, "fixed")
-    oracle = GaussianProcessRegressor(kernels.ConstantKernel() * shape + kernels.WhiteKernel())
+    covariance = kernels.ConstantKernel() * kernels.RBF(SIGMA, "fixed") + kernels.WhiteKernel()
+    oracle = GaussianProcessRegressor(covariance + kernels.ConstantKernel(1e5, "fixed"))
     noisy = Y + np.random.default_rng(1).normal(size=ROWS)
-    path = solve("gaussian-process", K, noisy, 1.0)
-    predictions = rbf_kernel(NEW, X, gamma=GAMMA) @ path[:-1] + path[-1]
+    predictions = fit("gaussian-process", noisy).predictor.predict(NEW)[:, 0]
     np.testing.assert_allclose(predictions, oracle.fit(X, noisy).predict(NEW), atol=1e-3)
+
+
+def test_a_gaussian_processs_inner_folds_are_ridge_fits_with_an_intercept():
+    space, trains = linear_components(X), np.arange(ROWS) // 20 != np.c_[:3]
+    folded = Folded(space.scores, space.variances, Y[:, None] + 3, trains)
+    paths = gaussian_process.posterior_mean(folded, np.ones(1))[:, 0, 0]
+    for train, path in zip(trains, paths, strict=True):
+        oracle = Ridge(gaussian_process.noise_ratio(folded)).fit(space.scores[train], Y[train] + 3)
+        np.testing.assert_allclose(path, [*oracle.coef_, oracle.intercept_], atol=1e-6)
 
 
 def test_gaussian_process_classification_matches_laplace():
     even = np.sign(Y - np.median(Y))
-    covariance = 30.0 * (kernels.RBF(SIGMA) + kernels.ConstantKernel(1.0))
+    covariance = 30.0 / (1 - K.mean()) * kernels.RBF(SIGMA) + kernels.ConstantKernel(1e5)
     oracle = GaussianProcessClassifier(covariance, optimizer=None).fit(X, even).base_estimator_
-    path = solve("gaussian-process", K, even, 30.0, classify=True)
-    np.testing.assert_allclose(K @ path[:-1] + path[-1], oracle.f_cached, atol=1e-3)
+    found = fit(with_one_value("gaussian-process", 30.0), even, classify=True).predictor.predict(X)
+    np.testing.assert_allclose(found[:, 0], oracle.f_cached, atol=1e-3)
 
 
-def test_fisher_with_a_linear_kernel_is_discriminant_analysis():
-    labels = np.digitize(Y, np.quantile(Y, [0.2, 0.5]))
-    oracle = LinearDiscriminantAnalysis("lsqr", priors=np.full(3, 1 / 3)).fit(X, labels)
-    expected = oracle.decision_function(NEW)
-    expected -= expected.mean(axis=1, keepdims=True)
-    path = solve("kernel-fisher", X @ X.T, 2 * np.eye(3)[labels] - 1, 1e-5, classify=True)
-    scores = NEW @ X.T @ path[:-1] + path[-1]
+@pytest.mark.parametrize("quantiles", [[0.2, 0.5], [0.3]])
+def test_fisher_with_a_linear_kernel_is_discriminant_analysis(quantiles):
+    labels, classes = np.digitize(Y, np.quantile(Y, quantiles)), len(quantiles) + 1
+    oracle = LinearDiscriminantAnalysis("lsqr", priors=np.full(classes, 1 / classes)).fit(X, labels)
+    expected, y = oracle.decision_function(NEW), 2 * np.eye(classes)[labels] - 1
+    if classes == 2:
+        expected, y = expected[:, None], y[:, 1:]
+    else:
+        expected -= expected.mean(axis=1, keepdims=True)
+    scores = fit(with_one_value("kernel-fisher", 1e-6), y, True, "linear").predictor.predict(NEW)
     np.testing.assert_allclose(scores / scores.std(), expected / expected.std(), atol=1e-3)
 
 

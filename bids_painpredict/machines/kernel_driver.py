@@ -1,0 +1,178 @@
+"""Kernel machines that solve all inner folds and penalties at once, on the kernel's components."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bids_painpredict.machines import components, landmarks
+from bids_painpredict.machines.components import Components
+from bids_painpredict.machines.driver import refuse_large, refuse_other_targets
+from bids_painpredict.machines.kernels import Kernel, kernel_grid, precise_support
+from bids_painpredict.machines.predictor import kernel_predictor
+from bids_painpredict.machines.systems import working_type
+from bids_painpredict.machines.tuning import (
+    Fit,
+    Problem,
+    class_boundaries,
+    sums_of,
+    weigh_candidates,
+)
+from bids_painpredict.study import Array
+
+# Each kernel costs an eigendecomposition, which these limits keep to seconds.
+MOST_LINEAR_COMPONENTS, MOST_WIDE_ROWS = 6000, 3000
+ROWS_PER_LANDMARK = 1.3
+GENEROUS_SPARE = 440
+
+
+@dataclass(frozen=True, eq=False)
+class Folded:
+    """One column of targets on one kernel's components, and the folds to solve."""
+
+    x: Array  # (rows, components), as in `Components`
+    variances: Array
+    y: Array  # (rows, outputs), as in `Problem`
+    trains: Array  # (folds, rows)
+    classify: bool = False
+    exact: bool = False
+    final: bool = True  # False where the fits only serve to compare candidates
+    approximations: set[str] = field(default_factory=set)
+
+    @property
+    def row_weights(self) -> Array:
+        """(folds, outputs, rows), summing to one. Each side of a classification gets half."""
+        # A label that a covariate has largely explained is small, and so counts for little.
+        sides = [np.maximum(self.y.T, 0), np.maximum(-self.y.T, 0)]
+        if not self.classify:
+            sides = [np.ones_like(self.y.T)]
+        parts = [self.trains[:, None] * side for side in sides]
+        return np.mean([each / np.maximum(each.sum(2, keepdims=True), 1e-30) for each in parts], 0)
+
+
+@dataclass(frozen=True, eq=False)
+class FoldedSolver:
+    """`solve` returns (folds, outputs, values, components + 1), with the intercept last."""
+
+    solve: Callable[[Folded, Array], Array]
+    parameter: str | None = None
+    values: Array = field(default_factory=lambda: np.ones(1))
+
+
+@dataclass(frozen=True)
+class KernelMachine:
+    regression: FoldedSolver | None = None
+    classification: FoldedSolver | None = None
+    needs_voxels: bool = False
+
+    @property
+    def regresses(self) -> bool:
+        return self.regression is not None
+
+    @property
+    def classifies(self) -> bool:
+        return self.classification is not None
+
+    def fit(self, problem: Problem) -> Fit:
+        refuse_other_targets(self, problem)
+        solver = self.classification if problem.classify else self.regression
+        assert solver is not None
+        kernels, support, spaces = _components(problem)
+        fitting = _Fitting(problem, solver)
+        if support is not None and len(support) < len(problem.x):
+            fitting.approximations.add(landmarks.APPROXIMATION)
+        axes = {"sigma": np.array([each.sigma for each in kernels])} if len(kernels) > 1 else {}
+        axes |= {solver.parameter: solver.values} if solver.parameter else {}
+        weights: Array = np.ones(problem.y.shape[1])
+        tuning = None
+        intercept = np.zeros(problem.y[0].size)
+        if axes:
+            sums = np.stack([fitting.held_out(space) for space in spaces], axis=-2)
+            sums = sums.reshape(*sums.shape[:4], *map(len, axes.values()))
+            weights, tuning = weigh_candidates(problem, sums, axes)
+            intercept -= class_boundaries(problem, sums, weights)
+        weights = weights.reshape(-1, len(kernels), len(solver.values))
+        terms: list[Array | None] = [None] * len(kernels)
+        for index in np.flatnonzero(weights.any(axis=(0, 2))):
+            space = spaces[index]
+            averaged = fitting.final(space, weights[:, index])
+            terms[index] = space.to_support(averaged[:-1])
+            intercept += averaged[-1] - space.means @ terms[index]
+        predictor = kernel_predictor(intercept, kernels, terms, support)
+        return Fit(predictor, tuning, sorted(fitting.approximations))
+
+
+def _components(problem: Problem) -> tuple[Sequence[Kernel], Array | None, list[Components]]:
+    """The kernels, the rows that the model is built on, and each kernel's components."""
+    options = problem.options
+    dtype = working_type(len(problem.x), options)
+    x: Array = problem.x.astype(dtype, copy=False)
+    linear = options.kernel == "linear"
+    if options.exact:
+        refuse_large(min(x.shape) if linear else len(x))
+    if linear and (options.exact or min(x.shape) <= MOST_LINEAR_COMPONENTS):
+        return [Kernel("linear")], None, [components.linear_components(x)]
+    kernels = kernel_grid(options.kernel, x, options.sigmas)
+    chosen = None if options.exact else _landmarks(x, options.hurry)
+    if chosen is None:
+        support = precise_support(x)
+        return kernels, support, list(components.whole_components(kernels, support, dtype))
+    return kernels, precise_support(chosen), list(components.nystrom_components(kernels, x, chosen))
+
+
+def _landmarks(x: Array, hurry: bool) -> Array | None:
+    spare = landmarks.HURRIED_SPARE if hurry else landmarks.SPARE
+    if not hurry and len(x) <= landmarks.MOST_ROWS_UNAPPROXIMATED:
+        # Few people's scores are more easily moved, and few rows leave time for more landmarks.
+        spare = GENEROUS_SPARE
+    return landmarks.choose_landmarks(x, spare, ROWS_PER_LANDMARK, MOST_WIDE_ROWS)
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitting:
+    problem: Problem
+    solver: FoldedSolver
+    approximations: set[str] = field(default_factory=set)
+
+    def held_out(self, space: Components) -> Array:
+        """The sums (inner folds, 3, columns, outputs, values) that `weigh_candidates` takes."""
+        problem, values = self.problem, self.solver.values
+        trains = np.ones((len(problem.blocks), len(problem.x)), bool)
+        for train, block in zip(trains, problem.blocks, strict=True):
+            train[block] = False
+        sums = np.zeros((len(trains), 3, *problem.y.shape[1:], len(values)))
+        for column, y in enumerate(problem.y.swapaxes(0, 1)):
+            paths = self._solve(space, y, trains, values, final=False)
+            for fold, (path, block) in enumerate(zip(paths, problem.blocks, strict=True)):
+                found = np.tensordot(space.scores[block], path[..., :-1], (1, 2)) + path[..., -1]
+                sums[fold, :, column] = sums_of(found, y[block])
+        return sums
+
+    def final(self, space: Components, weights: Array) -> Array:
+        """(components + 1, columns x outputs), averaged with `weights` (columns, values)."""
+        problem = self.problem
+        result = np.zeros((*problem.y.shape[1:], len(space.variances) + 1))
+        everything = np.ones((1, len(problem.x)), bool)
+        for column in np.flatnonzero(weights.any(axis=1)):
+            used = weights[column] > 0
+            y, values = problem.y[:, column], self.solver.values[used]
+            path = self._solve(space, y, everything, values, final=not problem.options.hurry)
+            result[column] = weights[column, used] @ path[0]
+        return result.reshape(-1, result.shape[2]).T
+
+    def _solve(
+        self, space: Components, y: Array, trains: Array, values: Array, final: bool
+    ) -> Array:
+        """An output that is constant in a fold's training rows is predicted by its mean."""
+        classify, x = self.problem.classify, space.scores
+        result = np.zeros((len(trains), y.shape[1], len(values), x.shape[1] + 1), x.dtype)
+        means = trains @ y / np.maximum(trains.sum(axis=1, keepdims=True), 1)
+        result[..., -1] = means[..., None]
+        sides = y.T - (0 if classify else means[..., None])
+        varies = ((sides > 0) & trains[:, None]).any(2) & ((sides < 0) & trains[:, None]).any(2)
+        if varies.any() and x.shape[1]:
+            exact, notes = self.problem.options.exact, self.approximations
+            y = y.astype(x.dtype)
+            folded = Folded(x, space.variances, y, trains, classify, exact, final, notes)
+            result[varies] = self.solver.solve(folded, values)[varies]
+        return result
