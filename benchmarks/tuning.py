@@ -1,55 +1,61 @@
-"""Nested tuning and permutations at the paper's size, beside the literal loop and two peers."""
-
-import time
+"""The paper's nested tuning at its own size, beside the loop that a careful user would write."""
 
 import numpy as np
-from himalaya.kernel_ridge import KernelRidgeCV
-from sklearn.kernel_ridge import KernelRidge
-from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 
-from benchmarks.common import heading, row
+from benchmarks.common import heading, row, timed, unit
+from benchmarks.loops import MAX_ITER, SIGMAS, careful_loop
 from bids_painpredict import leave_one_subject_out
-from tests import literal
+from bids_painpredict.machines.options import MachineOptions
+from bids_painpredict.machines.spectral import NU_METHOD
+from bids_painpredict.machines.tuning import Problem
+from bids_painpredict.parallel import run_jobs
+from bids_painpredict.settings import Execution
+from tests.literal import episodes
 
-SIGMAS, MAX_ITER = np.geomspace(4, 40, 10), 200
-ALPHAS = np.logspace(-1, 3, 5)
-
-
-def timed(function, *arguments):
-    start = time.perf_counter()
-    result = function(*arguments)
-    return time.perf_counter() - start, result
+SEEDS, REPEATS = (11, 12), 5
 
 
-def scikit_learn_fold(x, y, groups):
-    grid = {"gamma": 0.5 / SIGMAS**2, "alpha": ALPHAS}
-    GridSearchCV(KernelRidge(kernel="rbf"), grid, cv=LeaveOneGroupOut()).fit(x, y, groups=groups)
+def shared_folds(x, y, groups):
+    result = leave_one_subject_out(x, y, groups, SIGMAS, MAX_ITER)
+    return result.predictions, result.sigma, result.n_iter
 
 
-def himalaya_fold(x, y, groups):
-    splits = list(LeaveOneGroupOut().split(x, y, groups))
-    for sigma in SIGMAS:
-        model = KernelRidgeCV(ALPHAS, "rbf", {"gamma": 0.5 / sigma**2}, cv=splits, warn=False)
-        model.fit(x.astype(np.float32), y[:, None].astype(np.float32))
+def one_fold(data, person):
+    x, y, groups = data
+    train = groups != person
+    options = MachineOptions(sigmas=tuple(SIGMAS), max_iter=MAX_ITER, paper_rule=True)
+    fit = NU_METHOD.fit(Problem(x[train], y[train, None, None], groups[train], options))
+    return fit.predictor.predict(x[~train])[:, 0], *fit.tuning.chosen.values()
+
+
+def separate_folds(x, y, groups):
+    """As the command line runs them, since each of its folds may have other features."""
+    folds = run_jobs(one_fold, (x, y, groups), np.unique(groups), Execution(), "folds")
+    predictions, sigma, n_iter = zip(*folds, strict=True)
+    return np.concatenate(predictions), np.array(sigma), np.array(n_iter)
 
 
 def main():
-    heading("7 x 300 x 80, 10 sigmas, 200 iterations", "Time", "Against ours", "Agreement")
-    for seed in (11, 12):
-        x, y, groups = literal.episodes(seed)
-        slow, (predictions, sigma, n_iter) = timed(literal.nested, x, y, groups, SIGMAS, MAX_ITER)
-        runs = [timed(leave_one_subject_out, x, y, groups, SIGMAS, MAX_ITER) for _ in range(5)]
-        fast, ours = np.median([seconds for seconds, _ in runs]), runs[0][1]
-        same = np.sum((ours.sigma == sigma) & (ours.n_iter == n_iter))
-        gap = np.abs(ours.predictions - predictions).max() / np.ptp(y)
-        agreement = f"{same} of 7 choices, within {gap:.4%} of the range"
-        row(f"`leave_one_subject_out`, seed {seed}", f"{fast:.2f} s", "", "")
-        row("The literal NumPy loop", f"{slow:.1f} s", f"{slow / fast:.0f}x", agreement)
-    train = groups > 0
-    for name, fold in (("scikit-learn", scikit_learn_fold), ("himalaya", himalaya_fold)):
-        seconds = 7 * timed(fold, x[train], y[train], groups[train])[0]
-        what = f"{name}'s kernel ridge, 5 penalties (one fold x 7)"
-        row(what, f"{seconds:.0f} s", f"{seconds / fast:.0f}x", "")
+    studies = [episodes(seed) for seed in SEEDS]
+    times, expected = zip(*(timed(careful_loop, *study) for study in studies), strict=True)
+    careful = np.mean(times)
+    heading("7 x 300 x 80, 10 widths, 200 iterations", "Time", "Speed", "Agreement with the loop")
+    row(
+        "Plain loop, distances cached (the unit)", f"{unit():.1f} s", f"{careful / unit():.1f}x", ""
+    )
+    row("Careful loop, which also shares kernels and fold pairs", f"{careful:.1f} s", "1x", "")
+    for name, tune in (
+        ("The command line's tuning, fold by fold", separate_folds),
+        ("`leave_one_subject_out`", shared_folds),
+    ):
+        seconds, same, gaps = [], [], []
+        for study, (predictions, sigma, n_iter) in zip(studies, expected, strict=True):
+            times, results = zip(*(timed(tune, *study) for _ in range(REPEATS)), strict=True)
+            seconds.append(np.median(times))
+            same.extend((results[0][1] == sigma) & (results[0][2] == n_iter))
+            gaps.append(np.abs(results[0][0] - predictions).max() / np.ptp(study[1]))
+        agreement = f"{sum(same)} of {len(same)} choices, within {max(gaps):.3%} of the range"
+        row(name, f"{np.mean(seconds):.2f} s", f"{careful / np.mean(seconds):.0f}x", agreement)
 
 
 if __name__ == "__main__":

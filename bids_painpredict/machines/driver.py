@@ -149,8 +149,10 @@ class _Fitting:
         x, used = self.problem.x[rows], np.arange(self.problem.x.shape[1])
         centre = x.mean(axis=0, dtype=float)
         x -= centre.astype(x.dtype)
+        count = len(used)
         if self.machine.screens:
-            count = self._limit(len(used), SCREENED_FEATURES, "screened features")
+            count = self._limit(count, SCREENED_FEATURES, "screened features")
+        if count < len(used):
             used = strongest_features(x, y, count, self.problem.feature_edges)
             x, centre = x.take(used, axis=1), centre[used]
         scale = np.sqrt(np.einsum("ij,ij->j", x, x).mean(dtype=float) / len(x))

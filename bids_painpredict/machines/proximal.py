@@ -54,9 +54,9 @@ def minimise(
     current = ahead = np.zeros((x.shape[1] + 1, len(step)), x.dtype)
     age = np.zeros_like(step)
     for _ in range(most_steps):
-        values = (ahead[:-1].T @ x.T).T + level * ahead[-1]
+        values = _times(ahead[:-1], x.T) + level * ahead[-1]
         residuals = weights * ((expit(values) if split.classify else values) - y)
-        gradient = (residuals.T @ x).T + (smooth(ahead[:-1]) if smooth else 0)
+        gradient = _times(residuals, x) + (smooth(ahead[:-1]) if smooth else 0)
         intercept = ahead[-1] - step * level * residuals.sum(axis=0)
         previous = current
         current = with_intercept(shrink(ahead[:-1] - step * gradient, step), intercept)
@@ -71,6 +71,12 @@ def minimise(
             split.approximations.add(f"stopped after {most_steps} steps")
     current[-1] *= level
     return current.reshape(-1, outputs, candidates)
+
+
+def _times(columns: Array, matrix: Array) -> Array:
+    """matrix' columns. BLAS is quick on one column or four, and slow on two or three."""
+    rows = np.ascontiguousarray(columns.T)
+    return np.ascontiguousarray((np.vecmat(rows, matrix) if len(rows) < 4 else rows @ matrix).T)
 
 
 def _lipschitz(split: Split) -> float:

@@ -16,7 +16,8 @@ from bids_painpredict.study import Array
 
 # With much fewer, the outer momentum amplifies what they leave undone, and never settles.
 DUAL_STEPS = 12
-SHARES = np.geomspace(0.3, 0.003, 5)
+# BLAS works on four candidates at a time.
+SHARES = np.geomspace(0.2, 0.003, 4)
 GRAPH_NET_SMOOTHNESS = 10.0
 
 
@@ -77,7 +78,7 @@ def _smooth_path(split: Split, smoothness: Array, l1: Array) -> Array:
 
 def laplacian_path(split: Split, penalties: Array) -> Array:
     """Each penalty is relative to the features' total variance, as a ridge's is."""
-    return _smooth_path(split, penalties * split.x.shape[1], 0 * penalties)
+    return _smooth_path(split, penalties * split.x.shape[1], np.zeros_like(penalties))
 
 
 def graph_net_path(split: Split, shares: Array) -> Array:
@@ -91,5 +92,5 @@ def _machine(solver: Solver) -> PathMachine:
 
 TV = _machine(Solver(partial(total_variation_path, l1_ratio=0.0), "alpha", SHARES))
 TV_L1 = _machine(Solver(partial(total_variation_path, l1_ratio=0.5), "alpha", SHARES))
-LAPLACIAN = _machine(Solver(laplacian_path, "lambda", np.logspace(0, -6, 7)))
+LAPLACIAN = _machine(Solver(laplacian_path, "lambda", np.logspace(0, -7, 8)))
 GRAPH_NET = _machine(Solver(graph_net_path, "alpha", SHARES))

@@ -39,7 +39,7 @@ class SpectralMachine:
         if problem.classify:
             # Without the classes' shares as an intercept, a rare class is not voted down.
             problem = replace(problem, y=problem.y - problem.y.mean(axis=0))
-        x = problem.x.astype(working_type(len(problem.x), options), copy=False)
+        x: Array = problem.x.astype(working_type(len(problem.x), options), copy=False)
         kernels = kernel_grid(self.kernel or options.kernel, x, options.sigmas)
         y = problem.y.reshape(len(x), -1).astype(x.dtype)
         system = make_system(kernels, x, y, problem.blocks, options)
