@@ -85,7 +85,8 @@ def tuning_table(scores: Scores) -> pd.DataFrame:
     columns = {name: grid.ravel() for name, grid in zip(axes, grids, strict=True)}
     columns["loss"] = np.mean([tuning.loss for tuning in tunings], axis=0).ravel()
     columns["weight"] = np.mean([tuning.weights for tuning in tunings], axis=0).ravel()
-    return pd.DataFrame(scores.identity | columns)
+    tried = np.isfinite([tuning.loss for tuning in tunings]).any(axis=0).ravel()
+    return pd.DataFrame(scores.identity | columns)[tried]
 
 
 def nulls_table(scores: Scores) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from bids_painpredict.errors import UsageError, near_match
-from bids_painpredict.settings import KERNELS
+from bids_painpredict.option_rules import KERNELS
 from bids_painpredict.study import Array
 
 # Multiples of the usual distance between two training samples: from local to almost linear.

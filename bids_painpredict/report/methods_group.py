@@ -1,6 +1,7 @@
 """The methods text of a group analysis, from its record and its tables."""
 
 from bids_painpredict.evaluation.inference import DRAWS
+from bids_painpredict.machines.options import MOST_ITERATIONS, USUAL_ITERATIONS
 from bids_painpredict.models.features.group_clusters import T_THRESHOLDS
 from bids_painpredict.models.training import MOST_INNER_FOLDS
 from bids_painpredict.report.methods_signals import (
@@ -167,7 +168,9 @@ def _window(saved: SavedAnalysis) -> str:
 
 def _machines(saved: SavedAnalysis) -> str:
     names, known = saved.settings["machine"], KERNEL_MACHINES | LINEAR_MACHINES
-    described = joined(known.get(name, name).format(**saved.settings) for name in names)
+    default = USUAL_ITERATIONS if saved.settings["preset"] else MOST_ITERATIONS
+    settings = {**saved.settings, "max_iter": saved.settings["max_iter"] or default}
+    described = joined(known.get(name, name).format(**settings) for name in names)
     text = f"Models were fitted with {described}"
     if not set(names) & set(KERNEL_MACHINES):
         return f"{text}."
