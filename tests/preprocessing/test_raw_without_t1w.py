@@ -14,7 +14,7 @@ from tests.preprocessing import heads
 COUNT, EMPTY, SPIKE = 30, 8, 19
 SLICE_TIMES = np.argsort([*range(12, 24), *range(12)]) * heads.TR / 24
 REFERENCE = 1.917
-ACTIVE = {"R_putamen": 24, "R_precentral_hand": 27}  # whose slices are seconds apart
+ACTIVE = {"R_putamen": 24, "R_precentral_hand": 27}  # whose slices are 1.6 s apart
 RUN = "sub-01/func/sub-01_task-pain_"
 
 
@@ -29,9 +29,9 @@ def outputs(tmp_path_factory):
     regions = np.isin(heads.atlas().data, list(ACTIVE.values())).astype("f4")
     active = heads.scan(Volume(regions, heads.atlas().affine), np.eye(4), view).data
     brain = heads.scan(heads.brain("bold"), np.eye(4), view).data
-    pulse, volumes = 0.01 * rng.standard_normal(COUNT), []
-    for index in range(COUNT):
-        data = brain * (1 + pulse[index]) + 15 * active * response(heads.TR * index + SLICE_TIMES)
+    volumes = []
+    for times in heads.TR * np.arange(COUNT)[:, None] + SLICE_TIMES:
+        data = brain * (1 + 0.01 * np.sin(2 * np.pi * times / 29)) + 15 * active * response(times)
         volumes.append(Volume(data + rng.standard_normal(data.shape), view[1]))
     volumes[EMPTY].data[:] = 0
     volumes[SPIKE].data[:] *= 3
