@@ -90,6 +90,11 @@ def test_a_stimulus_with_its_own_rating_is_no_answer(read, cycle):
     assert "no rating" in read(events(cycle), *only("a"))
 
 
+def test_a_cued_stimulus_may_be_named_like_a_pause(read):
+    text = events("cue 2, a 20, cue 2, offset_analgesia 20, rating 4*")
+    assert "no rating" in read(text, *only("a"))
+
+
 def test_kinds_that_only_their_columns_tell_apart(read):
     text = events("4# n/a 10, 5, n/a 3 10, n/a n/a 4*", "degrees kilos")
     message = read(text, "--design", "trials", "--stimulus-events", "degrees")
@@ -116,7 +121,6 @@ def test_a_trials_own_phases_are_passed_over(read, cycle):
         ("fixation 9, cue 2, it's,hot 10, isi 4, rating 4*", "trial_type", 11),
         ("x n/a 2, a 4# 10, y n/a 3, rating n/a 4*", "trial_type level", 2),
         ("a 10, r 4*", "trial_type", 0),
-        ("x 1, a 10*", "trial_type", 1),
         ("cue 2*, a 10*, rating 4*, recovery 9*", "trial_type", 2),
         ("c cue 2*, c a 10*, c rating 4*", "trial_type phase", 2),
         ("cue 2, expected 3+, a 10, felt 4*", "trial_type", 5),
@@ -131,6 +135,7 @@ def test_a_suggestion_gives_the_right_trials(read, cycle, header, onset):
     ("cycle", "header"),
     [
         ("x 2, a 8, y 3, rating 4*", "trial_type"),
+        ("x 1, a 10*", "trial_type"),
         ("x 2*, a 8*, y 4*", "trial_type"),
         ("x 2*, a 8*, y 90*", "phase"),
         ("# 2*, # 8*, # 4*", "trial"),

@@ -19,6 +19,7 @@ from bids_painpredict.inputs.tables import is_numeric
 from bids_painpredict.study import Array
 
 MOST_KINDS = 100  # each is tried as a filter, which takes a pass over the file
+LONGEST_CUE = 3.0  # seconds
 
 
 def describe(rows: Rows, chosen: Array) -> str:
@@ -32,20 +33,13 @@ def describe(rows: Rows, chosen: Array) -> str:
 def pick_stimuli(rows: Rows, others: Array, answers: Array, certain: bool) -> str:
     """How to say which of `others` the `answers` belong to, or that these are stimuli too."""
     option = _stimulus_option(rows, rows.options.stimulus_events, others, answers)
-    if certain and option:
+    if option and certain:
         return f"Pick the stimuli with {option}"
-    if certain:
-        return f"Name the stimuli's kind in --stimulus-events {rows.kind_column or 'COLUMN'}=KIND."
-    # Nothing but the names tells a cue and a rated stimulus from a stimulus and its answer.
-    own = _option(rows, _by_kind(rows, str(rows.kind_column), answers))
-    if option is None:
-        return f"Name the stimuli's kind in --stimulus-events. If they are the latter, give {own}"
-    readings = [
-        f"If the latter only hold the ratings, give {option}",
-        f"If the latter are the stimuli, give {own}",
-    ]
-    lengths = [np.median(np.nan_to_num(rows.events.durations[r])) for r in (others, answers)]
-    return "\n".join(readings if lengths[0] >= lengths[1] else readings[::-1])
+    # Only names and lengths tell a stimulus and its answer from a cue and a rated stimulus.
+    before, own = (np.median(np.nan_to_num(rows.events.durations[r])) for r in (others, answers))
+    if option and before > max(own, LONGEST_CUE):
+        return f"If the latter are stimuli, select their kind. If they are answers, give {option}"
+    return f"Name the stimuli's kind in --stimulus-events {rows.kind_column or 'COLUMN'}=KIND."
 
 
 def pick_phase(rows: Rows, column: str, rated: Array) -> str:
@@ -53,7 +47,8 @@ def pick_phase(rows: Rows, column: str, rated: Array) -> str:
     named = [named_like(pattern, labels) for pattern in (RATING_KIND, PAUSE_KIND, CUE_KIND)]
     left = rated & ~np.any(named, axis=0)
     if left.any() and not (left[rated][1:] & left[rated][:-1]).any():
-        return f"Pick the stimuli with {_option(rows, _by_kind(rows, column, left))}"
+        filters = [*rows.options.stimulus_events, _by_kind(rows, column, left)]
+        return f"Pick the stimuli with {shlex.join(['--stimulus-events', *filters])}"
     return f"Name the stimuli's kind in --stimulus-events {column}=KIND."
 
 
@@ -114,6 +109,11 @@ def _stimulus_option(
     stimuli = others & np.isin(rows.kinds, kinds)
     if (text := _filter_for(rows, kept, stimuli)) is None:
         return None
+    # Together they must reach all the answers on some scale, but for any before the first trial.
+    missed = answers & ~np.isin(np.arange(len(answers)), _claims(rows, kept, stimuli))
+    missed[: np.argmax(others)] = False
+    if not (answers & ~rows.same_kind_as(missed)).any():
+        return None
     words = shlex.join(["--stimulus-events", *kept, text])
     rating = None if rows.valued[stimuli].any() else rating_option(rows, stimuli)
     return f"{words} {rating}" if rating else words
@@ -152,7 +152,3 @@ def _by_kind(rows: Rows, column: str, chosen: Array) -> str:
         zip(rows.labels(column)[chosen], rows.events.table[column][chosen], strict=True)
     )
     return f"{column}={','.join(cell for cell in spellings.values() if cell)}"
-
-
-def _option(rows: Rows, text: str) -> str:
-    return shlex.join(["--stimulus-events", *rows.options.stimulus_events, text])

@@ -54,11 +54,16 @@ def answer_rows(rows: Rows, stimuli: Array) -> Array:
         # Any other row with a value is a stimulus of another kind, with its own rating.
         return rows.same_kind_as(valued & rows.named_rating)
     # So is one that looks like the stimuli, has their cue, or comes just before a rating screen.
-    cue = rows.leading_into(stimuli) & ~rows.named_pause & ~rows.like_stimuli(stimuli) & ~valued
-    cued, screened = np.append(False, cue[:-1]), np.append(rows.named_rating[1:], False)
-    if most((cued | screened)[valued]):
+    before_screen = np.append(rows.named_rating[1:], False)
+    if most((_cued_like(rows, stimuli) | before_screen)[valued]):
         return np.zeros_like(valued)
     return rows.same_kind_as(valued & ~rows.shaped_like(stimuli))
+
+
+def _cued_like(rows: Rows, stimuli: Array) -> Array:
+    """The rows that come just after the stimuli's usual cue."""
+    cues = rows.leading_into(stimuli) & ~(rows.named_pause | rows.named_rating | rows.valued)
+    return np.append(False, (cues & ~rows.like_stimuli(stimuli))[:-1])
 
 
 def _first(span: Array, wanted: Array) -> int:
@@ -107,6 +112,8 @@ def _may_be_stimuli(
 ) -> bool:
     """Whether the rows of one kind may be stimuli, and not a phase of the selected ones' trials."""
     alike = bool(rows.shaped_like(stimuli)[own].all())
+    if alike and most(_cued_like(rows, stimuli)[own]):
+        return True  # whatever its name, such as offset_analgesia
     if rows.named_pause[own].all():
         return alike and not usual
     if not usual:

@@ -15,7 +15,7 @@ RATING_KIND = re.compile(
     r"rating|(?<![a-z])(rate|(co)?vas|nrs|resp|report|scale|answer|slider|question|judg)"
 )
 PAUSE_KIND = re.compile(
-    r"(?<![a-z])(delay|jitter|fixation|wait|pause|blank|offset|button|key|recover"
+    r"(?<![a-z])(delay|jitter|fixation|wait|pause|blank|offset|button|key|recover|baseline"
     r"|(isi|iti|fix|cross|rest|gap|interval|off|end)s?(?![a-z]))"
 )
 CUE_KIND = re.compile("(?<![a-z])cue|warn|anticip|instruct|prompt|prepar|ready|countdown")
@@ -88,8 +88,11 @@ class Rows:
     def shaped_like(self, rows: Array) -> Array:
         """The rows that fill the same columns as one of `rows`, and last about as long."""
         durations = np.nan_to_num(self.events.durations)
-        low, high = durations[rows].min(initial=np.inf), durations[rows].max(initial=0)
-        return self.filled_like(rows) & (durations >= 0.9 * low) & (durations <= 1.1 * high)
+        alike = np.zeros(len(durations), bool)
+        for kind in set(self.kinds[rows]):
+            own = durations[rows & (self.kinds == kind)]
+            alike |= (durations >= 0.9 * own.min()) & (durations <= 1.1 * own.max())
+        return alike & self.filled_like(rows)
 
     def like_stimuli(self, stimuli: Array) -> Array:
         """The stimuli, and the rows that differ from them only in a value that is filtered."""
