@@ -153,7 +153,10 @@ def _on_cluster(
 @contextmanager
 def _without_dask_logs() -> Iterator[None]:
     """Dask logs a traceback for every broken connection, and we give a message instead."""
-    loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
+    with suppress(ImportError):
+        import distributed  # noqa: F401  (it sets its loggers' levels on import)
+    names = [name for name in logging.root.manager.loggerDict if name.startswith("distributed")]
+    loggers = [logging.getLogger(name) for name in (*names, "tornado", "asyncio")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.CRITICAL + 1)

@@ -4,7 +4,7 @@ Only what such a list names is ever removed. Format 1 kept none, so its files ar
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,13 +57,16 @@ class FileList:
         return [path for path in found if re.fullmatch(self.format_1, path.name)]
 
     @contextmanager
-    def replacing(self) -> Iterator[Path]:
+    def replacing(self, keep: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
         """Yield a stand-in for OUTPUT_DIR. What is written there replaces the listed files."""
         with staging(self.output_dir, self.name) as stage:
             yield stage.root
+            older = self.files()
+            kept = [path for path in older if path != self.path and keep(path)]
+            names = [*stage.files(), *(path.relative_to(self.output_dir) for path in kept)]
             own_place = stage.root / self.path.relative_to(self.output_dir)
-            write_json(own_place, _Content([path.as_posix() for path in stage.files()]))
-            stage.commit(self.files())
+            write_json(own_place, _Content(sorted({name.as_posix() for name in names})))
+            stage.commit(set(older).difference(kept))
 
 
 def analysis_files(output_dir: Path, name: str) -> FileList:

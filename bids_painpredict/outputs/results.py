@@ -16,6 +16,12 @@ from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import read_json
 from bids_painpredict.outputs import glossary
 from bids_painpredict.outputs.file_lists import analysis_files
+from bids_painpredict.outputs.pool import (
+    STUDY_COLUMN,
+    is_pooled,
+    with_qualified_labels,
+    with_study_column,
+)
 from bids_painpredict.outputs.spreadsheets import unprotected
 from bids_painpredict.outputs.staging import staging
 from bids_painpredict.outputs.writing import write_image, write_json, write_table, write_text
@@ -25,7 +31,7 @@ FORMAT_VERSION = 1
 RECORD = "analysis.json"
 TEXT_COLUMNS = ("participant_id", "features", "machine", "ses", "run", "class", "predicted_class")
 PARTICIPANTS_SIDECAR = {"Description": "The people who have a folder here."}
-NAME_COLUMNS = ("region", "signal", "component")
+NAME_COLUMNS = ("study", "region", "signal", "component")
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,19 @@ class Results:
         with analysis_files(self.output_dir, self._name).replacing() as root:
             yield replace(self, _staged_in=root)
 
+    @contextmanager
+    def amending(self) -> Iterator["Results"]:
+        """Yield where to write the report. Of a stored analysis, only the report is replaced."""
+        if self._staged_in:
+            yield self
+            return
+
+        def is_result(path: Path) -> bool:
+            return path.suffix != ".html" and path.parent.name != "figures"
+
+        with analysis_files(self.output_dir, self._name).replacing(keep=is_result) as root:
+            yield replace(self, _staged_in=root)
+
     def clear(self) -> None:
         """Remove an older analysis of this label, so that none of it passes for the new one's."""
         for path in self.files():
@@ -67,7 +86,10 @@ class Results:
     def write_table(self, name: str, table: pd.DataFrame) -> None:
         words = {True: "true", False: "false"}
         table = table.assign(**{c: table[c].map(words) for c in table.select_dtypes(bool)})
-        write_table(self.path(f"{name}.tsv"), table, glossary.sidecar(name, table.columns))
+        sidecar = glossary.sidecar(name, table.columns)
+        if is_pooled(table):
+            table, sidecar = with_study_column(table), sidecar | {"study": STUDY_COLUMN}
+        write_table(self.path(f"{name}.tsv"), table, sidecar)
 
     def read_table(self, name: str, rows: int | None = None) -> pd.DataFrame:
         """A table, or its first `rows`; an empty one if this analysis has none."""
@@ -77,7 +99,10 @@ class Results:
         text = dict.fromkeys(TEXT_COLUMNS + NAME_COLUMNS, str)
         missing = {"na_values": "n/a", "keep_default_na": False}
         table = pd.read_csv(path, sep="\t", dtype=text, nrows=rows, low_memory=False, **missing)
-        return unprotected(table)
+        table = unprotected(table)
+        if "study" in table and read_json(path.with_suffix(".json")).get("study") == STUDY_COLUMN:
+            return with_qualified_labels(table)
+        return table
 
     def write_map(self, name: str, volume: Array, affine: Array, **sidecar: Any) -> None:
         write_json(self.path(f"{name}_statmap.json"), sidecar)
