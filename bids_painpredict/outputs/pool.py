@@ -48,7 +48,7 @@ def join_runs(studies: Mapping[str, Sequence[Run]]) -> list[Run]:
 def _refuse_shared_scans(studies: Mapping[str, Sequence[Run]]) -> None:
     """A held-out person would be in the training data too."""
     first_seen: dict[str, tuple[str, str]] = {}
-    pairs = {}
+    pairs: dict[str, None] = {}
     for name, runs in studies.items():
         for run in runs:
             # Format 1 knows a scan only by its denoised signals.
