@@ -34,6 +34,7 @@ class Selection(Options):
 
     derivatives: Path | None = None
     images: tuple[Path, ...] = ()
+    pool: tuple[Path, ...] = ()
     participant_label: tuple[str, ...] = ()
     session_label: tuple[str, ...] = ()
     task: str | None = None

@@ -79,6 +79,8 @@ def _add_input(add: Callable[..., None]) -> None:
     add("--task --task-id", "the task to analyse", "LABEL", type=_label("task"))
     add("--bids-filter-file", "JSON entity filters, as in fMRIPrep", "FILE", type=Path)
     add("--space", "the space to read, where a derivative has several", "NAME")
+    add("--pool", "group level: add the participant outputs of other studies", "OUTPUT_DIR",
+        nargs="+", type=Path)
     add("--max-fd", "leave out runs whose mean framewise displacement is larger", "MM")
     add("--skip-bids-validation --skip_bids_validator", "do not check the dataset's layout",
         action="store_true")
@@ -204,6 +206,8 @@ def parse(arguments: Sequence[str]) -> tuple[str, s.Settings]:
         faults += [str(near_match(flag(option), name, choices)) for name in unknown]
     if "measures" in given.get("features", ()) and "measures" not in given:
         faults.append("--features measures needs its table. Give --measures FILE.")
+    if "pool" in given and "measures" in given:
+        faults.append("--measures lists one study's people, so it cannot go with --pool.")
     if faults:
         parser.error("\n".join(faults))
     return given["analysis_level"], s.Settings(

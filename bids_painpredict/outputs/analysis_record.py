@@ -47,6 +47,7 @@ class AnalysisRecord(msgspec.Struct, frozen=True, kw_only=True, rename="pascal",
     settings: dict[str, Any]  # every option by name; read them through the properties below
     command: tuple[str, ...]
     changes: tuple[str, ...] = ()  # what was edited in the dataset since the participant level
+    pool: dict[str, str] = {}  # each pooled study's folder, from OUTPUT_DIR
     across_people: bool = False  # whether the scores are across people, not within each
 
     def __post_init__(self) -> None:

@@ -7,15 +7,23 @@ from pathlib import Path
 import pandas as pd
 
 from bids_painpredict.errors import DataError, UsageError
+from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import listed
+from bids_painpredict.settings import Settings
 from bids_painpredict.study import Run
 
 SEPARATOR = "/"  # which no folder's name contains
 STUDY_COLUMN = {"Description": "The pooled study, named after its output folder."}
 
 
-def study_names(folders: Sequence[Path]) -> dict[str, Path]:
-    """Each folder under its own name, or as NAME-2 and so on where several share one."""
+def pooled_folders(settings: Settings) -> dict[str, Path]:
+    """Each study's folder under its own name, or as NAME-2 and so on where several share one.
+
+    OUTPUT_DIR is the first, unless it is only to hold the results. Without --pool there are none.
+    """
+    folders = list(settings.selection.pool)
+    if folders and Dataset(settings.output_dir).participants():
+        folders.insert(0, settings.output_dir)
     named: dict[str, Path] = {}
     own_names = [" ".join(folder.resolve().name.split()) or "study" for folder in folders]
     for folder, own in zip(folders, own_names, strict=True):

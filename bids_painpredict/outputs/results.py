@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from bids_painpredict import __version__
-from bids_painpredict.errors import DataError, OutputWriteError, UserError
+from bids_painpredict.errors import DataError, UserError
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import read_json
 from bids_painpredict.outputs import glossary
@@ -24,8 +24,8 @@ from bids_painpredict.outputs.pool import (
 )
 from bids_painpredict.outputs.spreadsheets import unprotected
 from bids_painpredict.outputs.staging import staging
-from bids_painpredict.outputs.writing import write_image, write_json, write_table, write_text
-from bids_painpredict.study import Array
+from bids_painpredict.outputs.writing import write_json, write_map, write_table, write_text
+from bids_painpredict.study import Array, Atlas
 
 FORMAT_VERSION = 1
 RECORD = "analysis.json"
@@ -73,16 +73,6 @@ class Results:
         with analysis_files(self.output_dir, self._name).replacing(keep=is_result) as root:
             yield replace(self, _staged_in=root)
 
-    def clear(self) -> None:
-        """Remove an older analysis of this label, so that none of it passes for the new one's."""
-        for path in self.files():
-            try:
-                path.unlink()
-            except OSError as error:
-                raise OutputWriteError(
-                    f"Cannot replace {path}: {error.strerror}. Choose a writable OUTPUT_DIR."
-                ) from error
-
     def write_table(self, name: str, table: pd.DataFrame) -> None:
         words = {True: "true", False: "false"}
         table = table.assign(**{c: table[c].map(words) for c in table.select_dtypes(bool)})
@@ -104,12 +94,12 @@ class Results:
             return with_qualified_labels(table)
         return table
 
-    def write_map(self, name: str, volume: Array, affine: Array, **sidecar: Any) -> None:
-        write_json(self.path(f"{name}_statmap.json"), sidecar)
-        write_image(self.path(f"{name}_statmap.nii.gz"), volume, affine)
+    def write_map(self, name: str, atlas: Atlas, values: Array, **sidecar: Any) -> None:
+        """`values` is (voxels,) or (voxels, maps). The sidecar's `Volumes` names several maps."""
+        image = atlas.to_image(values, sidecar.get("Volumes", ()))
+        write_map(self.path(f"{name}_statmap{atlas.map_extension}"), image, atlas.space, **sidecar)
 
     def write_record(self, content: Mapping[str, Any]) -> None:
-        """Written last, so it vouches for the other files."""
         versions = {"FormatVersion": FORMAT_VERSION, "Version": __version__}
         write_json(self.path(RECORD), versions | dict(content))
 

@@ -32,7 +32,13 @@ MOST_FEATURED, MOST_PANELS = 3, 4
 
 def write_group_report(results: Results) -> Path:
     """Write the analysis's page and figures from its saved files, and return the page's path."""
-    saved, path = SavedAnalysis(results), results.path("report.html")
+    with results.amending() as staged:
+        _write_page(SavedAnalysis(results), staged.path("report.html"))
+    return results.path("report.html")
+
+
+def _write_page(saved: SavedAnalysis, path: Path) -> None:
+    results = saved.results
     record = saved.record
     cohort = counted(len(record["Participants"]), "person", "people")
     runs = f", {counted(record['Runs'], 'run')}" * bool(record["Atlas"]["Regions"])
@@ -49,7 +55,7 @@ def write_group_report(results: Results) -> Path:
             add(page, saved)
     page.methods(group_methods(saved))
     page.provenance([record["Command"]], [record["Version"]])
-    return page.write()
+    page.write()
 
 
 def _predictions(page: Page, saved: SavedAnalysis) -> None:

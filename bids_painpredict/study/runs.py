@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,7 @@ class Run:
     image_grid: Grid | None = None  # of the input, where that is images on one grid
     projections: Projections | None = None  # on the maps of --signature
     study: str | None = None  # the name of its study, where several are pooled
+    tables_dir: Path | None = None  # holds that study's participants.tsv, unless BIDS_DIR does
 
     @property
     def seconds_per_volume(self) -> float:

@@ -27,6 +27,7 @@ from bids_painpredict.outputs.writing import write_table
 from bids_painpredict.settings import Settings
 from bids_painpredict.study import Run, Study
 from bids_painpredict.workflows.analysis.summary import Scored
+from bids_painpredict.workflows.extraction.other_study import refuse_training_folder
 from bids_painpredict.workflows.participant import run_participants
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 def predict_participants(settings: Settings) -> None:
     assert settings.apply_model is not None
     saved = load_model(settings.apply_model)
+    refuse_training_folder(settings.output_dir, settings.apply_model, saved.training_runs)
     settings = settings_for_model(settings, saved)
     atlas = None if saved.personal_atlases else saved.atlas
     run_participants(settings, atlas, partial(predict_run, saved, settings))

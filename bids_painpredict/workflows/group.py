@@ -25,6 +25,7 @@ from bids_painpredict.outputs.left_out import LeftOut, name_left_out
 from bids_painpredict.outputs.results import Results, write_participants
 from bids_painpredict.outputs.summary_rows import summary_table
 from bids_painpredict.parallel import run_jobs
+from bids_painpredict.report.files import link_participant_pages
 from bids_painpredict.settings import Settings
 from bids_painpredict.workflows.analysis import maps, saving, significance
 from bids_painpredict.workflows.analysis.plan import plan_rows, prepare
@@ -53,7 +54,7 @@ def run_group(settings: Settings) -> None:
     log.info(
         "People: %d. Runs: %d. Folds: %d.", len(study.participants), len(study.runs), len(folds)
     )
-    describe_dataset(settings.output_dir)
+    describe_dataset(settings.output_dir, settings.bids_dir)
     results = Results(settings.output_dir, cohort.task, analysis.analysis_label)
 
     statistic = Statistic(study, targets.values, targets.kind, folds)
@@ -145,6 +146,7 @@ def _publish(
 
             write_group_report(new)
     write_participants(settings.output_dir)
+    link_participant_pages(settings.output_dir)
     lines = [terminal_table(summary, record.statistic)]
     if record.approximations:
         lines += [f"Approximated for speed: {'; '.join(record.approximations)}. See --exact."]

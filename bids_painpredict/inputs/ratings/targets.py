@@ -51,7 +51,7 @@ def read_targets(
         return Targets(study, study.ratings)
     study = study.by_run()
     owners = [run.participant for run in study.runs]
-    cells = participant_column(bids_dir, target.target_participants).reindex(owners)
+    cells = participant_column(study, bids_dir, target.target_participants).reindex(owners)
     # Two distinct numbers, such as 0 and 1, are classes too.
     numeric = cells.dropna().map(tables.as_number).notna().mean() > 0.5
     distinct = cells.dropna().map(tables.same_label).nunique()
@@ -60,14 +60,18 @@ def read_targets(
     return _classes(study, cells, classes)
 
 
-def participant_column(bids_dir: Path, name: str) -> pd.Series:
-    table = tables.read_participant_table(bids_dir / "participants.tsv", [name])
-    return table[name]
+def participant_column(study: Study, bids_dir: Path, name: str) -> pd.Series:
+    """Indexed by participant. Each pooled study has a table of its own."""
+    parts = []
+    for pooled, folder in {run.study: run.tables_dir or bids_dir for run in study.runs}.items():
+        cells = tables.read_participant_table(folder / "participants.tsv", [name])[name]
+        parts.append(cells.add_prefix(f"{pooled}/") if pooled else cells)
+    return pd.concat(parts)
 
 
 def fold_labels(study: Study, bids_dir: Path, name: str) -> list[str]:
     """Each participant's site, family or the like."""
-    cells = participant_column(bids_dir, name).reindex(study.participants)
+    cells = participant_column(study, bids_dir, name).reindex(study.participants)
     if cells.isna().any():
         raise DataError(
             f"{bids_dir / 'participants.tsv'} gives no {name} for "

@@ -82,9 +82,7 @@ class Maps:
         for name, parts in self.tables.items():
             results.write_table(name, pd.concat(parts, ignore_index=True))
         for name, (values, sidecar) in self.images.items():
-            volumes = np.stack([self.atlas.to_volume(column) for column in values.T], axis=-1)
-            volumes = volumes if values.shape[1] > 1 else volumes[..., 0]
-            results.write_map(name, volumes, self.atlas.grid.affine, **sidecar)
+            results.write_map(name, self.atlas, values, **sidecar)
 
     def add_table(self, name: str, table: pd.DataFrame) -> None:
         self.tables.setdefault(name, []).append(table)

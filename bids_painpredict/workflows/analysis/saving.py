@@ -1,5 +1,6 @@
 """Writing a finished analysis: its tables, maps, models and record."""
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from functools import partial
@@ -18,6 +19,7 @@ from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.outputs.analysis_record import AnalysisRecord, AtlasRecord
 from bids_painpredict.outputs.cohort import Cohort
 from bids_painpredict.outputs.model_files import SavedModel, save_model
+from bids_painpredict.outputs.pool import pooled_folders
 from bids_painpredict.outputs.results import FORMAT_VERSION, Results, model_entities
 from bids_painpredict.outputs.writing import plain
 from bids_painpredict.settings import Settings
@@ -53,8 +55,8 @@ def _write_selection(results: Results, scores: Scores) -> None:
     for name, sign in (("positive", 1), ("negative", -1)):
         results.write_map(
             f"stat-selected{name}",
-            atlas.to_volume((signs == sign).sum(axis=0).astype(np.int16)),
-            atlas.grid.affine,
+            atlas,
+            (signs == sign).sum(axis=0).astype(np.int16),
             Description=f"In how many folds each voxel was part of a {name} cluster.",
             Folds=len(signs),
         )
@@ -114,7 +116,7 @@ def analysis_record(
         classes=targets.kind.names,
         participants=tuple(study.participants[study.person_of_row[r[0]]] for r in first.people),
         runs=len(study.runs),
-        run_names=tuple(run_name({"sub": r.participant[4:], **r.entities}) for r in study.runs),
+        run_names=tuple(f"{r.participant}_{run_name(r.entities)}".rstrip("_") for r in study.runs),
         samples=len(tables.listed_rows(first)),
         repetition_times=tuple(sorted({float(run.tr) for run in study.runs if run.tr})),
         atlas=AtlasRecord(
@@ -133,5 +135,9 @@ def analysis_record(
         settings=plain(options),
         command=settings.command,
         changes=tuple(cohort.changes),
+        pool={
+            name: os.path.relpath(folder.resolve(), settings.output_dir.resolve())
+            for name, folder in pooled_folders(settings).items()
+        },
         across_people=first.statistic.across_people,
     )

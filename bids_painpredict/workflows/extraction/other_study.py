@@ -1,6 +1,7 @@
 """One OUTPUT_DIR holds one study. A second would replace some runs, and mix with the rest."""
 
-from collections.abc import Iterator
+import filecmp
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,7 @@ from bids_painpredict.notes import collected_notes
 from bids_painpredict.outputs.provenance import Fate, VisibleDataset
 from bids_painpredict.outputs.run_update import updating
 from bids_painpredict.outputs.runs import RunReader
-from bids_painpredict.outputs.status import Record, read_records
+from bids_painpredict.outputs.status import Record, read_records, run_file
 from bids_painpredict.study import Run
 from bids_painpredict.workflows.extraction.work import FoundRun, Input
 
@@ -34,6 +35,33 @@ def refuse_other_study(output_dir: Path, dataset: VisibleDataset, found: Input) 
             f"the files in {dataset.root}, nor was any other run. Nothing was changed. Give each "
             "study its own OUTPUT_DIR, and join them at the group level with --pool."
         )
+
+
+def refuse_training_folder(output_dir: Path, model: Path, training_runs: Collection[str]) -> None:
+    """Runs that are made for a saved model must not join or replace those that it learnt from."""
+    copies = (
+        filecmp.cmp(path, model, False)
+        for path in output_dir.glob("group/*_model.npz")
+        if path.is_file()
+    )
+    if any(copies) or any(digest in training_runs for digest in _own_digests(output_dir)):
+        raise UsageError(
+            f"{model.name} was trained on the runs in {output_dir}, which --apply-model would "
+            "replace or mix with others. Nothing was changed. Give a new OUTPUT_DIR."
+        )
+
+
+def _own_digests(output_dir: Path) -> Iterator[str]:
+    """Of the runs in a folder where an analysis was made, less those made for a saved model."""
+    if not any(output_dir.glob("group/*_analysis.json")):
+        return
+    reader = RunReader(output_dir)
+    for participant in layout.Dataset(output_dir).participants():
+        with suppress(UserError):
+            for record in read_records(output_dir, participant):
+                predicted = run_file(record.prefix, "desc-prediction_timeseries.tsv").exists()
+                if record.has_results and not predicted:
+                    yield reader.run(record).digest
 
 
 def _verdicts(
