@@ -8,6 +8,7 @@ import numpy as np
 
 from bids_painpredict.errors import UsageError
 from bids_painpredict.settings import Analysis
+from bids_painpredict.settings import Design as DesignName
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Run, Study, groups_of
 from bids_painpredict.targets.kind import TargetKind
@@ -40,6 +41,7 @@ class Design(ABC):
     rating_steps: ClassVar[tuple[str, ...]] = ()
     has_time_series: ClassVar[bool] = True
     one_target_per_person: ClassVar[bool] = False
+    per_person: ClassVar[DesignName] = "none"  # what its runs become under one target per person
     has_trial_window: ClassVar[bool] = False
     # Whether samples also lie between the stimuli, so that a sample with none is no gap.
     samples_between_stimuli: ClassVar[bool] = False

@@ -15,7 +15,7 @@ class PerPerson(Design):
     description = "Each run was one sample, and the predictions of a person's runs were averaged."
     one_target_per_person = True
     no_clock = "One target per person has no course in time."
-    part_names = ("level", "fluctuation")
+    part_names: ClassVar[tuple[str, ...]] = ("level", "fluctuation")
     # The two parts come in unlike units.
     steps: ClassVar = dict.fromkeys(("means", "voxels", "nuisance"), ("standardise",))
 

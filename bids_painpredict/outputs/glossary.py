@@ -10,6 +10,8 @@ NO_LOCAL_INFERENCE = (
 TABLES = {
     "predictions": "Held-out predictions, a row for each rated sample and model.",
     "prediction": "The predictions of a saved model, a row for each sample.",
+    "responses": "Each sample's response to each whole signature. An image or a denoised volume "
+    "counts as it is; a trial as its change from the run's baseline, in per cent.",
     "external": "The scores of a saved model on this run.",
     "training": "Each sample's mean prediction over the folds that trained on it. No accuracy.",
     "metrics": "Scores for each held-out person, and for their fold's training people pooled.",
@@ -34,6 +36,10 @@ COLUMNS = {
     "onset": "Seconds from the run's start, of the volume or the stimulus.",
     "rating": "The target: the rating, the class or the person's score.",
     "prediction": "The predicted target, on its own scale.",
+    "signature": "The map's file name.",
+    "dot": "The dot product with the map, which is interpolated linearly onto the data's grid.",
+    "cosine": "The dot product over the lengths of the map and of the sample, on the whole grid.",
+    "coverage": "The share of the map's absolute weight that lies on voxels with data.",
     "lower": "The lower end of the 90% prediction interval.",
     "upper": "The upper end of the 90% prediction interval.",
     "decision": "The machine's value for the second of two classes; positive predicts it.",

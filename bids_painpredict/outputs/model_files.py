@@ -59,7 +59,8 @@ class SavedModel:
 
     def accept(self, study: Study) -> Study:
         """The study as the model reads it, unless it does not fit."""
-        study = study.by_run() if DESIGNS[self.design].one_target_per_person else study
+        if DESIGNS[self.design].one_target_per_person:
+            study = study.by_run(DESIGNS[study.design].per_person)
         for run in study.runs:
             if run.design != self.design:
                 fault = f"its design is {run.design}, and the model's is {self.design}"

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from bids_painpredict.study import Array, Atlas
 
@@ -40,6 +39,8 @@ def find_clusters(statistic: Array, threshold: float, atlas: Atlas, min_mm3: flo
 
     A cluster is a set of voxels of one region and sign, at or past the threshold, that share faces.
     """
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
     signs = (np.sign(statistic) * (np.abs(statistic) >= threshold)).astype(np.int8)
     first, second = atlas.grid.edges_within_regions
     joined = signs[first] * signs[second] > 0
@@ -57,12 +58,15 @@ def cluster_of_voxel(signs: Array, atlas: Atlas) -> Array:
     return np.where(signs != 0, 2 * atlas.voxel_regions + (signs < 0), -1)
 
 
-def average_voxels(voxels: Array, column_of_voxel: Array, columns: int) -> Array:
+def average_voxels(
+    voxels: Array, column_of_voxel: Array, columns: int, skip_empty: bool = True
+) -> Array:
     """Mean signals (volumes, columns) over the voxels inside the scan; NaN where there are none."""
     voxels, members = np.asarray(voxels), np.flatnonzero(column_of_voxel >= 0)
-    inside = voxels[members, 0] != 0
-    inside[~inside] = voxels[members[~inside]].any(axis=1)
-    members = members[inside]
+    if skip_empty:
+        inside = voxels[members, 0] != 0
+        inside[~inside] = voxels[members[~inside]].any(axis=1)
+        members = members[inside]
     owners = column_of_voxel[members]
     ones = np.ones(len(members), voxels.dtype)
     sums = sparse.coo_array((ones, (owners, members)), (columns, len(voxels))).tocsr() @ voxels

@@ -32,17 +32,19 @@ class PlacedMaps:
     def lengths(self) -> Array:
         return np.sqrt(np.einsum("ij,ij->i", self.weights, self.weights, dtype=float))
 
-    def projections(self, dots: Array, squares: Array, coverage: Array) -> Projections:
+    def projections(
+        self, dots: Array, levels: Array, squares: Array, coverage: Array
+    ) -> Projections:
         lengths, coverage = (np.tile(each, (len(dots), 1)) for each in (self.lengths, coverage))
         sizes = np.full(len(dots), self.voxel_mm3)
-        return Projections(self.digests, dots, lengths, coverage, squares, sizes)
+        return Projections(self.digests, dots, levels, lengths, coverage, squares, sizes)
 
     def project_image(self, volume: Array, present: Array) -> Projections:
         """`present` tells which voxels have data."""
         values, present = volume.ravel(order="F"), present.ravel(order="F").astype(np.float32)
         squares = np.array([values @ values], float)
-        dots = (self.weights @ values).astype(float)
-        return self.projections(dots[None], squares, self.shares @ present)
+        dots = (self.weights @ values).astype(float)[None]
+        return self.projections(dots, np.zeros_like(dots), squares, self.shares @ present)
 
 
 class SeriesProjector:
@@ -53,6 +55,7 @@ class SeriesProjector:
         # A response is a thousandth of the scan's level, and float32 would lose it in a product.
         # So the sums are of each volume's departure from the level, and last of the level itself.
         self._dots = np.zeros((volumes + 1, len(maps.digests)))
+        self._levels = np.zeros_like(self._dots)
         self._products = np.zeros((volumes + 1, volumes + 1))
         self._coverage = np.zeros(len(maps.digests))
 
@@ -70,6 +73,7 @@ class SeriesProjector:
         np.subtract(block.T, parts[-1], out=parts[:-1])
         present = parts.any(axis=0)
         self._dots += parts @ self._maps.weights[:, places].T
+        self._levels += parts @ self._maps.shares[:, places].T
         self._coverage += self._maps.shares[:, places] @ present
         parts = parts if present.all() else parts[:, present]
         self._products += parts @ parts.T
@@ -79,7 +83,8 @@ class SeriesProjector:
             return np.asarray(sums[:-1] + sums[-1])
 
         products = with_level(with_level(self._products).T)
-        return self._maps.projections(with_level(self._dots), products, self._coverage)
+        levels = with_level(self._levels) / np.maximum(self._coverage, 1e-12)
+        return self._maps.projections(with_level(self._dots), levels, products, self._coverage)
 
 
 def project_series(maps: PlacedMaps, series: Array) -> Projections:
@@ -93,10 +98,11 @@ def project_series(maps: PlacedMaps, series: Array) -> Projections:
 
 def denoised(projections: Projections, denoise: Callable[[Array], None]) -> Projections:
     """As if `denoise`, a linear step in place on (signals, volumes), had met every voxel first."""
-    dots, products = projections.dots.copy(), projections.squares.copy()
-    for series in (dots.T, products, products.T):
+    dots, levels = projections.dots.copy(), projections.levels.copy()
+    products = projections.squares.copy()
+    for series in (dots.T, levels.T, products, products.T):
         denoise(series)
-    return replace(projections, dots=dots, squares=products)
+    return replace(projections, dots=dots, levels=levels, squares=products)
 
 
 class Spool(AbstractContextManager["Spool"]):

@@ -23,6 +23,7 @@ class Projections:
 
     digests: Array  # (maps,), of each map's content
     dots: Array  # (volumes, maps)
+    levels: Array  # (volumes, maps), a scan's mean under each map's absolute weight; 0 for images
     lengths: Array  # (volumes, maps), of each map on the volume's grid
     coverage: Array  # (volumes, maps), the share of the absolute weight that lies on data
     squares: Array  # (volumes,), or (volumes, volumes) with the products between them too

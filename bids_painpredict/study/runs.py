@@ -45,6 +45,7 @@ class Run:
     scale: tuple[float, float] = (-np.inf, np.inf)  # the ratings' declared ends
     # Of the input's values, so the same under any denoising, atlas or label. Format 1 has none.
     scan_digest: str | None = None
+    image_digests: tuple[str, ...] = ()  # the same for each image, since a filter picks among them
     image_grid: Grid | None = None  # of the input, where that is images on one grid
     projections: Projections | None = None  # on the maps of --signature
     study: str | None = None  # the name of its study, where several are pooled
@@ -65,6 +66,11 @@ class Run:
     def digest(self) -> str:
         """Tells this run's signals from any other's, without naming the person."""
         return hashlib.sha256(self.regions.astype("<f4").tobytes()).hexdigest()[:16]
+
+    @property
+    def identities(self) -> set[str]:
+        """Another run shares content with this one if it shares any of these."""
+        return {self.digest, *filter(None, [self.scan_digest]), *self.image_digests}
 
     @property
     def sample_volumes(self) -> Array:
@@ -94,10 +100,10 @@ class Study:
     def has_personal_atlases(self) -> bool:
         return len({run.atlas.digest for run in self.runs}) > 1
 
-    def by_run(self) -> Study:
+    def by_run(self, design: Design = "none") -> Study:
         """The same runs with one sample each, for a target that belongs to the person."""
         sample = pd.DataFrame({"onset": [np.nan], "rating": [np.nan]})
-        return replace(self, runs=[replace(r, design="none", samples=sample) for r in self.runs])
+        return replace(self, runs=[replace(r, design=design, samples=sample) for r in self.runs])
 
     @cached_property
     def participants(self) -> list[str]:

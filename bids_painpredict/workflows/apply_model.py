@@ -47,10 +47,11 @@ def predict_run(saved: SavedModel, settings: Settings, run: Run, prefix: Path) -
     decisions = saved.model.decide(study, np.arange(len(study.samples)))[:, 0]
     kind = saved.model.kind
     predictions = kind.decode(decisions)
-    table = study.samples[["onset"]].assign(prediction=kind.labels(predictions))
+    table = study.samples[["onset"]] if design_of(study).has_time_series else study.samples
+    table = table.assign(prediction=kind.labels(predictions))
     if saved.margin is not None:
         table = table.assign(lower=predictions - saved.margin, upper=predictions + saved.margin)
-    known = run.digest in saved.training_runs
+    known = not run.identities.isdisjoint(saved.training_runs)
     about = {"Model": Path(str(settings.apply_model)).name, "InTrainingSet": known}
     sidecar = glossary.sidecar("prediction", table.columns) | about
     write_table(run_file(prefix, "desc-prediction_timeseries.tsv"), table, sidecar)
@@ -87,7 +88,8 @@ def score_saved_model(settings: Settings) -> tuple[Results, Cohort, Targets, Sco
         raise UsageError(
             f"This analysis would replace {model_file}. Give another --analysis-label."
         )
-    seen = {run.participant for run in cohort.study.runs if run.digest in saved.training_runs}
+    trained = set(saved.training_runs)
+    seen = {run.participant for run in cohort.study.runs if run.identities & trained}
     reason = "The model was trained on this person."
     left_out = [LeftOut(name, None, reason) for name in sorted(seen)]
     runs = [run for run in cohort.study.runs if run.participant not in seen]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -27,7 +28,7 @@ from bids_painpredict.outputs.summary_rows import summary_table
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.report.files import link_participant_pages
 from bids_painpredict.settings import Settings
-from bids_painpredict.workflows.analysis import maps, saving, significance
+from bids_painpredict.workflows.analysis import maps, saving, signatures, significance
 from bids_painpredict.workflows.analysis.plan import plan_rows, prepare
 from bids_painpredict.workflows.analysis.summary import Scored, summary_rows
 from bids_painpredict.workflows.analysis.terminal import terminal_table
@@ -42,7 +43,21 @@ def run_group(settings: Settings) -> None:
         results, cohort, targets, scored = score_saved_model(settings)
         _publish(results, list(scored), scored, cohort, targets, settings, "none", lambda _: None)
         return
-    cohort, targets = _with_targets(_read_people(settings), settings)
+    everyone = _read_people(settings)
+    everyone = replace(
+        everyone, study=signatures.with_signatures(everyone.study, settings.analysis)
+    )
+    responses = signatures.signature_responses(everyone.study, settings.analysis)
+    write_responses = partial(signatures.write_responses, study=everyone.study, responses=responses)
+    if responses and (reason := signatures.why_no_models(everyone.study, settings)):
+        log.info("%s So only the signatures' responses are given.", reason)
+        name_left_out(everyone.left_out)
+        describe_dataset(settings.output_dir, settings.bids_dir)
+        results = Results(settings.output_dir, everyone.task, settings.analysis.analysis_label)
+        targets = Targets(everyone.study, everyone.study.ratings)
+        _publish(results, [], {}, everyone, targets, settings, "none", write_responses)
+        return
+    cohort, targets = _with_targets(everyone, settings)
     targets, analysis = prepare(targets, settings.analysis)
     study, execution = targets.study, settings.execution
     rows = plan_rows(targets, analysis, cohort.signals)
@@ -77,6 +92,7 @@ def run_group(settings: Settings) -> None:
 
     def write_more(new: Results) -> None:
         mapped.write(new)
+        write_responses(new)
         saving.write_models(new, models, scored, cohort, targets, settings)
 
     kind = fold_kind(study, analysis)
@@ -139,7 +155,8 @@ def _publish(
     with results.replacing() as new:
         write_more(new)
         saving.write_tables(new, scored, targets.kind)
-        new.write_table("summary", summary_table(summary, targets.kind.with_intervals))
+        if summary:
+            new.write_table("summary", summary_table(summary, targets.kind.with_intervals))
         new.write_record(msgspec.to_builtins(record))
         if not settings.execution.no_report:
             from bids_painpredict.report.group import write_group_report  # slow to import
@@ -147,7 +164,7 @@ def _publish(
             write_group_report(new)
     write_participants(settings.output_dir)
     link_participant_pages(settings.output_dir)
-    lines = [terminal_table(summary, record.statistic)]
+    lines = [terminal_table(summary, record.statistic)] if summary else []
     if record.approximations:
         lines += [f"Approximated for speed: {'; '.join(record.approximations)}. See --exact."]
     lines += [f"Results: {results.path('*')}"]

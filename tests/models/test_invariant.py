@@ -15,7 +15,6 @@ from bids_painpredict.models.baselines.combined import Combined
 from bids_painpredict.models.baselines.registry import BASELINES
 from bids_painpredict.models.baselines.stimulus import StimulusAlone
 from bids_painpredict.models.features.registry import FEATURE_SETS
-from bids_painpredict.models.features.signature import SignatureRecipe
 from bids_painpredict.models.memo import Memo
 from tests.studies import SMALL, TRIALS, study_of, with_ratings
 
@@ -74,7 +73,6 @@ def test_every_machine(name):
         Recipe("clusters", analysis=Analysis(folds="run")),
         Recipe("clusters", analysis=Analysis(folds="2", kernel="polynomial")),
         Recipe("voxels", classes=3),
-        SignatureRecipe(name="map", weights=np.cos(TRIALS.atlas.voxel_regions)),
     ],
     ids=lambda recipe: "-".join(recipe.label),
 )

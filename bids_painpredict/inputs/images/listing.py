@@ -86,8 +86,8 @@ class Listing:
         return column
 
     def _other_columns(self, rating_column: str | None) -> pd.DataFrame:
-        dropped = [name for name in self.cells if name.lower() in IN_ENTITIES]
-        table = self.cells.drop(columns=[*dropped, *filter(None, [rating_column])])
+        dropped = [*(find_column(self.cells, name) for name in IN_ENTITIES), rating_column]
+        table = self.cells.drop(columns=list(filter(None, dropped)))
         taken = [name for name in table if name.lower() == "rating"]
         table = table.rename(columns={name: f"images_{name}" for name in taken})
         for name in table.columns.intersection(TIME_COLUMNS):

@@ -48,12 +48,13 @@ def _as_labels(cells: pd.Series, key: str, path: Path, numbered: bool = True) ->
     labels = {}
     for cell in cells.dropna().unique():
         bare = re.sub(rf"(?i)^{key}-|(?<=\d)\.0$", "", cell)
-        meaning = same_label(bare) if numbered else bare
+        meaning = same_label(bare) if numbered else bare.casefold()
         labels[cell] = spellings.setdefault(meaning, re.sub("[^A-Za-z0-9]", "", bare))
     if not all(spellings.values()) or len(set(spellings.values())) < len(spellings):
         raise DataError(
             f'In column "{cells.name}" of {path}, the values {listed(labels)} do not differ in '
-            "their letters (A to Z) and digits, which alone can stand in file names. Rename them."
+            "their letters (A to Z) and digits, or have none. Only those can stand in file names. "
+            "Rename them."
         )
     return cells.map(labels)
 

@@ -49,7 +49,7 @@ def read_targets(
         return _classes(study, study.samples[column], classes)
     if not target.target_participants:
         return Targets(study, study.ratings)
-    study = study.by_run()
+    study = study.by_run(design_of(study).per_person)
     owners = [run.participant for run in study.runs]
     cells = participant_column(study, bids_dir, target.target_participants).reindex(owners)
     # Two distinct numbers, such as 0 and 1, are classes too.

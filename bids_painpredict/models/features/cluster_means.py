@@ -32,6 +32,8 @@ class ClusterMeans(FeatureSet):
             return f"{cause} Choose regions."
         if design_of(study).one_target_per_person or kind.outputs > 1:
             return f"{option} needs ratings or two classes within a scan. Choose voxels."
+        if len(study.run_of_row) == len(study.participants):
+            return f"{option} needs several samples of each person. Choose voxels."
         return super().fault(study, kind, analysis)
 
     @abstractmethod
@@ -42,7 +44,9 @@ class ClusterMeans(FeatureSet):
         assert run.voxels is not None
         signs = self.signs_in(run) * self.included[run.atlas.voxel_regions]
         columns = clusters.cluster_of_voxel(signs, run.atlas)
-        means = clusters.average_voxels(run.voxels(), columns, 2 * len(self.included))
+        # Among images, which voxels are empty throughout would depend on the other images.
+        skip_empty = design_of(run).has_time_series
+        means = clusters.average_voxels(run.voxels(), columns, 2 * len(self.included), skip_empty)
         return means[:, np.repeat(self.included, 2)]
 
     def signal_names(self, atlas: Atlas) -> list[str]:

@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 
 from bids_painpredict.designs.design import Sampling, Window
+from bids_painpredict.designs.registry import design_of
 from bids_painpredict.models.features.cluster_means import ClusterMeans, correlation_map
 from bids_painpredict.models.features.feature_set import positions_among
 from bids_painpredict.models.training import Training
-from bids_painpredict.signals.clusters import cluster_of_voxel, find_clusters
+from bids_painpredict.signals.clusters import cluster_of_voxel, correlate, find_clusters
 from bids_painpredict.signals.connectivity import fisher_z
 from bids_painpredict.study import Array, Atlas, Run, Study, fingerprint, groups_of
 
@@ -80,6 +81,12 @@ def _t_maps(training: Training) -> Array:
 
 
 def _mean_z_map(study: Study, rows: Array, targets: Array, window: Window) -> Array:
+    if not design_of(study).has_time_series:
+        # Images keep their level, and a run may have only one, so a person's count together.
+        images = [run.voxels()[:, own] for run, _, own in study.split_by_run(rows) if run.voxels]
+        order = np.argsort(study.run_of_row[rows], kind="stable")
+        r = correlate(np.hstack(images), np.arange(len(rows)), targets[order])
+        return np.ascontiguousarray(fisher_z(r).T, np.float32)
     total = sum(
         len(places) * fisher_z(correlation_map(run, own_rows, targets[places], window))
         for run, places, own_rows in study.split_by_run(rows)

@@ -7,10 +7,16 @@ from typing import Self
 import numpy as np
 
 from bids_painpredict.designs.design import Sampling
-from bids_painpredict.models.features.cluster_means import ClusterMeans, correlation_map
+from bids_painpredict.models.features.cluster_means import (
+    LEAST_SAMPLES_TO_CORRELATE,
+    ClusterMeans,
+    correlation_map,
+)
 from bids_painpredict.models.training import Training
+from bids_painpredict.settings import Analysis
 from bids_painpredict.signals.clusters import find_clusters
-from bids_painpredict.study import Array, Run
+from bids_painpredict.study import Array, Run, Study
+from bids_painpredict.targets.kind import TargetKind
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +32,13 @@ class OwnClusters(ClusterMeans):
         "circular (Kriegeskorte et al., 2009)"
     )
     circular = True
+
+    @classmethod
+    def fault(cls, study: Study, kind: TargetKind, analysis: Analysis) -> str | None:
+        fault = super().fault(study, kind, analysis)
+        if not fault and np.bincount(study.run_of_row).max() < LEAST_SAMPLES_TO_CORRELATE:
+            return "--features own-clusters needs three samples or more in a run. Choose clusters."
+        return fault
 
     @classmethod
     def _learns_from(cls, training: Training) -> list[Array]:

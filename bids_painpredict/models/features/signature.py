@@ -1,14 +1,15 @@
 """A published weight map as a model. Training only puts its response on the target's scale."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from bids_painpredict.designs.design import Window
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.machines.signature import SIGNATURE
 from bids_painpredict.machines.tuning import Machine
-from bids_painpredict.models.features.feature_set import FeatureSet, without_shared_voxels
+from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.recipe import BrainLearner
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis
@@ -18,30 +19,57 @@ from bids_painpredict.targets.kind import TargetKind
 
 @dataclass(frozen=True, eq=False)
 class Signature(FeatureSet):
-    weights: Array  # (voxels,)
+    digest: str  # of the map, on which every run has its projections
 
     name = "signature"
     signals = "weighted sum"
-    needs_same_voxels = True
 
     @classmethod
     def fault(cls, study: Study, kind: TargetKind, analysis: Analysis) -> str | None:
-        if cause := without_shared_voxels(study):
-            return f"--signature needs voxels on one grid, but {cause}."
-        if design_of(study).one_target_per_person or kind.outputs > 1:
-            return "--signature scores ratings or two classes within a scan. Leave it out."
+        if design_of(study).part_names or kind.outputs > 1:
+            return "A signature scores ratings or two classes of samples."
         return None
 
     def series(self, study: Study, run: Run) -> Array:
-        assert run.voxels is not None
-        voxels, weights = run.voxels(), self.weights * self.included[run.atlas.voxel_regions]
-        return np.asarray(weights.astype(voxels.dtype) @ voxels)[:, None]
+        assert run.projections is not None
+        return run.projections.dots[:, [run.projections.column(self.digest)]]
+
+    def of_run(self, study: Study, run: Run) -> Array:
+        return super().of_run(study, _under_the_map(run, self.digest))
+
+
+def _under_the_map(run: Run, digest: str) -> Run:
+    """The run with the map as its one region, so that the atlas does not set its unit."""
+    assert run.projections is not None
+    return replace(run, regions=run.projections.levels[:, [run.projections.column(digest)]])
+
+
+def responses_of(run: Run, digest: str, window: Window) -> Array:
+    """Each sample's dot product, cosine and coverage, as (samples, 3).
+
+    A volume or an image counts as it is. A trial's image is its change from the run's baseline.
+    """
+    found, design = run.projections, design_of(run)
+    assert found is not None
+    column, sampler = found.column(digest), design.sampler(run, window)
+    if sampler.ndim == 1:
+        squares = found.squares if found.squares.ndim == 1 else found.squares.diagonal()
+        dots, squares, places = found.dots[sampler, column], squares[sampler], sampler
+    else:
+        # Sampling is linear, so what it makes of each single volume says how it mixes them.
+        sampling = design.sampling(window, Signature.signals)
+        mixing = design.samples(np.eye(len(run.kept)), _under_the_map(run, digest), sampling)
+        dots = np.where(sampler.any(axis=1), mixing @ found.dots[:, column], np.nan)
+        squares, places = np.vecdot(mixing @ found.squares, mixing), sampler.argmax(axis=1)
+    lengths = np.sqrt(squares.clip(0)) * found.lengths[places, column]
+    cosines = dots / np.where(lengths > 0, lengths, np.nan)
+    return np.column_stack([dots, cosines, found.coverage[places, column].clip(0, 1)])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SignatureRecipe(BrainLearner):
     name: str
-    weights: Array = field(repr=False)
+    digest: str
 
     role = "signature"
 
@@ -59,5 +87,5 @@ class SignatureRecipe(BrainLearner):
 
     def extractors(self, training: Training) -> list[FeatureSet]:
         sampling = training.design.sampling(training.window, Signature.signals)
-        make = partial(Signature, training.included, sampling, self.weights)
+        make = partial(Signature, training.included, sampling, self.digest)
         return [self.memo.get((self, training.study, sampling), make)]

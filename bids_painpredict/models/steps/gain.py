@@ -47,6 +47,21 @@ class Standardise(Gain):
         return np.asarray(1 / np.where(spread > 0, spread, 1))
 
 
+class DampNoisy(Gain):
+    """Voxels on edges, vessels and ventricles vary most, and would rule every distance."""
+
+    name = "damp-noisy"
+    description = "voxels were divided by their deviation, shrunk halfway to the median"
+
+    @staticmethod
+    def gain_for(batch: Batch) -> Array:
+        variances = np.square(spread_of(batch.x))
+        if not variances.any():
+            return np.ones_like(variances)
+        # The usual variance keeps a voxel that is half outside the mask from being blown up.
+        return np.asarray(1 / np.sqrt((variances + np.median(variances[variances > 0])) / 2))
+
+
 class FavourEvoked(Gain):
     """Weigh each feature by the root of its mean response to the stimulus. It uses no rating."""
 

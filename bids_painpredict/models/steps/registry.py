@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bids_painpredict.designs.design import Design
 from bids_painpredict.models.steps.centre import Centre
-from bids_painpredict.models.steps.gain import FavourEvoked, Standardise
+from bids_painpredict.models.steps.gain import DampNoisy, FavourEvoked, Standardise
 from bids_painpredict.models.steps.scale_targets import (
     EvenOutPeople,
     MuteUnseenClasses,
@@ -16,7 +16,7 @@ from bids_painpredict.models.steps.whiten import Whiten
 from bids_painpredict.targets.kind import TargetKind
 
 _ALL = (
-    *(Centre, Standardise, Whiten, FavourEvoked, DropConstant, KeepStrongest),
+    *(Centre, Standardise, Whiten, DampNoisy, FavourEvoked, DropConstant, KeepStrongest),
     *(EvenOutPeople, ScaleRatings, MuteUnseenClasses),
 )
 STEPS: dict[str, type[Step]] = {step.name: step for step in _ALL}

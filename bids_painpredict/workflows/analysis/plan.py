@@ -1,22 +1,20 @@
 """Which models and baselines a group analysis fits. Every refusal comes before any work."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import UsageError
 from bids_painpredict.inputs.ratings.targets import Targets, read_measures, with_parsed_column
-from bids_painpredict.inputs.scans.atlases import sample_map
+from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.inputs.tables import find_column
 from bids_painpredict.machines.registry import load_machine
 from bids_painpredict.models.baselines.combined import Combined
 from bids_painpredict.models.baselines.registry import BASELINES, JOINED
 from bids_painpredict.models.features.exclusion import included_regions
 from bids_painpredict.models.features.registry import load_feature_set
-from bids_painpredict.models.features.signature import Signature, SignatureRecipe
+from bids_painpredict.models.features.signature import SignatureRecipe
 from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.recipe import BrainLearner, Recipe
@@ -61,13 +59,11 @@ def plan_rows(targets: Targets, analysis: Analysis, signals: Signals) -> list[Le
         or not (has_voxels and load_machine(machine).needs_voxels)
     ]
     faults = [model.fault(study) for model in models]
-    if analysis.signature:
-        faults.append(Signature.fault(study, targets.kind, analysis))
     if any(faults):
         raise UsageError("\n".join(dict.fromkeys(filter(None, faults))))
     models += [
-        SignatureRecipe(name=name, weights=sample_map(path, study.atlas), **shared)
-        for name, path in _named(analysis.signature).items()
+        SignatureRecipe(name=signature.name, digest=signature.digest, **shared)
+        for signature in load_signatures(analysis.signature).maps
     ]
     first_of_each: dict[str, BrainLearner] = {}
     for model in models:
@@ -76,13 +72,6 @@ def plan_rows(targets: Targets, analysis: Analysis, signals: Signals) -> list[Le
         Combined.of(baseline, model)
         for baseline in (kind(**shared) for kind in JOINED)
         for model in first_of_each.values()
-        if not baseline.fault(study) and not model.circular
+        if not (baseline.fault(study) or model.fault(study) or model.circular)
     ]
     return [*models, *(kind(**shared) for kind in BASELINES.values()), *combined]
-
-
-def _named(paths: Sequence[Path]) -> dict[str, Path]:
-    named = {path.name.removesuffix(".gz").removesuffix(".nii"): path for path in paths}
-    if len(named) < len(paths):
-        raise UsageError("Two --signature maps have the same file name. Rename one.")
-    return named

@@ -23,8 +23,10 @@ from bids_painpredict.outputs.pool import pooled_folders
 from bids_painpredict.outputs.results import FORMAT_VERSION, Results, model_entities
 from bids_painpredict.outputs.writing import plain
 from bids_painpredict.settings import Settings
+from bids_painpredict.study import groups_of
 from bids_painpredict.targets.classes import Classes
 from bids_painpredict.targets.kind import TargetKind
+from bids_painpredict.workflows.analysis.exported_maps import export_signature
 from bids_painpredict.workflows.analysis.summary import Scored, comparisons_table
 
 
@@ -85,17 +87,21 @@ def write_models(
             cohort.signals,
             settings.target,
             None if targets.kind.classifies else margins.margin(scored[recipe].residuals),
-            tuple(run.digest for run in study.runs),
+            tuple(sorted(digest for run in study.runs for digest in run.identities)),
         )
         entities = f"{model_entities(*recipe.label)}_" * bool(index)
         save_model(results.path(f"{entities}model.npz"), saved)
+        export_signature(results, entities, model, study, cohort.signals.smoothing_fwhm)
 
 
 def analysis_record(
     cohort: Cohort, targets: Targets, scored: Scored, settings: Settings, folds: str
 ) -> AnalysisRecord:
-    study, first = targets.study, next(iter(scored.values()))
-    analysis = first.learner.analysis
+    """With nothing scored, the analysis consists of signatures' responses."""
+    study, first = targets.study, next(iter(scored.values()), None)
+    analysis = first.learner.analysis if first else settings.analysis
+    people = first.people if first else groups_of(study.person_of_row)
+    fold_count = len(first.validation.folds) if first else 0
     options = asdict(cohort.ratings) | asdict(cohort.signals) | asdict(settings.target)
     options |= vars(analysis) | {"max_fd": settings.selection.max_fd}
     options["machine"] = list(map(machine_name, analysis.machine))
@@ -103,7 +109,7 @@ def analysis_record(
     options["signature"] = [path.name for path in analysis.signature]
     results = [result for scores in scored.values() for result in scores.validation.results]
     approximations = {name for result in results for name in result.approximations}
-    if folds != "person" and analysis.folds == "auto" and first.validation.folds:
+    if folds != "person" and analysis.folds == "auto" and fold_count:
         approximations.add("groups of people held out together")
     if analysis.n_permutations and not analysis.exact:
         approximations.add("faster fits in the permutation test, of observed and permuted data")
@@ -112,12 +118,12 @@ def analysis_record(
         version=__version__,
         task=cohort.task,
         design_name=study.design,
-        statistic=first.statistic.name,
+        statistic=first.statistic.name if first else "",
         classes=targets.kind.names,
-        participants=tuple(study.participants[study.person_of_row[r[0]]] for r in first.people),
+        participants=tuple(study.participants[study.person_of_row[r[0]]] for r in people),
         runs=len(study.runs),
         run_names=tuple(f"{r.participant}_{run_name(r.entities)}".rstrip("_") for r in study.runs),
-        samples=len(tables.listed_rows(first)),
+        samples=len(tables.listed_rows(first) if first else study.run_of_row),
         repetition_times=tuple(sorted({float(run.tr) for run in study.runs if run.tr})),
         atlas=AtlasRecord(
             study.atlas.name,
@@ -127,7 +133,7 @@ def analysis_record(
             study.has_personal_atlases,
         ),
         folds=folds,
-        fold_count=len(first.validation.folds),
+        fold_count=fold_count,
         applied_model=settings.apply_model.name if settings.apply_model else None,
         trial_windows=tuple(sorted({result.window for result in results if result.window})),
         approximations=tuple(sorted(approximations)),
@@ -139,5 +145,5 @@ def analysis_record(
             name: os.path.relpath(folder.resolve(), settings.output_dir.resolve())
             for name, folder in pooled_folders(settings).items()
         },
-        across_people=first.statistic.across_people,
+        across_people=bool(first and first.statistic.across_people),
     )

@@ -1,0 +1,146 @@
+"""--signature at the group level: each sample's response to each map. Nothing is trained."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.designs.registry import design_of
+from bids_painpredict.errors import UsageError
+from bids_painpredict.evaluation.folds import LEAST_PEOPLE
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.signatures import Signatures, load_signatures
+from bids_painpredict.models.features.feature_set import without_shared_voxels
+from bids_painpredict.models.features.signature import responses_of
+from bids_painpredict.outputs.results import Results
+from bids_painpredict.settings import Analysis, Settings, Target
+from bids_painpredict.signals.projection import PlacedMaps, project_series
+from bids_painpredict.study import Run, Study
+from bids_painpredict.study.projections import Projections
+
+log = logging.getLogger(__name__)
+
+# Of a map's absolute weight. The atlas "brain" holds 96% of that of the published pain maps.
+LEAST_SHARE = 0.9
+RERUN = "Run the participant level again with this --signature, and then the group level."
+
+
+def with_signatures(study: Study, analysis: Analysis) -> Study:
+    """The study, every run of which has its projections on every map."""
+    signatures = load_signatures(analysis.signature)
+    if not signatures:
+        return study
+    if design_of(study).one_target_per_person:
+        raise UsageError(
+            "--signature needs trials, volumes or images, but the participant level kept none. "
+            "Run it again with --signature, and without --target-participants."
+        )
+    if analysis.exclude_regions:
+        log.warning("A signature counts whole: --exclude-regions applies to the models alone.")
+    lacking = [run for run in study.runs if not _has_all(run, signatures)]
+    if lacking:
+        maps = _on_stored_voxels(study, signatures, listed({r.participant: 0 for r in lacking}, 5))
+        study = replace(study, runs=[replace(r, projections=_project(r, maps)) for r in study.runs])
+    sizes = np.concatenate([run.projections.voxel_mm3 for run in study.runs if run.projections])
+    if sizes.max() > 1.05 * sizes.min():
+        log.warning(
+            "The voxels range from %.3g to %.3g mm3, and a dot product grows with their number. "
+            "Compare cosines between grids, or resample all images to one.",
+            sizes.min(),
+            sizes.max(),
+        )
+    return study
+
+
+def _has_all(run: Run, signatures: Signatures) -> bool:
+    return run.projections is not None and set(signatures.digests) <= set(run.projections.digests)
+
+
+def _on_stored_voxels(study: Study, signatures: Signatures, people: str) -> PlacedMaps:
+    """Stored voxels serve if they hold nearly the whole of every map."""
+    if not study.atlas.has_voxels:
+        raise UsageError(
+            f"--signature needs voxels, but the input was {study.atlas.holds}. Run the "
+            "participant level again on volumes, with --signature."
+        )
+    fault = f"The outputs of {people} were made without this --signature, and"
+    if cause := without_shared_voxels(study):
+        raise UsageError(f"{fault} {cause}. {RERUN}")
+    maps = signatures.on_atlas(study.atlas)
+    for signature, share in zip(signatures.maps, maps.shares.sum(axis=1), strict=True):
+        if share < LEAST_SHARE:
+            raise UsageError(
+                f"{fault} their atlas {study.atlas.name} holds only {share:.0%} of the weight of "
+                f"{signature.path}. {RERUN}"
+            )
+    log.warning(
+        "%s so the maps are applied to the stored voxels of %s, for everyone. For responses on "
+        "the data's own grid, give --signature at the participant level too.",
+        fault,
+        study.atlas.name,
+    )
+    return maps
+
+
+def _project(run: Run, maps: PlacedMaps) -> Projections:
+    assert run.voxels is not None
+    if design_of(run).has_time_series:
+        return project_series(maps, run.voxels())
+    parts = [maps.project_image(image, image != 0) for image in run.voxels().T]
+    joined = Projections.join(parts)
+    if not run.image_grid:
+        return joined
+    # Keep the scale that the images' own grid gives.
+    voxel_mm3 = abs(np.linalg.det(run.image_grid.affine))
+    ratio = maps.voxel_mm3 / voxel_mm3
+    return replace(
+        joined,
+        dots=joined.dots * ratio,
+        squares=joined.squares * ratio,
+        lengths=joined.lengths * np.sqrt(ratio),
+    )
+
+
+def signature_responses(study: Study, analysis: Analysis) -> dict[str, pd.DataFrame]:
+    """By each map's name, the `dot`, `cosine` and `coverage` of each row of `with_signatures`."""
+    if not analysis.signature:
+        return {}
+    window = design_of(study).window(study, np.arange(len(study.run_of_row)), analysis)
+    responses = {
+        each.name: pd.DataFrame(
+            np.concatenate([responses_of(run, each.digest, window) for run in study.runs]),
+            columns=["dot", "cosine", "coverage"],
+        )
+        for each in load_signatures(analysis.signature).maps
+    }
+    for name, found in responses.items():
+        mean, least = found["coverage"].mean(), found["coverage"].min()
+        text = f"The data cover {mean:.1%} of the weight of {name}, and {least:.1%} at the least."
+        log.log(logging.INFO if least >= LEAST_SHARE else logging.WARNING, "%s", text)
+    return responses
+
+
+def write_responses(results: Results, study: Study, responses: dict[str, pd.DataFrame]) -> None:
+    if not responses:
+        return
+    runs = pd.DataFrame([{"participant_id": r.participant, **r.entities} for r in study.runs])
+    owners = runs.iloc[study.run_of_row].reset_index(drop=True)
+    if any(run.study for run in study.runs):
+        owners["study"] = [study.runs[index].study for index in study.run_of_row]
+    taken = ["signature", "dot", "cosine", "coverage"]
+    own = study.samples.rename(columns={name: f"{name}_given" for name in taken})
+    samples = owners.drop(columns=own.columns.intersection(owners.columns)).join(own)
+    parts = [samples.assign(signature=name).join(found) for name, found in responses.items()]
+    results.write_table("responses", pd.concat(parts, ignore_index=True))
+
+
+def why_no_models(study: Study, settings: Settings) -> str | None:
+    """Why signatures must do without models and scores, unless the user asks for those."""
+    if not settings.given.isdisjoint(("features", "machine", "folds", "maps", "n_permutations")):
+        return None
+    if len(study.participants) < LEAST_PEOPLE:
+        return "There are too few people to hold one out."
+    if settings.target == Target() and np.isnan(study.ratings).all():
+        return "There are no ratings."
+    return None
