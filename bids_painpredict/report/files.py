@@ -18,11 +18,6 @@ def participant_page(output_dir: Path, participant: str) -> Path:
     return output_dir / f"{participant}.html"
 
 
-def participant_figures(output_dir: Path, participant: str) -> Path:
-    """The start of each figure's path."""
-    return output_dir / participant / "figures" / f"{participant}_"
-
-
 def group_links(output_dir: Path) -> str:
     """The HTML that leads from a participant's page to the group's pages."""
     links = []

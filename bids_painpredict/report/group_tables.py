@@ -1,82 +1,79 @@
-"""The tables of a group page."""
+"""The tables of scores on a group page."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
+from bids_painpredict.report.names import name_of
 from bids_painpredict.report.page import Table
-from bids_painpredict.report.saved_analysis import (
-    Row,
-    SavedAnalysis,
-    identity,
-    is_scored,
-    marked_name,
-    name_of,
-)
-from bids_painpredict.report.words import amount, estimate, heading, number, p_value, sentence
+from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
+from bids_painpredict.report.words import amount, estimate, heading, number, p_value
 
-Show = Callable[[Any], str]
+FURTHER_SCORES: dict[str, Callable[[Any], str]] = {
+    "accuracy": number,
+    "auc": number,
+    "rho2": number,
+    "mse": amount,
+    "interval_coverage": partial(number, form=".0%"),
+}
+
+
+def _shown_as(metric: str) -> Callable[[Any], str] | None:
+    return amount if metric == "mse" else None
 
 
 def summary_table(saved: SavedAnalysis) -> Table:
-    others: dict[str, Show] = {"accuracy": number, "auc": number, "rho2": number, "mse": amount}
-    others |= {"between_person_r": number, "interval_coverage": lambda v: number(v, ".0%")}
-    others = {c: show for c, show in others.items() if any(pd.notna(r.get(c)) for r in saved.rows)}
+    statistic = saved.kind.statistic
+    others = {
+        name: show
+        for name, show in FURTHER_SCORES.items()
+        if any(name in row.scores for row in saved.rows)
+    }
     rows = [
-        [
-            marked_name(row),
-            estimate(row, saved.statistic),
-            p_value(row["p_value"]),
-            *(show(row[column]) for column, show in others.items()),
-        ]
-        if is_scored(row)
-        else [marked_name(row), f"n/a. {row['note']}"]
+        [name_of(row), estimate(row.score(statistic)), p_value(row.p_value)]
+        + [show(row.score(name).value) for name, show in others.items()]
+        if row.n_participants
+        else [name_of(row), f"n/a. {row.note}"]
         for row in saved.rows
     ]
-    header = ["Model or baseline", f"{heading(saved.statistic)} [95%]", "p", *map(heading, others)]
+    header = ["Model or baseline", f"{heading(statistic)} [95%]", "p", *map(heading, others)]
     return Table(header, rows, styles=[_style(saved, row) for row in saved.rows])
 
 
 def _style(saved: SavedAnalysis, row: Row) -> str:
     if row is saved.primary:
         return "primary"
-    return "circular" if row["circular"] else "baseline" * (row["kind"] == "baseline")
+    return "circular" if row.circular else row.kind
 
 
 def notes_table(saved: SavedAnalysis) -> Table:
-    noted = [row for row in saved.rows if is_scored(row) and pd.notna(row["note"])]
-    return Table(["Model or baseline", "Note"], [[marked_name(r), r["note"]] for r in noted], 2)
-
-
-def _metrics(saved: SavedAnalysis) -> list[str]:
-    return [saved.statistic, *["mse"] * (not saved.classes)]
+    noted = [[name_of(row), row.note] for row in saved.rows if row.n_participants and row.note]
+    return Table(["Model or baseline", "Note"], noted, 2)
 
 
 def gains_table(saved: SavedAnalysis) -> Table:
+    metrics = saved.kind.compared
     rows = [
-        [name_of(row), f"{sentence(row['baseline'])} alone"]
-        + [estimate(row, f"gain_{metric}") for metric in _metrics(saved)]
+        [name_of(row)] + [estimate(row.score(f"gain_{m}"), _shown_as(m)) for m in metrics]
         for row in saved.rows
-        if row["kind"] == "combined"
+        if row.baseline
     ]
-    header = ["Model", "Against", f"Rise in {saved.score_name} [95%]"]
-    return Table(header + ["Fall in MSE [95%]"] * (not saved.classes), rows, 2)
+    changes = (f"{'Fall' if m == 'mse' else 'Rise'} in {heading(m)} [95%]" for m in metrics)
+    return Table(["Baseline + brain", *changes], rows)
 
 
 def comparisons_table(saved: SavedAnalysis) -> Table:
-    rows, styles = [], []
+    rows, styles, metrics = [], [], saved.kind.compared
     for row in saved.models:
-        pairs = saved.part("comparisons", row).to_dict("records")
-        found = {(identity(pair, "other_"), pair["metric"]): pair for pair in pairs}
         for other in saved.rows:
-            if (identity(other), saved.statistic) in found:
-                cells = [found[identity(other), metric] for metric in _metrics(saved)]
-                names = [marked_name(row), marked_name(other)]
-                rows.append(names + [estimate(cell, "difference", "") for cell in cells])
-                styles.append("circular" * cells[0]["circular"])
-    header = ["Model", "Less", *(f"{heading(metric)} [95%]" for metric in _metrics(saved))]
-    return Table(header, rows, 2, styles)
+            found = {metric: saved.difference(row, other, metric) for metric in metrics}
+            if any(np.isfinite(each.value) for each in found.values()):
+                cells = [estimate(each, _shown_as(metric)) for metric, each in found.items()]
+                rows.append([name_of(row), name_of(other), *cells])
+                styles.append("circular" if row.circular or other.circular else "")
+    return Table(["Model", "Less", *(f"{heading(m)} [95%]" for m in metrics)], rows, 2, styles)
 
 
 def classes_table(saved: SavedAnalysis, row: Row) -> Table:
@@ -85,15 +82,14 @@ def classes_table(saved: SavedAnalysis, row: Row) -> Table:
         [entry["class"], *(number(entry[column]) for column in columns)]
         for entry in saved.part("classes", row).to_dict("records")
     ]
-    styles = ["circular"] * len(rows) * row["circular"]
+    styles = ["circular" if row.circular else ""] * len(rows)
     return Table(["Class", *map(heading, columns)], rows, styles=styles)
 
 
 def left_out_table(saved: SavedAnalysis) -> Table:
-    analysed = set(saved.record["Participants"])
-    rows = []
-    for entry in saved.record["LeftOut"]:
-        person = entry["participant_id"]
-        what = entry["run"] or ("a run" if person in analysed else "all runs")
-        rows.append([person, what.removeprefix(f"{person}_"), entry["reason"]])
+    analysed, rows = set(saved.record.participants), []
+    for entry in saved.record.left_out:
+        person = entry.participant_id
+        what = entry.run or ("a run" if person in analysed else "all runs")
+        rows.append([person, what.removeprefix(f"{person}_"), entry.reason])
     return Table(["Person", "Run", "Reason"], sorted(rows), 3)

@@ -10,8 +10,9 @@ import pandas as pd
 from bids_painpredict.outputs.glossary import NO_LOCAL_INFERENCE
 from bids_painpredict.report import map_figures, regions
 from bids_painpredict.report.bar_figures import Bars, bars_figure
+from bids_painpredict.report.names import name_of
 from bids_painpredict.report.page import Page, Table
-from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of, name_of
+from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of
 from bids_painpredict.report.voxel_maps import VoxelMap, read_map, sidecar_of
 from bids_painpredict.report.words import amount, counted, named, number
 from bids_painpredict.study import Array
@@ -140,7 +141,7 @@ def _has_weights(saved: SavedAnalysis, row: Row) -> bool:
 def add_searchlight(page: Page, saved: SavedAnalysis) -> None:
     if not (about := sidecar_of(saved, "stat-searchlight")):
         return
-    label = f"Held-out {saved.score_name}" + (" less chance" if saved.chance else "")
+    label = f"Held-out {saved.kind.score_name}" + (" less chance" if saved.kind.chance else "")
     page.section("Searchlight")
     _show(
         page,
@@ -148,7 +149,7 @@ def add_searchlight(page: Page, saved: SavedAnalysis) -> None:
         ("Where does a small sphere predict?", f"Searchlight of radius {about['Radius']:g} mm"),
         "The held-out score of ridge regression in a sphere around each voxel. "
         f"{_family_wise(about)} {SOLID} A finding spreads up to one radius past its source.",
-        [_significant(saved, "stat-searchlight", label, saved.chance)],
+        [_significant(saved, "stat-searchlight", label, saved.kind.chance)],
     )
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from bids_painpredict.inputs.scans.confounds import COMPCOR, MOTION, SCRUBBING_MM, TISSUE
+from bids_painpredict.models.features.own_clusters import OwnClusters
 from bids_painpredict.outputs.run_status import Done
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.status import Record
@@ -132,17 +133,7 @@ def _ratings(done: Done) -> str:
     return f"Each volume was one sample, paired with the rating ({column}) {moment}."
 
 
-def own_cluster_rule(min_correlation: float, min_cluster_mm3: float) -> str:
-    return (
-        f"voxels that correlated with the same run's ratings at |r| ≥ "
-        f"{min_correlation:g}, in face-connected clusters of at least "
-        f"{min_cluster_mm3:g} mm³, were averaged into a positive and a negative signal "
-        "per region (Prato et al., 2009); this selection is circular (Kriegeskorte et al., 2009)"
-    )
-
-
 def _own_clusters(done: Done) -> str:
     if "desc-clusters_dseg.nii.gz" not in done.files:
         return ""
-    rule = own_cluster_rule(done.signals.min_correlation, done.signals.min_cluster_mm3)
-    return f"For display, {rule}."
+    return f"For display, {OwnClusters.description.format(**done.options)}."

@@ -45,10 +45,9 @@ class Table:
 class Page:
     """Nothing is drawn until `write`, so a notebook can ask for one figure alone."""
 
-    path: Path
-    figure_prefix: Path
     title: str
     subtitle: str
+    figure_folder: str  # from the page's own
     blocks: list[dict[str, Any]] = field(default_factory=list)
     figures: dict[str, Callable[[], Figure]] = field(default_factory=dict)
 
@@ -95,11 +94,11 @@ class Page:
         try:
             yield
         except Exception as error:
-            message = f"In {self.path.name}, {what} could not be drawn: {error}"
+            message = f"In the report, {what} could not be drawn: {error}"
             log.warning("%s", message)
             self.text(message, "warning")
 
-    def write(self) -> Path:
+    def write(self, path: Path, figure_prefix: str) -> None:
         planned, self.blocks = self.blocks, []
         for block in planned:
             copies: dict[Path, bytes] = {}
@@ -107,20 +106,19 @@ class Page:
                 if block["kind"] == "viewer":
                     block["html"] = block["make_html"]()
                 elif block["kind"] == "figure":
-                    copies = self._draw(block)
+                    copies = self._draw(block, path.parent, figure_prefix)
                 self.blocks.append(block)
-            for path, content in copies.items():
-                with atomic(path) as partial:
+            for file, content in copies.items():
+                with atomic(file) as partial:
                     partial.write_bytes(content)
-        write_text(self.path, TEMPLATES.get_template("page.html").render(page=self))
-        return self.path
+        write_text(path, TEMPLATES.get_template("page.html").render(page=self))
 
-    def _draw(self, block: dict[str, Any]) -> dict[Path, bytes]:
+    def _draw(self, block: dict[str, Any], folder: Path, prefix: str) -> dict[Path, bytes]:
         """Complete a figure's block, and return the contents of its files."""
         figure = self.figures[block["name"]]()
         copies = {extension: figure.to_bytes(extension) for extension in FORMATS}
-        stem = self.figure_prefix.with_name(self.figure_prefix.name + block["name"])
+        stem = f"{self.figure_folder}/{prefix}{block['name']}"
         block["data"] = base64.b64encode(copies["svg"]).decode()
-        block["stem"], block["extensions"] = stem.relative_to(self.path.parent), list(copies)
+        block["stem"], block["extensions"] = stem, list(copies)
         block["size"] = "narrow" if figure.get_figwidth() <= NARROW else "wide"
-        return {Path(f"{stem}.{extension}"): content for extension, content in copies.items()}
+        return {folder / f"{stem}.{extension}": content for extension, content in copies.items()}

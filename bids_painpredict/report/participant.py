@@ -38,13 +38,12 @@ COLUMN_NOTES = {
 def write_participant_report(output_dir: Path, participant: str) -> Path:
     """Write OUTPUT_DIR/sub-X.html and its figures from the stored outputs, and return its path."""
     with replacing_page(output_dir, participant) as root:
-        prefix = files.participant_figures(root, participant)
         records = status.read_records(output_dir, participant)
         reader = RunReader(output_dir)
         runs, faults = _read_runs(reader, records)
         tasks = listed(dict.fromkeys(record.entities["task"] for record in records))
         subtitle = f"Task {tasks}: {counted(len(runs), 'usable run')} of {len(records)}."
-        page = Page(files.participant_page(root, participant), prefix, participant, subtitle)
+        page = Page(participant, subtitle, f"{participant}/figures")
         page.add("links", html=files.group_links(output_dir))
         if faults:
             page.section("Runs that were not used")
@@ -61,7 +60,7 @@ def write_participant_report(output_dir: Path, participant: str) -> Path:
             [record.status.version for record in records if record.status.command],
             *(["SimpleITK"] if raw else []),
         )
-        page.write()
+        page.write(files.participant_page(root, participant), f"{participant}_")
     return files.participant_page(output_dir, participant)
 
 

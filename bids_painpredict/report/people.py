@@ -9,8 +9,9 @@ import pandas as pd
 from bids_painpredict.outputs.run_status import Done
 from bids_painpredict.report.concerns import concerns_about, lost_regions
 from bids_painpredict.report.files import participant_page
+from bids_painpredict.report.names import name_of
 from bids_painpredict.report.page import Page, Table
-from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, marked_name
+from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
 from bids_painpredict.report.words import amount, heading, joined, number, p_value
 
 MOST_ROWS = 6000  # in all of a page's tables of people
@@ -22,7 +23,7 @@ Columns = dict[str, list[str]]
 def add_people(page: Page, saved: SavedAnalysis) -> None:
     page.section("Each person")
     rows = sorted(saved.models, key=lambda row: row is not saved.primary)
-    people = saved.participants
+    people = saved.record.participants
     runs = [saved.runs_of.get(person, []) for person in people]
     concerns = [concerns_about(own) for own in runs]
     columns, caption = _scores(saved, rows[0], concerns) if rows else ({}, "")
@@ -44,39 +45,41 @@ def add_people(page: Page, saved: SavedAnalysis) -> None:
 
 
 def _table(saved: SavedAnalysis, columns: Columns, styles: Sequence[str]) -> Table:
-    pages = [participant_page(saved.results.output_dir, person) for person in saved.participants]
+    pages = [
+        participant_page(saved.results.output_dir, person) for person in saved.record.participants
+    ]
     links = [f"../{page.name}" if page.is_file() else None for page in pages]
-    rows = list(zip(saved.participants, *columns.values(), strict=True))
+    rows = list(zip(saved.record.participants, *columns.values(), strict=True))
     return Table(["Person", *columns], rows, styles=styles, links=links)
 
 
 def _scores(saved: SavedAnalysis, row: Row, concerns: list[list[str]]) -> tuple[Columns, str]:
     """The model's columns and their caption. What it shows about a person joins `concerns`."""
     samples = saved.part("predictions", row).groupby("participant_id")
-    if saved.per_person_target:
-        show: Any = str if saved.classes else amount
-        pairs = samples[["rating", "prediction"]].first().reindex(saved.participants)
+    if saved.record.across_people:
+        show: Any = str if saved.kind.classifies else amount
+        pairs = samples[["rating", "prediction"]].first().reindex(saved.record.participants)
         columns = {"True": pairs["rating"].map(show), "Predicted": pairs["prediction"].map(show)}
-        return {name: list(cells) for name, cells in columns.items()}, f"{marked_name(row)}."
-    test = saved.people(row).reindex(saved.participants)
-    for found, score in zip(concerns, test[saved.statistic], strict=True):
+        return {name: list(cells) for name, cells in columns.items()}, f"{name_of(row)}."
+    test = saved.people(row).reindex(saved.record.participants)
+    for found, score in zip(concerns, test[saved.kind.statistic], strict=True):
         if pd.isna(score):
-            found.append(f"no {saved.score_name}, as their targets or predictions never vary")
-        elif score < saved.chance - BELOW_CHANCE:
-            found.append(f"{saved.score_name} = {number(score)}, which is below chance")
+            found.append(f"no {saved.kind.score_name}, as their targets or predictions never vary")
+        elif score < saved.kind.chance - BELOW_CHANCE:
+            found.append(f"{saved.kind.score_name} = {number(score)}, which is below chance")
     columns = {f"Test {heading(name)}": test[name].map(number) for name in saved.scores}
     if test["p_value"].notna().any():
         columns["p"] = test["p_value"].map(p_value)
     columns["Samples"] = test["n_samples"].map(amount)
-    if not saved.classes:
-        ends = samples["rating"].agg(["min", "max"]).reindex(saved.participants)
+    if not saved.kind.classifies:
+        ends = samples["rating"].agg(["min", "max"]).reindex(saved.record.participants)
         columns["Ratings"] = ends["min"].map(amount) + " to " + ends["max"].map(amount)
         widths = (ends["max"] - ends["min"]).to_numpy()
         usual = np.nanmedian(widths)
         for found, width, cell in zip(concerns, widths, columns["Ratings"], strict=True):
             if width * ODD_RANGE < usual or width > usual * ODD_RANGE:
                 found.append(f"ratings from {cell}, where most people's span {amount(usual)}")
-    caption = f"{marked_name(row)}. Scores are on the person's own samples, and p tests them alone."
+    caption = f"{name_of(row)}. Scores are on the person's own samples, and p tests them alone."
     if "rho2" in saved.scores:
         caption += " rho2 is the relative error |y - f| / |y|, so lower is better."
     return {name: list(cells) for name, cells in columns.items()}, caption
@@ -98,9 +101,9 @@ def _quality(people: Sequence[Sequence[Done]]) -> Columns:
 
 def _add_folds(page: Page, saved: SavedAnalysis, rows: Sequence[Row]) -> None:
     """The paper's table for each model: test scores, then training scores and tuning."""
-    if saved.per_person_target:
+    if saved.record.across_people:
         return
-    most = max(1, MOST_ROWS // len(saved.participants))
+    most = max(1, MOST_ROWS // len(saved.record.participants))
     for row in rows[:most]:
         test, train = (saved.people(row, split) for split in ("test", "train"))
         columns = {f"Test {heading(name)}": test[name].map(number) for name in saved.scores}
@@ -115,9 +118,9 @@ def _add_folds(page: Page, saved: SavedAnalysis, rows: Sequence[Row]) -> None:
         if "sigma" in tuned:
             caption += " sigma is the kernel's width."
         if len(train) or row is not rows[0]:
-            cells = pd.DataFrame(columns).reindex(saved.participants).fillna("n/a")
-            styles = ["circular" if row["circular"] else ""] * len(cells)
+            cells = pd.DataFrame(columns).reindex(saved.record.participants).fillna("n/a")
+            styles = ["circular" if row.circular else ""] * len(cells)
             table = _table(saved, {name: list(cells[name]) for name in cells}, styles)
-            page.table(table, caption, f"Scores and tuning by person: {marked_name(row)}")
+            page.table(table, caption, f"Scores and tuning by person: {name_of(row)}")
     if len(rows) > most:
         page.text(f"The other models are in {saved.results.path('metrics.tsv').name}.", "caption")

@@ -5,7 +5,8 @@ import pandas as pd
 
 from bids_painpredict.report import canvas
 from bids_painpredict.report.canvas import BLUE, GREY, INK, ORANGE, Axes, Figure, shortened, spread
-from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, marked_name
+from bids_painpredict.report.names import name_of
+from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
 from bids_painpredict.report.words import number
 from bids_painpredict.study import Array
 
@@ -16,7 +17,7 @@ SAMPLE_COLUMNS = ["features", "machine", "onset", "rating", "prediction", "circu
 
 def shown_people(saved: SavedAnalysis, row: Row) -> list[str]:
     """Everyone, or people at even steps from the best predicted to the worst."""
-    scores = saved.people(row)[saved.statistic]
+    scores = saved.people(row)[saved.kind.statistic]
     if len(scores) <= MOST_PANELS:
         return list(scores.index)
     ranked = scores.sort_values(ascending=False, kind="stable").index
@@ -24,7 +25,7 @@ def shown_people(saved: SavedAnalysis, row: Row) -> list[str]:
 
 
 def people_figure(saved: SavedAnalysis, row: Row) -> Figure:
-    people, curves = shown_people(saved, row), saved.record["Design"] == "continuous"
+    people, curves = shown_people(saved, row), saved.record.design.samples_between_stimuli
     test, train = (saved.part(name, row) for name in ("predictions", "training"))
     test = test.assign(trained=train["prediction"].to_numpy() if len(train) else np.nan)
     test = test[test["participant_id"].isin(people)]
@@ -34,7 +35,7 @@ def people_figure(saved: SavedAnalysis, row: Row) -> Figure:
     key["predicted by the saved model" if saved.external else "predicted when held out"] = BLUE
     if len(train):
         key["fitted when in the training set"] = ORANGE
-    titles = "How well is each person predicted?", marked_name(row)
+    titles = "How well is each person predicted?", name_of(row)
     height = 1.1 if curves else min(2.2, 6.6 / columns - 0.2)
     sheet, panels = canvas.grid(len(people), columns, height, titles, labels, key)
     traces = {person: _with_time(own) for person, own in test.groupby("participant_id")}
@@ -45,7 +46,7 @@ def people_figure(saved: SavedAnalysis, row: Row) -> Figure:
         (_curves if curves else _dots)(axes, traces[person], limits)
         axes.set(xlim=minutes if curves else limits, ylim=limits)
         axes.set_title(f"{shortened(person, 12)}, r = {number(scores[person])}")
-        if row["circular"]:
+        if row.circular:
             canvas.mark_circular(axes, 7)
     return sheet.figure
 
@@ -92,7 +93,7 @@ def across_people_figure(saved: SavedAnalysis, row: Row) -> Figure:
     if len(train := saved.part("training", row)):
         key["in the training set (no test)"] = ORANGE
     labels = f"True {target}", f"Predicted {target}"
-    sheet, axes = canvas.panel("One point per person", marked_name(row), labels, key)
+    sheet, axes = canvas.panel("One point per person", name_of(row), labels, key)
     limits = _limits(pd.concat([test, train])[["rating", "prediction"]].to_numpy(float))
     axes.plot(limits, limits, color=GREY, linewidth=0.5, linestyle=":")
     if len(train):
@@ -103,15 +104,15 @@ def across_people_figure(saved: SavedAnalysis, row: Row) -> Figure:
 
 
 def confusion_figure(saved: SavedAnalysis, row: Row) -> Figure:
-    count = len(saved.classes)
+    count = len(saved.kind.names)
     counts = saved.part("confusion", row)["n_samples"].to_numpy().reshape(count, count)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    names = [shortened(name, 18) for name in saved.classes]
+    names = [shortened(name, 18) for name in saved.kind.names]
     side, margin = min(1.1 + 0.25 * count, 5.0), canvas.LETTER * max(map(len, names))
     turned = margin > side / count
     width = canvas.NARROW if side + margin < canvas.NARROW - 0.45 else canvas.WIDE
     height = side + 0.6 + (margin if turned else 0)
-    sheet = canvas.Sheet(height, "Which classes are confused?", marked_name(row), width=width)
+    sheet = canvas.Sheet(height, "Which classes are confused?", name_of(row), width=width)
     axes = sheet.axes(max((width - side) / 2, 0.4 + margin), 0.1, side, side)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     axes.set_xticks(range(count), names, rotation=90 if turned else 0)
@@ -121,6 +122,6 @@ def confusion_figure(saved: SavedAnalysis, row: Row) -> Figure:
         colour, size = "white" if shares[true, called] > 0.55 else INK, 8 if count < 13 else 5
         text = str(counts[true, called])
         axes.text(called, true, text, color=colour, size=size, ha="center", va="center")
-    if row["circular"]:
+    if row.circular:
         canvas.mark_circular(axes)
     return sheet.figure

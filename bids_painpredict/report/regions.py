@@ -1,13 +1,23 @@
 """The sections of a group page that compare regions or signals."""
 
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
 from bids_painpredict.report.bar_figures import Bars, bars_figure
+from bids_painpredict.report.names import features_name, name_of
 from bids_painpredict.report.page import Page, Table
-from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of, marked_name
-from bids_painpredict.report.words import LEVEL, counted, estimate, named, number, p_value
+from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of
+from bids_painpredict.report.words import (
+    LEVEL,
+    counted,
+    estimate,
+    estimate_in,
+    named,
+    number,
+    p_value,
+)
 
 USUAL_BARS, MOST_BARS, MOST_ROWS = 15, 150, 500
 
@@ -31,17 +41,17 @@ def add_signal_weights(page: Page, saved: SavedAnalysis, row: Row, stable: str) 
     table["name"] = table["signal"] + (" (" + table["component"] + ")").fillna("")
     passed = table["pattern_stable"].astype(bool)
     found = named(table.loc[passed, "signal"].unique()) or "no signal"
-    page.text(f"{marked_name(row)}: the activation pattern is stable for {found}.")
+    page.text(f"{name_of(row)}: the activation pattern is stable for {found}.")
     top, remark = _drawn(table, passed, "signals")
     panels = [
         Bars(label, top[column].to_numpy(), top[f"{column}_stable"].to_numpy(bool))
         for column, label in (("pattern", "Activation pattern"), ("model_weight", "Weight"))
     ]
-    titles = "Which signals vary with the prediction?", marked_name(row)
+    titles = "Which signals vary with the prediction?", name_of(row)
     page.figure(
         f"{entities_of(row)}_signals",
         f"Blue bars are stable, and grey ones are not. {stable}{remark}",
-        partial(bars_figure, *titles, top["name"].tolist(), panels, row["circular"]),
+        partial(bars_figure, *titles, top["name"].tolist(), panels, row.circular),
     )
 
 
@@ -58,13 +68,13 @@ def add_ranking(page: Page, saved: SavedAnalysis) -> None:
 
 
 def _ranking(page: Page, saved: SavedAnalysis, features: str, table: pd.DataFrame) -> None:
-    passed, alone = table["score_alone_p"] <= LEVEL, f"{saved.score_name} alone"
+    passed, alone = table["score_alone_p"] <= LEVEL, f"{saved.kind.score_name} alone"
     if len(found := table[passed].sort_values("score_alone", ascending=False)):
         scores = (f"{r.region} ({number(r.score_alone)})" for r in found.itertuples())
         verb = "predicts alone" if len(found) == 1 else "predict alone"
         page.text(
             f"After family-wise correction, {counted(len(found), 'region')} of {len(table)} {verb}."
-            f" With the held-out {saved.score_name}: {named(scores, MOST_BARS)}."
+            f" With the held-out {saved.kind.score_name}: {named(scores, MOST_BARS)}."
         )
     else:
         page.text(f"After family-wise correction, none of the {len(table)} regions predicts alone.")
@@ -72,11 +82,13 @@ def _ranking(page: Page, saved: SavedAnalysis, features: str, table: pd.DataFram
     values = {name: top[name].to_numpy() for name in top}
     interval = values["loss_increase_ci_low"], values["loss_increase_ci_high"]
     panels = [
-        Bars(alone, values["score_alone"], values["score_alone_p"] <= LEVEL, start=saved.chance),
+        Bars(
+            alone, values["score_alone"], values["score_alone_p"] <= LEVEL, start=saved.kind.chance
+        ),
         Bars("Rise in loss without it", values["loss_increase"], interval=interval),
         Bars("Share of sufficient sets", values["selected_share"]),
     ]
-    titles = "Which regions carry the prediction?", features
+    titles = "Which regions carry the prediction?", features_name(features)
     page.figure(
         f"features-{features}_ranking",
         "Regions in dark blue predict alone. The others follow by the rise in held-out squared "
@@ -89,7 +101,7 @@ def _ranking(page: Page, saved: SavedAnalysis, features: str, table: pd.DataFram
         [
             str(entry["region"]),
             str(entry["rank"]),
-            estimate(entry, "loss_increase"),
+            estimate(estimate_in(entry, "loss_increase")),
             number(entry["score_alone"]),
             p_value(entry["score_alone_p"]),
             number(entry["selected_share"], ".0%"),
@@ -100,12 +112,13 @@ def _ranking(page: Page, saved: SavedAnalysis, features: str, table: pd.DataFram
     page.table(Table(header, rows), folded_under=f"The ranking of {counted(len(rows), 'region')}")
 
 
-def _sufficient_set(saved: SavedAnalysis, entry: Row) -> str:
+def _sufficient_set(saved: SavedAnalysis, entry: dict[Any, Any]) -> str:
     text = (
         f"Each fold chose a small set of regions from its training data, {entry['n_regions']:.1f} "
-        f"on average. On those, the held-out {saved.score_name} is "
-        f"{estimate(entry, saved.statistic)} (p = {p_value(entry['p_value'])}), which differs from "
-        f"that on all regions by {estimate(entry, 'difference', '')}."
+        f"on average. On those, the held-out {saved.kind.score_name} is "
+        f"{estimate(estimate_in(entry, saved.kind.statistic))} "
+        f"(p = {p_value(entry['p_value'])}), which differs from "
+        f"that on all regions by {estimate(estimate_in(entry, 'difference', ''))}."
     )
     if entry["p_value"] <= LEVEL:
         return text
@@ -123,10 +136,10 @@ def add_kernel_weights(page: Page, saved: SavedAnalysis) -> None:
             Bars("Kernel weight", top["kernel_weight"].to_numpy()),
             Bars("Share of folds that used it", top["selected_share"].to_numpy()),
         ]
-        titles = "Which regions does the model lean on?", marked_name(row)
+        titles = "Which regions does the model lean on?", name_of(row)
         page.figure(
             f"{entities_of(row)}_kernelweights",
             "Each region's share in the model, averaged over the folds. A weight is no test: some "
             f"region gets one even on noise. Shown are the first {len(top)} of {len(table)}.",
-            partial(bars_figure, *titles, top["region"].tolist(), panels, row["circular"]),
+            partial(bars_figure, *titles, top["region"].tolist(), panels, row.circular),
         )

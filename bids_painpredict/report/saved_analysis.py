@@ -7,56 +7,24 @@ from typing import Any
 import pandas as pd
 
 from bids_painpredict.errors import DataError
+from bids_painpredict.evaluation.estimates import Estimate
+from bids_painpredict.evaluation.folds import PERSONAL
+from bids_painpredict.outputs.analysis_record import AnalysisRecord, read_analysis
 from bids_painpredict.outputs.results import Results, model_entities
 from bids_painpredict.outputs.run_status import Done
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.status import Record, read_records
+from bids_painpredict.outputs.summary_rows import SummaryRow as Row
+from bids_painpredict.outputs.summary_rows import read_summary
+from bids_painpredict.report.words import estimate_in
 from bids_painpredict.study import Atlas
+from bids_painpredict.targets.kind import TargetKind
 
-Row = dict[str, Any]  # of the summary
-BASELINE_NAMES = {
-    ("none", "mean-rating"): "Training mean",
-    ("none", "mean-curve"): "Mean curve over time",
-    ("nuisance", "nu-method"): "Nuisance signals alone",
-    ("clock", "linear"): "Clock alone",
-    ("stimulus", "linear"): "Stimulus alone",
-}
-NULL_NAMES = {
-    "circular-shift": "targets shifted in time",
-    "curve-swap": "curves swapped between people",
-    "within-run-exchange": "trials exchanged within runs",
-    "person-exchange": "targets exchanged between people",
-}
-
-
-def identity(row: Row, prefix: str = "") -> tuple[str, str]:
-    return row[f"{prefix}features"], row[f"{prefix}machine"]
-
-
-def name_of(row: Row, prefix: str = "") -> str:
-    features, machine = identity(row, prefix)
-    return BASELINE_NAMES.get((features, machine), f"{features.replace('+', ' + ')}, {machine}")
-
-
-def marked_name(row: Row) -> str:
-    return name_of(row) + " (circular)" * row["circular"]
+__all__ = ["Row", "SavedAnalysis", "entities_of"]
 
 
 def entities_of(row: Row) -> str:
-    return model_entities(*identity(row))
-
-
-def is_scored(row: Row) -> bool:
-    return pd.notna(row["n_participants"])
-
-
-def null_p_values(row: Row) -> dict[str, float]:
-    found = {null: row.get(f"p_{null.replace('-', '_')}") for null in NULL_NAMES}
-    return {null: p for null, p in found.items() if p is not None and pd.notna(p)}
-
-
-def is_refitted(row: Row) -> bool:
-    return "refitted" in str(row["p_method"])
+    return model_entities(*row.label)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,68 +33,49 @@ class SavedAnalysis:
     _tables: dict[str, dict[Any, pd.DataFrame]] = field(default_factory=dict)
 
     @cached_property
-    def record(self) -> dict[str, Any]:
-        return self.results.read_record()
+    def record(self) -> AnalysisRecord:
+        return read_analysis(self.results)
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.record["Settings"]
-
-    @property
-    def statistic(self) -> str:
-        return self.record["Statistic"]
-
-    @property
-    def classes(self) -> list[str]:
-        return self.record["Classes"]
-
-    @property
-    def space(self) -> str | None:
-        return self.record["Atlas"]["Space"]
-
-    @property
-    def per_person_target(self) -> bool:
-        return self.record["Design"] == "none"
-
-    @property
-    def external(self) -> bool:
-        return bool(self.record["AppliedModel"])
+    @cached_property
+    def kind(self) -> TargetKind:
+        return self.record.kind
 
     @cached_property
     def rows(self) -> list[Row]:
-        return self.results.read_table("summary").to_dict("records")
+        return read_summary(self.results)
 
-    @cached_property
+    @property
     def models(self) -> list[Row]:
-        """The rows that use the brain alone."""
-        return [row for row in self.rows if row["kind"] in ("model", "signature")]
+        """The rows that use the brain alone, the circular ones last."""
+        rows = [row for row in self.rows if row.kind in ("model", "signature")]
+        return sorted(rows, key=lambda row: row.circular)
 
-    @cached_property
+    @property
     def primary(self) -> Row | None:
         """The first model that is not circular. The best of several would flatter the result."""
-        return next((r for r in self.models if r["kind"] == "model" and not r["circular"]), None)
+        return next((row for row in self.models if not row.circular), None)
 
-    @cached_property
+    @property
     def featured(self) -> list[Row]:
         """The models that get figures of their own: the first machine of each feature set."""
         first: dict[str, Row] = {}
-        for row in sorted(self.models, key=lambda row: row["circular"]):
-            first.setdefault(row["features"], row)
+        for row in self.models:
+            first.setdefault(row.features, row)
         return list(first.values())
 
     def find(self, features: str, machine: str) -> Row | None:
-        return next((row for row in self.rows if identity(row) == (features, machine)), None)
+        return next((row for row in self.rows if row.label == (features, machine)), None)
 
     def part(self, table: str, row: Row) -> pd.DataFrame:
         """One summary row's share of a table; empty if it has none."""
         if table not in self._tables:
             # A table of samples is long, and the models' rows come first in it.
             by_sample = table in ("predictions", "training")
-            most = self.record["Samples"] * len(self.models) if by_sample else None
+            most = self.record.samples * len(self.models) if by_sample else None
             whole = self.results.read_table(table, most)
             groups = whole.groupby(["features", "machine"]) if len(whole) else []
             self._tables[table] = dict(iter(groups))
-        return self._tables[table].get(identity(row), pd.DataFrame())
+        return self._tables[table].get(row.label, pd.DataFrame())
 
     def people(self, row: Row, split: str = "test") -> pd.DataFrame:
         """Each person's scores."""
@@ -135,20 +84,28 @@ class SavedAnalysis:
             return metrics
         return metrics[metrics["split"] == split].set_index("participant_id")
 
-    def difference(self, row: Row, other: tuple[str, str], metric: str) -> Row | None:
-        pairs = self.part("comparisons", row).to_dict("records")
-        wanted = (p for p in pairs if identity(p, "other_") == other and p["metric"] == metric)
-        return next(wanted, None)
+    def tuned(self, row: Row) -> list[str]:
+        """The parameters that were tuned."""
+        others = ["features", "machine", "loss", "weight"]
+        grid = self.part("tuning", row).drop(columns=others, errors="ignore")
+        return [name for name in grid.select_dtypes("number") if grid[name].nunique() > 1]
+
+    def difference(self, row: Row, other: Row, metric: str) -> Estimate:
+        wanted = (*other.label, metric)
+        for pair in self.part("comparisons", row).to_dict("records"):
+            if (pair["other_features"], pair["other_machine"], pair["metric"]) == wanted:
+                return estimate_in(pair, "difference", ends="")
+        return Estimate()
 
     @cached_property
     def run_records(self) -> list[Record]:
         """The participant level's records of the runs that were analysed."""
-        names = set(self.record["RunNames"])
+        names = set(self.record.run_names)
         return [
             record
             for person in sorted({name.partition("_")[0] for name in names})
             for record in read_records(self.results.output_dir, person)
-            if record.is_done and record.prefix.name in names
+            if record.has_results and record.prefix.name in names
         ]
 
     @cached_property
@@ -161,46 +118,38 @@ class SavedAnalysis:
     @cached_property
     def atlas(self) -> Atlas:
         """The atlas that the maps lie on."""
-        reader, regions = RunReader(self.results.output_dir), self.record["Atlas"]["Regions"]
         for record in self.run_records[:1]:
-            if list((atlas := reader.atlas(record)).regions) == regions:
+            atlas = RunReader(self.results.output_dir).atlas(record)
+            if atlas.regions == self.record.atlas.regions:
                 return atlas
         raise DataError("the participant outputs have changed since. Run the group level again.")
 
     @property
-    def participants(self) -> list[str]:
-        return self.record["Participants"]
+    def external(self) -> bool:
+        return bool(self.record.applied_model)
 
     @property
-    def scores(self) -> list[str]:
-        """The main score, and the one that is shown beside it."""
-        return [self.statistic, "auc" if self.classes else "rho2"]
-
-    def tuned(self, row: Row) -> list[str]:
-        """The parameters that were tuned."""
-        others = ["features", "machine", "loss", "weight"]
-        grid = self.part("tuning", row).drop(columns=others, errors="ignore")
-        return [name for name in grid.select_dtypes("number") if grid[name].nunique() > 1]
+    def personal(self) -> bool:
+        """Whether each person has a model of their own."""
+        return self.record.folds in PERSONAL
 
     @property
-    def chance(self) -> float:
-        return 1 / len(self.classes) if self.classes else 0.0
-
-    @property
-    def score_name(self) -> str:
-        return "balanced accuracy" if self.classes else "r"
+    def scores(self) -> tuple[str, str]:
+        return self.kind.statistic, self.kind.beside
 
     @property
     def target_name(self) -> str:
-        column = self.settings["target_participants"] or self.settings["target_column"]
-        if column:
-            return f'"{column}"'
-        return "high against low ratings" if self.classes else "ratings"
+        target = self.record.target
+        if column := target.target_participants or target.target_column:
+            return f"“{column}”"
+        return "pain ratings" if target.rating_threshold is None else "high against low ratings"
 
     @property
     def held_out(self) -> str:
         """Who or what the predictions are for."""
+        folds = self.record.folds
         if self.external:
             return "new people"
-        kinds = {"run": "held-out runs of the same person", "site": "people from held-out sites"}
-        return kinds.get(self.record["Folds"], "held-out people")
+        if self.personal:
+            return f"held-out {folds}s of the same person"
+        return {"site": "held-out sites", "study": "held-out studies"}.get(folds, "held-out people")

@@ -17,15 +17,8 @@ from bids_painpredict.report.canvas import (
     shortened,
     spread,
 )
-from bids_painpredict.report.saved_analysis import (
-    NULL_NAMES,
-    Row,
-    SavedAnalysis,
-    is_scored,
-    marked_name,
-    name_of,
-    null_p_values,
-)
+from bids_painpredict.report.names import NULLS, name_of
+from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
 from bids_painpredict.report.words import amount, heading, p_value
 
 KINDS = {"baseline": ("baseline: no brain data", GREY), "combined": ("baseline + brain", GREEN)}
@@ -40,9 +33,9 @@ HEAT_MAP: dict[str, Any] = {
 
 
 def _kind(row: Row) -> tuple[str, str]:
-    if row["circular"]:
+    if row.circular:
         return "circular: inflated", RED
-    return KINDS.get(row["kind"], ("brain", BLUE))
+    return KINDS.get(row.kind, ("brain", BLUE))
 
 
 def most_points(saved: SavedAnalysis) -> int:
@@ -51,20 +44,20 @@ def most_points(saved: SavedAnalysis) -> int:
 
 
 def scores_figure(saved: SavedAnalysis, metric: str) -> Figure:
-    rows = [row for row in saved.rows if is_scored(row) and pd.notna(row[metric])]
+    rows = [row for row in saved.rows if metric in row.scores]
     height, lower = STEP * len(rows), metric == "rho2"
     title = f"{'Error' if lower else 'Score'} in {saved.held_out}"
     sheet = canvas.Sheet(height + 0.5, title, key=dict(map(_kind, rows)), width=canvas.NARROW)
     axes = sheet.axes(0.15, 0.05, canvas.NARROW - 0.3, height)
     for place, row in enumerate(rows):
-        label = shortened(name_of(row), 40) + (" CIRCULAR" if row["circular"] else "")
+        label = shortened(name_of(row), 52)
         box = {"facecolor": "white", "linewidth": 0, "pad": 1}
-        sheet.text(
-            0.05, 0.14 + STEP * place, label, color=RED if row["circular"] else INK, bbox=box
-        )
+        sheet.text(0.05, 0.14 + STEP * place, label, color=RED if row.circular else INK, bbox=box)
         _draw_score(axes, saved, row, metric, place + 0.68)
     if not lower:
-        axes.axvline(0.5 if metric == "auc" else saved.chance, color=GREY, lw=0.6, linestyle=":")
+        axes.axvline(
+            0.5 if metric == "auc" else saved.kind.chance, color=GREY, lw=0.6, linestyle=":"
+        )
     axes.set(ylim=(len(rows), 0), yticks=[])
     axes.set_xlabel(f"{heading(metric)} ({'lower' if lower else 'higher'} is better)")
     axes.spines["left"].set_visible(False)
@@ -73,7 +66,7 @@ def scores_figure(saved: SavedAnalysis, metric: str) -> Figure:
 
 def _draw_score(axes: Axes, saved: SavedAnalysis, row: Row, metric: str, y: float) -> None:
     colour = _kind(row)[1]
-    if not saved.per_person_target:
+    if not saved.record.across_people:
         values = saved.people(row)[metric].to_numpy(float)
         # Each person keeps their height in every row, so that pairs can be followed.
         heights = y + ((np.arange(len(values)) * 0.618 + 0.5) % 1 - 0.5) * 0.36
@@ -81,19 +74,19 @@ def _draw_score(axes: Axes, saved: SavedAnalysis, row: Row, metric: str, y: floa
         size = 3.6 if len(values) < 40 else 2.2
         axes.plot(values[kept], heights[kept], "o", color=colour, ms=size, mew=0, alpha=0.6)
         colour = INK
-    ends = [row.get(f"{metric}_ci_{end}", np.nan) for end in ("low", "high")]
-    axes.plot([*ends, row[metric]], [y] * 3, "|-", color=colour, ms=8, mew=1.4, markevery=[2])
+    value, low, high = row.score(metric)
+    axes.plot([low, high, value], [y] * 3, "|-", color=colour, ms=8, mew=1.4, markevery=[2])
 
 
 def nulls_figure(saved: SavedAnalysis, row: Row) -> Figure:
-    draws, p_values = saved.part("nulls", row), null_p_values(row)
+    draws, p_values = saved.part("nulls", row), row.null_p_values
     colours = dict(zip(draws["null"].unique(), canvas.PALETTE, strict=False))
-    key = {f"{NULL_NAMES.get(n, n)}, p = {p_value(p_values.get(n))}": c for n, c in colours.items()}
-    labels = heading(saved.statistic), "Draws"
+    key = {f"{NULLS.get(n, n)}, p = {p_value(p_values.get(n))}": c for n, c in colours.items()}
+    labels = heading(saved.kind.statistic), "Draws"
     title = "Could chance give this score?"
-    sheet, axes = canvas.panel(title, marked_name(row), labels, key | {"observed": INK})
+    sheet, axes = canvas.panel(title, name_of(row), labels, key | {"observed": INK})
     observed = draws["observed"].iloc[0]
-    values = np.append(draws["statistic"], [observed, saved.chance])
+    values = np.append(draws["statistic"], [observed, saved.kind.chance])
     bins = np.histogram_bin_edges(values[np.isfinite(values)], 50)
     for null, colour in colours.items():
         counts = np.histogram(draws.loc[draws["null"] == null, "statistic"].dropna(), bins)[0]
@@ -102,7 +95,7 @@ def nulls_figure(saved: SavedAnalysis, row: Row) -> Figure:
     axes.use_sticky_edges = False
     axes.margins(x=0.06, y=0.15)
     axes.set_ylim(bottom=0)
-    if row["circular"]:
+    if row.circular:
         canvas.mark_circular(axes)
     return sheet.figure
 
@@ -110,12 +103,12 @@ def nulls_figure(saved: SavedAnalysis, row: Row) -> Figure:
 def tuning_figure(saved: SavedAnalysis, row: Row) -> Figure:
     tuning, names = saved.part("tuning", row), saved.tuned(row)
     labels = heading(names[-1]), heading(names[0]) if len(names) > 1 else "Loss"
-    sheet, axes = canvas.panel("Loss in the inner folds", marked_name(row), labels)
+    sheet, axes = canvas.panel("Loss in the inner folds", name_of(row), labels)
     if len(names) == 1:
         _loss_curve(axes, tuning, names[0])
     else:
         _loss_surface(axes, tuning, names[0], names[-1])
-    if row["circular"]:
+    if row.circular:
         canvas.mark_circular(axes)
     return sheet.figure
 

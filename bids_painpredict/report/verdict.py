@@ -1,53 +1,21 @@
-"""The plain answer at the top of a group page. It never rests on a circular row."""
+"""Whether the brain predicts the target, in plain words. It never rests on a circular row."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
-import pandas as pd
+import numpy as np
 
-from bids_painpredict.report.saved_analysis import (
-    NULL_NAMES,
-    Row,
-    SavedAnalysis,
-    identity,
-    is_refitted,
-    is_scored,
-    name_of,
-    null_p_values,
-)
-from bids_painpredict.report.words import (
-    LEVEL,
-    counted,
-    estimate,
-    joined,
-    number,
-    p_value,
-    sentence,
-)
+from bids_painpredict.models.baselines.mean_rating import MeanRating
+from bids_painpredict.report.baseline_contests import Contest, contests_of
+from bids_painpredict.report.names import NULLS, name_of
+from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
+from bids_painpredict.report.words import LEVEL, counted, estimate, joined, p_value, sentence
 
 FEW_PEOPLE = 10
 # With fewer people, too few ways of swapping them exist for any p-value to reach the level.
 FEWEST_TO_SWAP = 4
-
-
-class Rival(NamedTuple):
-    """A baseline, and what a brain model must do to be worth more."""
-
-    label: tuple[str, str]
-    name: str
-    feat: str
-    question: str
-
-
-RIVALS = (
-    Rival(("clock", "linear"), "The mean curve (the clock)", "add to timing", "Adds to timing?"),
-    Rival(("stimulus", "linear"), "The stimulus", "add to the stimulus", "Adds to the stimulus?"),
-    Rival(
-        ("nuisance", "nu-method"),
-        "A model of motion and other nuisance signals",
-        "beat nuisance signals",
-        "Beats nuisance signals?",
-    ),
+CIRCULAR = (
+    "Results marked circular let each held-out person's own ratings pick their voxels. They can "
+    "score high with no pain signal at all, and no verdict rests on them."
 )
 
 
@@ -55,17 +23,7 @@ RIVALS = (
 class Verdict:
     tone: str  # supported, qualified or unsupported
     headline: str
-    answers: dict[str, list[str]]
-
-
-@dataclass
-class Contest:
-    """The rivals' feats, sorted by how the model fared, and the answer to each question."""
-
-    shown: list[str] = field(default_factory=list)
-    not_shown: list[str] = field(default_factory=list)
-    untested: list[str] = field(default_factory=list)
-    answers: dict[str, list[str]] = field(default_factory=dict)
+    answers: dict[str, list[str]]  # the first is the evidence that the terminal prints
 
 
 def verdict_on(saved: SavedAnalysis) -> Verdict:
@@ -73,167 +31,130 @@ def verdict_on(saved: SavedAnalysis) -> Verdict:
     if row is None:
         headline = "No verdict: every model here is circular, so its score is inflated."
         advice = "To test prediction, add --features clusters, which picks voxels inside each fold."
-        return Verdict("unsupported", headline, {"Why?": _circular(saved), "What next?": [advice]})
-    contest = _contest(saved, row)
+        return Verdict("unsupported", headline, {"Why?": [CIRCULAR], "What next?": [advice]})
+    contests = contests_of(saved, row)
     answers = {
         "How well?": _accuracy(saved, row),
         "Better than chance?": _chance(saved, row),
-        **contest.answers,
-        "Keep in mind": _cautions(saved, row) + _circular(saved),
+        **{f"Does it {contest.feat}?": contest.answer for contest in contests},
+        "Keep in mind": _cautions(saved, row),
     }
-    return Verdict(*_headline(saved, row, contest), answers)
+    return Verdict(*_headline(saved, row, contests), answers)
 
 
-def _headline(saved: SavedAnalysis, row: Row, contest: Contest) -> tuple[str, str]:
+def subject_of(saved: SavedAnalysis, row: Row) -> str:
+    if row.kind == "signature":
+        return "the signature"
+    return "the saved model" if saved.external else "the brain model"
+
+
+def _headline(saved: SavedAnalysis, row: Row, contests: list[Contest]) -> tuple[str, str]:
     claim = f"predicts {saved.target_name} in {saved.held_out} better than chance"
-    model = "the saved model" if saved.external else "the brain model"
-    if pd.isna(row["p_value"]):
+    model, kind = subject_of(saved, row), saved.kind
+    if row.p_value is None:
         return "unsupported", "No verdict: the predictions could not be tested."
-    if row["p_value"] > LEVEL:
+    if row.p_value > LEVEL:
         return "unsupported", f"No evidence that {model} {claim}."
-    if not row[saved.statistic] > saved.chance:
-        score = f"{saved.score_name} in {saved.held_out}"
-        return (
-            "unsupported",
-            f"No useful prediction: {model}'s {score} is not above {saved.chance:.2g}.",
-        )
+    if not row.score(kind.statistic).value > kind.chance:
+        score = f"{kind.score_name} in {saved.held_out} is not above {kind.chance:.2g}"
+        return "unsupported", f"No useful prediction: {model}'s {score}."
     text = f"{sentence(model)} {claim}"
-    if contest.not_shown:
-        return "qualified", f"{text}, but is not shown to {joined(contest.not_shown, 'or')}."
-    feats = joined(feat.replace(" ", "s ", 1) for feat in contest.shown)
+    if shortfalls := [each for contest in contests for each in contest.shortfalls]:
+        return "qualified", f"{text}, but {joined(shortfalls)}."
+    feats = joined(contest.feat.replace(" ", "s ", 1) for contest in contests if contest.won)
     text += f". It {feats}." if feats else "."
-    if contest.untested:
-        return "qualified", f"{text} Whether it can {joined(contest.untested, 'or')} is untested."
+    if untested := [contest.feat for contest in contests if contest.is_missed]:
+        return "qualified", f"{text} Whether it can {joined(untested, 'or')} is untested."
     return "supported", text
 
 
 def _accuracy(saved: SavedAnalysis, row: Row) -> list[str]:
-    people = counted(int(row["n_participants"]), "person", "people")
-    if saved.per_person_target:
-        score = f"Across {people}, {saved.score_name} is"
+    kind, count = saved.kind, row.n_participants or 0
+    if saved.record.across_people:
+        line = f"Across {counted(count, 'person', 'people')}, {kind.score_name} is"
+    elif count == 1:
+        line = f"For {saved.record.participants[0]}, {kind.score_name} is"
     else:
-        score = f"Over {people}, the mean within-person {saved.score_name} is"
-    chance = f", where chance is {saved.chance:.3g}" * bool(saved.classes)
-    line = f"{score} {estimate(row, saved.statistic)}{chance} ({name_of(row)})."
-    lines = [line + " Brackets hold 95% intervals." * ("[" in line)]
-    error = saved.difference(row, ("none", "mean-rating"), "mse")
-    if error and pd.notna(error["ci_high"]):
-        guess = saved.find("none", "mean-rating") or {}
-        sizes = [f"{r['mse'] ** 0.5:.3g}" for r in (row, guess)]
-        smaller = "is smaller than" if error["ci_high"] < 0 else "is not shown to be smaller than"
-        lines.append(
-            f"On the target's own scale, the error (root mean square {sizes[0]}) {smaller} that "
-            f"of always guessing the training mean ({sizes[1]})."
-        )
-    return lines
+        line = f"Over {count:,} people, the mean within-person {kind.score_name} is"
+    score = row.score(kind.statistic)
+    line += f" {estimate(score)}" + (f", where chance is {kind.chance:.3g}" if kind.chance else "")
+    lines = [f"{line}; p = {p_value(row.p_value)}. Model: {name_of(row)}."]
+    if guess := saved.find(*MeanRating.names):
+        lines += _error(saved, row, guess)
+    return [*lines, "Brackets hold 95% intervals."] if np.isfinite(score.low) else lines
+
+
+def _error(saved: SavedAnalysis, row: Row, guess: Row) -> list[str]:
+    excess = saved.difference(row, guess, "mse")
+    if np.isnan(excess.high):
+        return []
+    ours, theirs = (f"{each.score('mse').value ** 0.5:.3g}" for each in (row, guess))
+    relation = "smaller" if excess.high < 0 else "not shown to be smaller"
+    return [
+        f"On the target's own scale, the error (root mean square {ours}) is "
+        f"{'larger' if excess.low > 0 else relation} than that of always guessing the training "
+        f"mean ({theirs})."
+    ]
 
 
 def _chance(saved: SavedAnalysis, row: Row) -> list[str]:
-    nulls = null_p_values(row)
-    if pd.isna(row["p_value"]):
+    nulls, kind = row.null_p_values, saved.kind
+    if row.p_value is None:
         return ["Not tested: the targets or the predictions never vary."]
+    score = row.score(kind.statistic)
+    answer = "Yes" if score.value > kind.chance else "Only as the null is lower still"
+    answer = f"{answer if row.p_value <= LEVEL else 'Not shown'}, at the {LEVEL:.0%} level"
+    if score.high < kind.chance:
+        answer = "No: its whole interval lies below chance"
     outcomes = [
-        f"{'beats' if p <= LEVEL else 'does not beat'} {NULL_NAMES[null]} (p = {p_value(p)})"
+        f"{'beats' if p <= LEVEL else 'does not beat'} {NULLS[null]} (p = {p_value(p)})"
         for null, p in nulls.items()
     ]
-    answer = "Yes" if row[saved.statistic] > saved.chance else "Only as the null is lower still"
-    answer = answer if row["p_value"] <= LEVEL else "Not shown"
-    lines = [f"{answer}, at the {LEVEL:.0%} level. It {joined(outcomes)}."]
+    lines = [f"{answer}. It {joined(outcomes)}."]
     if nulls.get("circular-shift", 1) <= LEVEL < nulls.get("curve-swap", 0):
         lines.append(
             "So the predictions fit other people's ratings about as well as a person's own, and a "
             "time course that people share could explain them."
         )
-    count = saved.settings["n_permutations"]
-    if not is_refitted(row):
-        stricter = " For a test that refits the model, give --n-permutations." * (
-            not saved.external
-        )
-        lines.append(f"This test holds the predictions fixed.{stricter}")
-    elif 1 / (1 + count) > LEVEL:
+    count = saved.record.analysis.n_permutations
+    if row.refitted and 1 / (1 + count) > LEVEL:
         lines.append(f"With {counted(count, 'permutation')}, p cannot reach {LEVEL}. Ask for more.")
-    else:
+    elif row.refitted:
         lines.append(f"This test refitted everything on {count:,} permutations for each null.")
-    if "curve-swap" in nulls and row["n_participants"] < FEWEST_TO_SWAP:
+    elif not saved.external:
+        lines.append("This test holds the predictions fixed. To refit, give --n-permutations.")
+    if "curve-swap" in nulls and len(saved.record.participants) < FEWEST_TO_SWAP:
         lines.append(f"With under {FEWEST_TO_SWAP} people, swapping cannot give a p this low.")
     return lines
 
 
-def _contest(saved: SavedAnalysis, row: Row) -> Contest:
-    contest = Contest()
-    if saved.external:
-        contest.untested.append("beat a baseline")
-        contest.answers["Beats the baselines?"] = ["Not tested: a saved model is scored alone."]
-        return contest
-    rated_trials = saved.record["Design"] == "trials" and not saved.settings["target_column"]
-    for rival in RIVALS[2:] if saved.per_person_target else RIVALS:
-        if (alone := saved.find(*rival.label)) is None:
-            continue
-        low, evidence = _evidence(saved, row, alone) if is_scored(alone) else (None, "")
-        if low is None or pd.isna(low):
-            answer = "Not tested" + ": too few people have a score" * bool(evidence)
-            # Other studies seldom have a graded stimulus, so they lack nothing without one.
-            if rival.label[0] != "stimulus" or rated_trials:
-                contest.untested.append(rival.feat)
-        else:
-            answer = "Yes" if low > 0 else f"Not shown for {saved.score_name}"
-            feat = rival.feat
-            if low <= 0 < _combined(saved, row, alone).get("gain_mse_ci_low", 0):
-                feat += " in r (only in squared error)"
-            (contest.shown if low > 0 else contest.not_shown).append(feat)
-        detail = f"{rival.name} alone gives {evidence}" if evidence else alone["note"]
-        contest.answers[rival.question] = [f"{answer}. {detail}"]
-    return contest
-
-
-def _combined(saved: SavedAnalysis, row: Row, alone: Row) -> Row:
-    """The row of a baseline plus the model; empty if there is none."""
-    return saved.find(f"{alone['features']}+{row['features']}", row["machine"]) or {}
-
-
-def _evidence(saved: SavedAnalysis, row: Row, alone: Row) -> tuple[float | None, str]:
-    """The lower end of the model's advantage over a baseline, and the same in words."""
-    statistic = saved.statistic
-    start = f"{saved.score_name} = {number(alone[statistic])}."
-    if both := _combined(saved, row, alone):
-        gain = f"{start} With the brain added, the gain is {estimate(both, f'gain_{statistic}')}"
-        if not saved.classes:
-            gain += f", and the fall in squared error {estimate(both, 'gain_mse')}"
-        return both[f"gain_{statistic}_ci_low"], f"{gain}."
-    pair = saved.difference(row, identity(alone), statistic) or {}
-    return pair.get("ci_low"), f"{start} The brain's lead is {estimate(pair, 'difference', '')}."
-
-
 def _cautions(saved: SavedAnalysis, row: Row) -> list[str]:
-    lines, record = [], saved.record
-    if record["Folds"] == "run":
+    lines, record, kind = [], saved.record, saved.kind
+    if saved.personal:
         lines.append("Each person has their own model, so this says nothing about new people.")
-    elif not saved.per_person_target and not saved.classes:
-        lines.append("r measures ups and downs within a person, not who is in more pain.")
-    if row["n_participants"] < FEW_PEOPLE and record["Folds"] != "run":
+    elif len(record.participants) < FEW_PEOPLE:
         lines.append("With so few people, intervals and p-values are rough.")
-    scores = saved.people(row)[saved.statistic]
-    if not saved.per_person_target and (missing := int(scores.isna().sum())):
-        lines.append(
-            f"{missing} of {len(scores)} people have no {saved.score_name}; see the notes."
-        )
-    if (count := sum(not each["circular"] for each in saved.models)) > 1:
+    if not record.across_people:
+        if len(record.participants) > 1:
+            lines.append("The score compares a person's samples, not one person with another.")
+        scores = saved.people(row)[kind.statistic]
+        if missing := int(scores.isna().sum()):
+            lines.append(f"{missing} of {len(scores)} people have no {kind.score_name}.")
+    if (count := sum(not each.circular for each in saved.models)) > 1:
         lines.append(
             f"This verdict is on the first of {count} models, not the best: picking the best "
             "afterwards would flatter it. No p-value is corrected for their number."
         )
-    if record["LeftOut"]:
-        people = len({entry["participant_id"] for entry in record["LeftOut"]})
-        lines.append(f"Some or all data of {counted(people, 'person', 'people')} were left out.")
-    if record["Approximations"]:
-        lines.append(f"Approximated for speed: {'; '.join(record['Approximations'])}.")
-    return lines
+    if record.left_out:
+        lines.append(f"Left out: {left_out_count(saved)}.")
+    if record.approximations:
+        lines.append(f"Approximated for speed: {'; '.join(record.approximations)}.")
+    return [*lines, CIRCULAR] if any(each.circular for each in saved.models) else lines
 
 
-def _circular(saved: SavedAnalysis) -> list[str]:
-    if not any(row["circular"] for row in saved.models):
-        return []
-    return [
-        "Results marked circular let each held-out person's own ratings pick their voxels. They "
-        "can score high with no pain signal at all, and no verdict rests on them."
-    ]
+def left_out_count(saved: SavedAnalysis) -> str:
+    analysed, entries = set(saved.record.participants), saved.record.left_out
+    people = {entry.participant_id for entry in entries} - analysed
+    runs = sum(entry.participant_id in analysed for entry in entries)
+    counts = [counted(len(people), "person", "people")] if people else []
+    return joined([*counts, f"{counted(runs, 'run')} of people who remain"] if runs else counts)

@@ -1,9 +1,11 @@
 """Numbers and lists as a reader wants them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
+
+from bids_painpredict.evaluation.estimates import Estimate
 
 LEVEL = 0.05
 HEADINGS = {
@@ -45,13 +47,17 @@ def p_value(value: Any) -> str:
     return number(value, ".4g" if pd.notna(value) and abs(value - LEVEL) < 0.001 else ".2g")
 
 
-def estimate(row: Mapping[Any, Any], column: str, ends: str | None = None) -> str:
-    """A value and its interval, whose columns start with `ends`."""
+def estimate(found: Estimate, show: Callable[[Any], str] | None = None) -> str:
+    """A value and its interval; to two decimals, unless `show` is given."""
+    text, end = (show or number)(found.value), show or _interval_end
+    return text if pd.isna(found.low) else f"{text} [{end(found.low)}, {end(found.high)}]"
+
+
+def estimate_in(row: Mapping[Any, Any], column: str, ends: str | None = None) -> Estimate:
+    """From a table's row, in which the columns of the interval start with `ends`."""
     ends = f"{column}_" if ends is None else ends
-    squared = "mse" in (row.get("metric"), column.removeprefix("gain_"))
-    show, end = (amount, amount) if squared else (number, _interval_end)
-    low, high = row.get(f"{ends}ci_low"), row.get(f"{ends}ci_high")
-    return show(row.get(column)) + ("" if pd.isna(low) else f" [{end(low)}, {end(high)}]")
+    names = column, f"{ends}ci_low", f"{ends}ci_high"
+    return Estimate(*(row.get(name, float("nan")) for name in names))
 
 
 def joined(items: Iterable[Any], last: str = "and") -> str:
@@ -68,10 +74,10 @@ def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
-def span(values: Iterable[float], form: str = "g") -> str:
+def span(values: Iterable[float], between: str = " to ") -> str:
     """One number, or the range of several."""
     ordered = sorted(values)
-    return " to ".join(dict.fromkeys(number(ordered[end], form) for end in (0, -1)))
+    return between.join(dict.fromkeys(number(ordered[end], "g") for end in (0, -1)))
 
 
 def sentence(text: str) -> str:

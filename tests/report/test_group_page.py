@@ -18,11 +18,13 @@ def shown(value):
 def test_the_verdict_comes_first_and_quotes_the_honest_model(continuous, main_report):
     (honest,) = table(continuous[1], "summary", features="clusters").itertuples()
     text = main_report.text
-    assert text.index("The brain model predicts ratings in held-out people") < text.index("sub-01")
+    assert text.index("The brain model predicts pain ratings in held-out people") < text.index(
+        "sub-01"
+    )
     answer = main_report.between("How well?", "Better than chance?")
     assert f"r is {shown(honest.pearson_r)} [{shown(honest.pearson_r_ci_low)}," in answer
-    assert "(clusters, nu-method)" in answer
-    assert "beats targets shifted in time" in text and "curves swapped between people" in text
+    assert "Voxel clusters, nu-method" in answer
+    assert "beats targets shifted" in text and "curves swapped between people" in text
 
 
 def test_the_papers_table_has_each_persons_scores(continuous, main_report):
@@ -46,13 +48,11 @@ def test_circular_results_are_marked_on_the_figures_themselves(main_report):
     assert main_report.words_in(curves.format("ownclusters")).count("CIRCULAR") == 7
     assert "CIRCULAR" not in main_report.words_in(curves.format("clusters"))
     assert main_report.words_in("ownclusters_machine-numethod_tuning").count("CIRCULAR") == 1
-    assert [w for w in main_report.words_in("scores") if "CIRCULAR" in w] == [
-        "own-clusters, nu-method CIRCULAR"
-    ]
+    assert "Own clusters, nu-method (circular)" in main_report.words_in("scores")
 
 
 def test_what_is_missing_comes_with_its_reason(main_report):
-    assert "No --stimulus-column was given" in main_report.row("Stimulus alone")[1]
+    assert "Left out: 1 person." in main_report.text
     assert "events" in main_report.row("sub-08")[2]
 
 
@@ -86,10 +86,14 @@ def test_trials_with_several_models_and_refitted_p_values(trials):
     assert "No evidence that" in report.text and "p cannot reach 0.05" in report.text
     assert "the first of 2 models, not the best" in report.text
     gain = table(trials[1], "summary", features="stimulus+regions").iloc[0]
-    assert report.between("Adds to the stimulus?", "Beats").count(shown(gain["gain_pearson_r"]))
-    assert ["regions, ridge", "regions, rvr"] in [row[:2] for row in report.rows]
+    assert report.between("Does it add to the stimulus?", "Keep").count(
+        shown(gain["gain_pearson_r"])
+    )
+    assert ["Region means, ridge regression", "Region means, relevance vector regression"] in [
+        row[:2] for row in report.rows
+    ]
     methods = report.between("into a paper.", "References")
-    assert "on 4 exchanges of targets within runs" in methods
+    assert "on 4 draws of targets shifted" in methods
     assert "cosines with periods over 128 s" in methods and "Fisher-z" not in methods
     assert "Tipping ME (2001)" in report.text and "Tibshirani" not in report.text
 
@@ -120,7 +124,7 @@ def test_measures_alone_need_no_scans(continuous, tmp_path):
     measures.assign(age=3 - measures["age"] / 50).to_csv(tmp_path / "m.tsv", sep="\t", index=False)
     options = ["--target-participants", "age", "--measures", tmp_path / "m.tsv"]
     report = group_report(continuous[0], tmp_path / "out", *options, "--machine", "ridge")
-    assert report.cells("sub-04")["True"] == "52" and 'True "age"' in report.words_in("predictions")
+    assert report.cells("sub-04")["True"] == "52" and "True “age”" in report.words_in("predictions")
     assert "measures in m.tsv" in report.text and "repetition time" not in report.text
 
 
@@ -196,5 +200,7 @@ def test_real_parcel_series(public_data, tmp_path):
     assert run_with_report(bids, tmp_path, "participant", *options) == 0
     assert "of 122 regions have signal" in Report(tmp_path / "sub-03.html").text
     report = group_report(bids, tmp_path, *options)
-    assert "Not every run has nuisance signals" in report.between("Beats nuisance", "Keep in mind")
+    assert "Not every run has nuisance signals" in report.between(
+        "Does it beat nuisance", "Keep in mind"
+    )
     assert "parcel time series" in report.text and "Selected voxels" not in report.text

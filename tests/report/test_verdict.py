@@ -1,70 +1,97 @@
 """The verdict for each outcome, on a real analysis whose summary is edited to have it."""
 
-import numpy as np
 import pytest
+from msgspec.structs import replace
 
+from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.outputs.results import Results
 from bids_painpredict.report import words
 from bids_painpredict.report.saved_analysis import SavedAnalysis
 from bids_painpredict.report.verdict import verdict_on
 
-STRONG = {"pearson_r": 0.8, "p_value": 0.01, "p_circular_shift": 0.001, "p_curve_swap": 0.01}
+STRONG = {"p_value": 0.01, "null_p_values": {"circular-shift": 0.001, "curve-swap": 0.01}}
+MINUS = "\N{MINUS SIGN}"
+
+
+def edit(saved, features, scores=None, **fields):
+    (place,) = [index for index, row in enumerate(saved.rows) if row.features == features]
+    row = saved.rows[place]
+    changed = {name: Estimate(*values) for name, values in (scores or {}).items()}
+    saved.rows[place] = replace(row, scores=row.scores | changed, **fields)
 
 
 @pytest.fixture
 def saved(continuous, main_report):
     saved = SavedAnalysis(Results(continuous[1], "pain", "main"))
-    saved.primary.update(STRONG)
-    saved.find("clock+clusters", "nu-method")["gain_pearson_r_ci_low"] = 0.1
+    edit(saved, "clusters", {"pearson_r": (0.8, 0.7, 0.9)}, **STRONG)
+    edit(saved, "clock+clusters", {"gain_pearson_r": (0.2, 0.1, 0.3), "gain_mse": (0, -5, 5)})
     return saved
 
 
 def test_a_model_that_passes_everything(saved):
     verdict = verdict_on(saved)
     assert verdict.tone == "supported"
-    assert verdict.headline.endswith("chance. It adds to timing and beats nuisance signals.")
+    assert verdict.headline.endswith("chance. It beats nuisance signals and adds to the clock.")
+    assert "It uses no brain data" in verdict.answers["Does it add to the clock?"][0]
 
 
 def test_a_gain_whose_interval_holds_zero_is_not_claimed(saved):
-    combined = saved.find("clock+clusters", "nu-method")
-    combined.update(gain_pearson_r_ci_low=-0.001, gain_mse_ci_low=5)
-    assert verdict_on(saved).headline.endswith("add to timing in r (only in squared error).")
-    combined.update(gain_mse_ci_low=-5)
+    edit(saved, "clock+clusters", {"gain_pearson_r": (0.1, -0.001, 0.2)})
     verdict = verdict_on(saved)
     assert verdict.tone == "qualified"
-    assert verdict.headline.endswith("but is not shown to add to timing.")
-    assert "[\N{MINUS SIGN}0.0010, " in verdict.answers["Adds to timing?"][0]
+    assert verdict.headline.endswith("but is not shown to add to the clock.")
+    assert f"[{MINUS}0.0010, " in verdict.answers["Does it add to the clock?"][-1]
+    edit(saved, "clock+clusters", {"gain_mse": (9, 5, 13)})
+    assert verdict_on(saved).headline.endswith("add to the clock in r (only in squared error).")
+
+
+def test_an_interval_below_zero_is_a_no(saved):
+    edit(saved, "clock+clusters", {"gain_pearson_r": (-0.2, -0.3, -0.1)})
+    pairs = saved.part("comparisons", saved.primary)
+    against = pairs["other_features"].isin(["clock", "nuisance"]) & (pairs["metric"] == "pearson_r")
+    pairs.loc[against, ["difference", "ci_low", "ci_high"]] = -0.3, -0.4, -0.2
+    pairs.loc[pairs["metric"] == "mse", ["difference", "ci_low", "ci_high"]] = 30, 20, 40
+    verdict = verdict_on(saved)
+    assert "not shown" not in str(verdict).lower()
+    assert verdict.headline.endswith("than the clock alone and does not add to the clock.")
+    assert "does worse than the nuisance signals alone" in verdict.headline
+    assert verdict.answers["Does it add to the clock?"][0].startswith("No: the whole interval")
+    assert "is larger than that of always guessing" in verdict.answers["How well?"][1]
 
 
 def test_both_nulls_must_be_beaten_whatever_a_circular_row_scores(saved):
-    saved.primary.update(p_value=0.3, p_curve_swap=0.3)
-    saved.find("own-clusters", "nu-method").update(STRONG, pearson_r=0.99)
+    nulls = {"circular-shift": 0.001, "curve-swap": 0.3}
+    edit(saved, "clusters", p_value=0.3, null_p_values=nulls)
+    edit(saved, "own-clusters", {"pearson_r": (0.99,)}, **STRONG)
     verdict = verdict_on(saved)
     assert verdict.tone == "unsupported" and verdict.headline.startswith("No evidence")
     answer = " ".join(verdict.answers["Better than chance?"])
-    assert "beats targets shifted in time (p = 0.001) and does not beat curves swapped" in answer
-    assert "0.99" not in verdict.answers["How well?"][0].partition("[")[0]
+    assert "within people (p = 0.001) and does not beat curves swapped" in answer
+    assert "0.99" not in verdict.answers["How well?"][0]
 
 
-def test_circular_rows_alone_give_no_verdict(continuous, main_report):
-    saved = SavedAnalysis(Results(continuous[1], "pain", "main"))
-    saved.rows[:] = [row | STRONG for row in saved.rows if row["features"] != "clusters"]
+def test_circular_rows_alone_give_no_verdict(saved):
+    edit(saved, "own-clusters", {"pearson_r": (0.8,)}, **STRONG)
+    saved.rows[:] = [row for row in saved.rows if row.features != "clusters"]
     verdict = verdict_on(saved)
     assert verdict.headline.startswith("No verdict") and "0.8" not in str(verdict)
 
 
 @pytest.mark.parametrize(
     ("change", "start"),
-    [({"pearson_r": -0.2}, "No useful prediction"), ({"p_value": np.nan}, "No verdict")],
+    [
+        ({"scores": {"pearson_r": (-0.2,)}}, "No useful prediction"),
+        ({"p_value": None}, "No verdict"),
+    ],
 )
 def test_no_claim_without_a_positive_and_tested_score(saved, change, start):
-    saved.primary.update(change)
+    edit(saved, "clusters", **change)
     verdict = verdict_on(saved)
     assert verdict.tone == "unsupported" and verdict.headline.startswith(start)
 
 
 def test_trials_without_a_stimulus_baseline_say_so_in_the_headline(saved):
-    saved.record["Design"] = "trials"
+    vars(saved)["record"] = replace(saved.record, design_name="trials")
     verdict = verdict_on(saved)
     assert verdict.tone == "qualified"
     assert verdict.headline.endswith("Whether it can add to the stimulus is untested.")

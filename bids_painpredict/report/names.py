@@ -1,0 +1,55 @@
+"""What reports and the terminal call each model, baseline and null. Each has one name."""
+
+from bids_painpredict.models.baselines.registry import BASELINES
+from bids_painpredict.models.features.registry import FEATURE_SETS, load_feature_set
+from bids_painpredict.outputs.summary_rows import SummaryRow
+from bids_painpredict.report.words import sentence
+
+# Each machine's name, and what the methods text adds. One that is not listed keeps its own name.
+KERNEL_MACHINES = {
+    "nu-method": (
+        "nu-method",
+        "nu = {nu:g}; Prato et al., 2009; Lo Gerfo et al., 2008",
+    ),
+    "landweber": ("Landweber iteration", "Lo Gerfo et al., 2008"),
+    "kernel-ridge": ("kernel ridge regression", ""),
+    "svr": ("support vector regression", ""),
+    "svm": ("support vector machine", "Cortes and Vapnik, 1995"),
+    "rvr": ("relevance vector regression", "Tipping, 2001"),
+    "gaussian-process": ("Gaussian process", "Rasmussen and Williams, 2006"),
+    "mkl": ("multiple kernel learning", "a kernel for each region"),
+    "kernel-fisher": ("kernel Fisher discriminant", ""),
+}
+MACHINES = KERNEL_MACHINES | {
+    "ridge": ("ridge regression", ""),
+    "lasso": ("lasso", "Tibshirani, 1996"),
+    "elastic-net": ("elastic net", "Zou and Hastie, 2005"),
+    "lasso-pcr": ("LASSO-PCR", "Wager et al., 2013"),
+    "logistic": ("logistic regression", "with a ridge penalty"),
+    "tv": ("total variation", "Michel et al., 2011"),
+    "tv-l1": ("sparse total variation", ""),
+    "laplacian": ("Laplacian penalty", ""),
+    "graph-net": ("GraphNet", "Grosenick et al., 2013"),
+}
+NULLS = {
+    "circular-shift": "targets shifted and exchanged within people",
+    "curve-swap": "curves swapped between people",
+    "within-run-exchange": "trials exchanged within runs",
+    "person-exchange": "targets exchanged between people",
+}
+
+
+def features_name(features: str) -> str:
+    """A plus joins a baseline's covariate to a feature set."""
+    parts = [load_feature_set(p).title if p in FEATURE_SETS else p for p in features.split("+")]
+    return sentence(" + ".join(parts).lower())
+
+
+def label_name(features: str, machine: str) -> str:
+    if baseline := BASELINES.get((features, machine)):
+        return baseline.title
+    return f"{features_name(features)}, {MACHINES.get(machine, [machine])[0]}"
+
+
+def name_of(row: SummaryRow) -> str:
+    return label_name(*row.label) + (" (circular)" if row.circular else "")

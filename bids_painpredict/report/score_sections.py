@@ -1,0 +1,110 @@
+"""The sections of a group page on prediction: how it looks, how it scores, and how it was tuned."""
+
+from functools import partial
+
+from bids_painpredict.report import group_tables, prediction_figures, score_figures
+from bids_painpredict.report.names import name_of
+from bids_painpredict.report.page import Page
+from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of
+
+# Past these, a page would grow slow and large. The summary always has every model.
+MOST_FEATURED, MOST_PANELS = 3, 2
+
+
+def add_predictions(page: Page, saved: SavedAnalysis) -> None:
+    page.section("Predicted against true")
+    for row in saved.featured[:MOST_FEATURED]:
+        name = f"{entities_of(row)}_predictions"
+        if saved.kind.classifies:
+            caption = "Counts of held-out samples, pooled. Shade shows the share of the true class."
+            page.figure(name, caption, partial(prediction_figures.confusion_figure, saved, row))
+            page.table(
+                group_tables.classes_table(saved, row),
+                f"{name_of(row)}: each class against the rest. A class's sensitivity is its own "
+                "accuracy. PPV and NPV are the positive and negative predictive values.",
+            )
+        elif saved.record.across_people:
+            caption = "Each person's target and its prediction. The dotted line is equality."
+            page.figure(name, caption, partial(prediction_figures.across_people_figure, saved, row))
+        else:
+            draw = partial(prediction_figures.people_figure, saved, row)
+            page.figure(name, _panels_caption(saved, row), draw)
+
+
+def _panels_caption(saved: SavedAnalysis, row: Row) -> str:
+    shown, count = len(prediction_figures.shown_people(saved, row)), len(saved.people(row))
+    parts, design = ["A panel per person, with their test r."], saved.record.design
+    if shown < count:
+        parts.append(f"Shown are {shown} of {count}, at even ranks from the best to the worst.")
+    if not design.samples_between_stimuli:
+        parts.append(f"A point is {design.sample_noun}, and the dotted line is equality.")
+    elif saved.record.runs > count:
+        parts.append("Runs are joined end to end.")
+    if not saved.external:
+        parts.append("The training fit is the mean over the folds that trained on these samples.")
+    return " ".join(parts)
+
+
+def add_scores(page: Page, saved: SavedAnalysis) -> None:
+    page.section("Scores" if saved.external else "Models and baselines")
+    if any(row.kind == "baseline" for row in saved.rows):
+        page.text("Baselines use no brain data. They show how much can be predicted without it.")
+    caption = "Bars give the score and its 95% interval."
+    if not saved.record.across_people:
+        most = score_figures.most_points(saved)
+        if most < len(saved.record.participants):
+            caption += f" Points show {most} people, at even ranks from the best to the worst."
+        else:
+            caption += " A point is a person."
+    for name, metric in zip(("scores", saved.kind.beside), saved.scores, strict=True):
+        if any(metric in row.scores for row in saved.rows):
+            page.figure(name, caption, partial(score_figures.scores_figure, saved, metric))
+    caption = "p is one-sided, and the largest over the nulls."
+    if saved.primary:
+        caption = f"The verdict rests on the bold row. {caption}"
+    page.table(group_tables.summary_table(saved), caption)
+    page.table(group_tables.notes_table(saved), folded_under="Notes on these rows")
+    if (gains := group_tables.gains_table(saved)).rows:
+        page.section("What the brain adds")
+        page.table(
+            gains,
+            "Against the best model without a brain, paired over people. An interval above zero "
+            "shows that the brain adds to the baseline, and one below zero that it does harm.",
+        )
+    page.table(
+        group_tables.comparisons_table(saved),
+        "Mean paired differences over people, not corrected for their number.",
+        "Each model against the others and the baselines",
+    )
+
+
+def _some(page: Page, rows: list[Row]) -> list[Row]:
+    if len(rows) > MOST_PANELS:
+        page.text(f"Shown for the first {MOST_PANELS} of {len(rows)} models.", "caption")
+    return rows[:MOST_PANELS]
+
+
+def add_checks(page: Page, saved: SavedAnalysis) -> None:
+    tested = [row for row in saved.models if len(saved.part("nulls", row))]
+    tuned = [row for row in saved.models if saved.tuned(row)]
+    if tested or tuned:
+        page.section("Nulls and tuning" if tuned else "Nulls")
+    for row in _some(page, [row for row in saved.models if row in tested or row in tuned]):
+        if row in tested:
+            draw = partial(score_figures.nulls_figure, saved, row)
+            page.figure(f"{entities_of(row)}_nulls", _nulls_caption(saved, row), draw)
+        if row in tuned:
+            page.figure(
+                f"{entities_of(row)}_tuning",
+                "The loss for each candidate, averaged over the outer folds; lower is better. "
+                "White dots mark those used. If they lie on an edge, a wider grid may do better.",
+                partial(score_figures.tuning_figure, saved, row),
+            )
+
+
+def _nulls_caption(saved: SavedAnalysis, row: Row) -> str:
+    if row.refitted:
+        valid = " So a circular model's p is valid, unlike its score." if row.circular else ""
+        return f"Each draw refits everything, with selection and tuning.{valid}"
+    spread = "" if saved.external else " Draws are spread out, to allow for shared training data."
+    return f"Each draw scores the same predictions against rearranged targets.{spread}"
