@@ -82,8 +82,8 @@ def _add_input(add: Callable[..., None]) -> None:
     add("--pool", "group level: add the participant outputs of other studies", "OUTPUT_DIR",
         nargs="+", type=Path)
     add("--max-fd", "leave out runs whose mean framewise displacement is larger", "MM")
-    add("--skip-bids-validation --skip_bids_validator", "do not check the dataset's layout",
-        action="store_true")
+    add("--skip-bids-validation --skip_bids_validator", "do not warn of misnamed or misplaced "
+        "files, or of a missing dataset_description.json", action="store_true")
 
 
 def _add_target(add: Callable[..., None]) -> None:

@@ -36,12 +36,18 @@ class Query:
 
     def matches_run(self, entities: Entities) -> bool:
         """Whether a run is selected, whichever version of it the filter asks for."""
+        return self.matches(entities, RUN_ENTITIES)
+
+    def without(self, keys: Collection[str]) -> "Query":
+        return Query(tuple(one for one in self.conditions if one[0] not in keys))
+
+    def matches(self, entities: Entities, keys: Collection[str]) -> bool:
         return all(
             canonical(key, entities[key]) in labels or "*" in labels
             if key in entities
             else None in labels
             for key, labels in self.conditions
-            if key in RUN_ENTITIES
+            if key in keys
         )
 
 

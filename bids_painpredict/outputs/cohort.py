@@ -16,6 +16,7 @@ from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected
 from bids_painpredict.inputs.tables import listed_participants
 from bids_painpredict.outputs.consistency import refuse_contradictions, refuse_mixtures
+from bids_painpredict.outputs.duplicates import refuse_duplicate_runs
 from bids_painpredict.outputs.filtered_ratings import check_filtered_ratings
 from bids_painpredict.outputs.left_out import LeftOut
 from bids_painpredict.outputs.locks import locked
@@ -114,6 +115,7 @@ def _read(
         for person in sorted(set(people) - {record.participant for record in records})
     ]
     refuse_mixtures(usable, reader)
+    refuse_duplicate_runs(usable, runs)
     stored = [(record.done, run) for record, run in zip(usable, runs, strict=True)]
     check_filtered_ratings(stored, stop=needs_ratings)
     runs = [_in_order_of(runs[0], run) for run in runs]

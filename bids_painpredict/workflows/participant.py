@@ -9,13 +9,14 @@ from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.ratings.events import SkippedRun
 from bids_painpredict.inputs.selection import bold_query
 from bids_painpredict.outputs.description import describe_dataset
+from bids_painpredict.outputs.duplicates import refuse_stored_duplicates
 from bids_painpredict.outputs.filtered_ratings import check_filtered_ratings, has_filtered_trials
 from bids_painpredict.outputs.locks import locked
 from bids_painpredict.outputs.provenance import VisibleDataset
 from bids_painpredict.outputs.run_update import announce
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.staging import sweep
-from bids_painpredict.outputs.status import read_records
+from bids_painpredict.outputs.status import read_records, run_prefix
 from bids_painpredict.parallel import run_jobs, usable_cpus
 from bids_painpredict.settings import Execution, Settings
 from bids_painpredict.study import Atlas
@@ -58,6 +59,9 @@ def run_participants(
             from bids_painpredict.report.participant import write_participant_report  # slow
 
             log.info("Report: %s", write_participant_report(settings.output_dir, participant))
+    entities = (run.entities for runs in found.runs.values() for run in runs)
+    prefixes = [run_prefix(settings.output_dir, each) for each in entities]
+    refuse_stored_duplicates(settings.output_dir, prefixes, dataset)
     _raise_faults(outcomes)
     _check_filter(settings, [name for name, _ in people], set(outcomes))
 

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bids_painpredict import load_study
+from bids_painpredict.cli.main import main
 from bids_painpredict.signals.gross_volumes import find_gross_rows, find_gross_volumes
 from tests.participant.builders import LITERAL, region_means, write, write_image
 
@@ -100,3 +101,24 @@ def test_an_image_with_no_orientation_is_refused(study, caplog):
     nib.Nifti1Image(run.data, None).to_filename(run.bold)
     assert study.run() == 65
     assert "neither an sform nor a qform" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["volumes", "parcels"])
+def test_one_scan_under_two_people_is_refused_by_array_jobs_and_the_group(study, caplog, kind):
+    add = study.add if kind == "volumes" else study.add_parcels
+    first, second, _ = (add(f"sub-0{label}_task-pain") for label in "123")
+
+    def store(run, data):
+        return write_image(run.bold, data) if kind == "volumes" else write(run.series, data)
+
+    store(second, first.data)
+    assert [study.run("--participant-label", label) for label in ("01", "02", "03")] == [0, 65, 0]
+    assert f"{first.name} = {second.name}" in caplog.text
+    assert study.run() == 65
+    caplog.clear()
+    assert main(study.words(level="group")) == 65
+    assert f"{first.name} = {second.name}" in caplog.text
+    # The other person's stored run is out of date once their file is corrected.
+    store(first, second.data)
+    assert [study.run("--participant-label", label) for label in ("02", "01")] == [0, 0]
+    assert len(load_study(study.out).runs) == 3

@@ -11,10 +11,10 @@ import numpy as np
 from bids_painpredict.errors import DataError, MissingInputError, UsageError
 from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, BidsFile, applies_to, parse_name
 from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.scans.atlas_tables import find_table, region_names
 from bids_painpredict.inputs.scans.discovery import STANDARD_SPACES, Source
 from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.inputs.scans.named_atlases import fetch_atlas
-from bids_painpredict.inputs.tables import find_column, numbers, read_table, require_column
 from bids_painpredict.notes import note
 from bids_painpredict.signals.resampling import Resampler
 from bids_painpredict.study import Array, Atlas, GridAtlas
@@ -44,7 +44,7 @@ class Atlases:
         self.option = option or BUNDLED[0]
         self.model_atlas = model_atlas
         self.personal = model_atlas is None and is_personal(option)
-        self._is_path = self.personal or ".nii" in self.option or "/" in self.option
+        self._is_path = self.personal or "." in self.option or "/" in self.option
         self._loaded: dict[Path, Atlas] = {}
         self._fetched: dict[str, Path] = {}
 
@@ -141,8 +141,7 @@ def _personal_path(option: str, scan: BidsFile) -> Path:
 def read_atlas(path: Path, name: str) -> GridAtlas:
     """Regions come in the order of the table, so one that the image lacks still has its column."""
     volume, affine = read_volume(path)
-    table_path = _find_table(path)
-    names = _region_names(table_path)
+    table_path = find_table(path)
     inside = np.isfinite(volume) & (volume != 0)
     values, inverse = np.unique(volume[inside], return_inverse=True)
     if np.abs(values - np.rint(values)).max(initial=0) > 0.01:
@@ -150,8 +149,9 @@ def read_atlas(path: Path, name: str) -> GridAtlas:
             f"{path} holds values that are no whole numbers. Give an image of labels, and "
             "resample labels only by nearest neighbour."
         )
-    places = {index: place for place, index in enumerate(names, start=1)}
     indices = [round(float(value)) for value in values]
+    names = region_names(table_path, indices)
+    places = {index: place for place, index in enumerate(names, start=1)}
     if unnamed := [index for index in indices if index not in places]:
         log.warning(
             "%s does not name the labels %s, so they are left out.", table_path, listed(unnamed)
@@ -165,47 +165,6 @@ def read_atlas(path: Path, name: str) -> GridAtlas:
         labels = labels[tuple(slice(None, None, int(step)) for step in steps)].copy()
         affine = affine @ np.diag([*steps, 1])
     return GridAtlas(name, tuple(names.values()), labels, affine, space=_named_space(path))
-
-
-def _find_table(image: Path) -> Path:
-    """The table of the same name, or else the most specific one that the image inherits."""
-    beside = image.with_name(image.name.removesuffix(".gz")).with_suffix(".tsv")
-    if beside.exists() or beside.is_symlink():
-        return beside
-    entities = parse_name(image).entities
-    for folder in image.absolute().parents:
-        tables = map(parse_name, sorted(folder.glob("*dseg.tsv")))
-        fitting = [
-            table
-            for table in tables
-            if applies_to(table.entities, entities)
-            and (table.entities or table.path.name == "dseg.tsv")
-        ]
-        if fitting:
-            return max(fitting, key=lambda table: len(table.entities)).path
-        if not folder.name.startswith(("sub-", "ses-", "anat", "func")):
-            break
-    raise MissingInputError(
-        f"{beside} does not exist. Write it, with the columns index and name for each region."
-    )
-
-
-def _region_names(path: Path) -> dict[int, str]:
-    table = read_table(path).dropna(how="all")
-    indices = numbers(table[require_column(table, "index")])
-    column = find_column(table, "name") or find_column(table, "label")
-    regions: dict[int, str] = {}
-    names = table[column or require_column(table, "name")]
-    for line, index, name in zip(table.index, indices, names, strict=True):
-        if index == 0 or (name and regions.get(index) == name):
-            continue
-        if not (index.is_integer() and name) or index in regions or name in regions.values():
-            raise DataError(
-                f'Line {line} of {path} has index {index:g} and name "{name or "n/a"}". Give '
-                "each region a whole number and a name, and repeat neither."
-            )
-        regions[int(index)] = name
-    return regions
 
 
 def sample_map(path: Path, atlas: Atlas) -> Array:

@@ -1,6 +1,7 @@
 """Confounds tables, and what each denoising strategy takes from them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bids_painpredict.errors import DataError, MissingInputError
-from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.reading import listed, read_json
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.tables import numbers, read_table
 from bids_painpredict.notes import note
@@ -36,7 +37,7 @@ ENDINGS = (
     "_motion.tsv",
 )
 # Older names, such as RotX and aCompCor00, differ only in case and underscores, but for X, Y, Z.
-KNOWN = {name.replace("_", ""): name for name in (*MOTION, *TISSUE, *COMPCOR, FD)}
+KNOWN = {name.replace("_", ""): name for name in (*MOTION, *TISSUE, FD)}
 KNOWN |= {axis: f"trans_{axis}" for axis in "xyz"}
 
 
@@ -44,24 +45,58 @@ def find_confounds(source: Source) -> Path | None:
     return source.companion(*ENDINGS)
 
 
-def read_confounds(path: Path | None, count: int) -> pd.DataFrame:
-    """The columns that we know, under fMRIPrep's current names, and NON_STEADY as 0 or 1."""
+def read_confounds(
+    path: Path | None, count: int, dropped: int = 0, compcor: Sequence[str] = COMPCOR
+) -> pd.DataFrame:
+    """The columns that we know, under fMRIPrep's current names, and NON_STEADY as 0 or 1.
+
+    The table may lack the first `dropped` volumes. `compcor` are its columns that become COMPCOR.
+    """
     if path is None:
         return pd.DataFrame(index=range(count))
     table = read_table(path)
-    if len(table) != count:
+    if len(table) not in (count, count - dropped):
         raise DataError(
-            f"{path} has {len(table)} rows, but the scan has {count} volumes. Use the confounds "
-            "of this very scan, with a row for each volume."
+            f"{path} has {len(table)} rows, but the scan has {count - dropped} volumes. Use the "
+            "confounds of this very scan, with a row for each volume."
         )
-    columns = {NON_STEADY: np.zeros(count)}
+    known = KNOWN | dict(zip(map(_bare, compcor), COMPCOR, strict=False))
+    columns = {NON_STEADY: np.zeros(len(table))}
     for column in table:
-        bare = re.sub("[^a-z0-9]", "", column.lower())
-        if bare.startswith("nonsteadystate"):
+        if _bare(column).startswith("nonsteadystate"):
             columns[NON_STEADY][numbers(table[column]) > 0] = 1
-        elif bare in KNOWN:
-            columns[KNOWN[bare]] = numbers(table[column])
-    return pd.DataFrame(columns)
+        elif _bare(column) in known:
+            columns[known[_bare(column)]] = numbers(table[column])
+    confounds = pd.DataFrame(columns, range(count - len(table), count))
+    if FD in confounds and len(table) < count:
+        confounds[FD] = confounds[FD].fillna({count - len(table): 0})
+    return confounds.reindex(range(count)).fillna({NON_STEADY: 1})
+
+
+def _bare(column: str) -> str:
+    return re.sub("[^a-z0-9]", "", column.lower())
+
+
+def combined_components(sidecar: Path | None) -> Sequence[str]:
+    """The first aCompCor components of white matter and CSF together.
+
+    Release 20.2 of fMRIPrep numbers those of CSF and of white matter before them.
+    """
+    masks = {
+        name: str(entry["Mask"]).lower()
+        for name, entry in (read_json(sidecar) if sidecar else {}).items()
+        if re.fullmatch(r"a_comp_cor_\d+", name) and isinstance(entry, dict) and "Mask" in entry
+    }
+    if not masks:
+        note("No sidecar gives the aCompCor components' Mask, so the first five are used.")
+        return COMPCOR
+    combined = [name for name, mask in masks.items() if mask == "combined"]
+    if len(combined) < len(COMPCOR):
+        raise DataError(
+            f"{sidecar} lists {len(combined)} aCompCor components with the Mask combined, and "
+            f"--denoise acompcor needs {len(COMPCOR)}. Choose another --denoise."
+        )
+    return sorted(combined, key=lambda name: int(name.rpartition("_")[2]))[: len(COMPCOR)]
 
 
 @dataclass(frozen=True)
@@ -78,6 +113,8 @@ def apply_strategy(confounds: pd.DataFrame, strategy: str, insist: bool, origin:
     """`confounds` is as from `read_confounds`. Unless `insist`, absent columns are no fault."""
     kept = confounds.get(NON_STEADY, pd.Series(0, confounds.index)).to_numpy() == 0
     table = confounds.drop(columns=NON_STEADY, errors="ignore").dropna(axis=1, how="all")
+    # The first volume with any estimate has no displacement.
+    second = 1 + int(table.notna().any(axis=1).argmax()) if len(table.columns) > 1 else 1
     # Differences have no first value, and some signals none before the steady state.
     leading = np.cumsum(kept & (np.arange(len(kept)) > 0)) == 0
     table = table.where(
@@ -108,5 +145,5 @@ def apply_strategy(confounds: pd.DataFrame, strategy: str, insist: bool, origin:
     complete = [
         name for name in (*MOTION, *TISSUE, FD) if name in table and not table[name].hasnans
     ]
-    mean_fd = float(table[FD].iloc[1:].mean()) if FD in table else None
+    mean_fd = float(table[FD].iloc[second:].mean()) if FD in table else None
     return Nuisance(table[complete], table[names], kept, mean_fd)

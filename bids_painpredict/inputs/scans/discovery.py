@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bids_painpredict.errors import DataError, MissingInputError
+from bids_painpredict.errors import DataError
 from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.layout import BidsFile, Entities
 from bids_painpredict.inputs.reading import json_number, listed
-from bids_painpredict.inputs.scans.origins import Origin
+from bids_painpredict.inputs.scans import run_names
+from bids_painpredict.inputs.scans.origins import Origin, no_scans
 from bids_painpredict.inputs.selection import (
+    Query,
     bold_query,
     chosen_participants,
     file_query,
@@ -44,15 +46,20 @@ class Source:
     def space(self) -> str | None:
         return self.file.entities.get("space")
 
+    @property
+    def is_denoised(self) -> bool:
+        return self.origin.kind.is_denoised(self.file)
+
     def metadata(self) -> dict[str, Any]:
         return self.origin.scans.metadata(self.file.entities, self.file.suffix)
 
     def companion(self, *endings: str) -> Path | None:
         """This run's file in the scans' dataset whose name has the first of `endings` found."""
+        own = layout.run_key(layout.parse_in_session(self.file.path).entities)
         files = [
             file
             for file in self.origin.scans.files_of(self.participant)
-            if layout.run_key(file.entities) == layout.run_key(self.file.entities)
+            if layout.run_key(file.entities) == own
         ]
         # Tables of this very echo come first, and those of another echo last.
         files.sort(key=lambda f: not layout.applies_to(f.entities, self.file.entities, ("desc",)))
@@ -65,37 +72,57 @@ class Candidates:
 
     entities: Entities
     versions: Sequence[BidsFile]
+    rivals: Sequence[str] = ()  # raw runs, if the versions' name fits several
 
 
 def find_runs(origin: Origin, selection: Selection) -> dict[str, list[Candidates]]:
     """The selected runs of each selected participant."""
     present = {*origin.raw.participants(), *origin.scans.participants()}
-    query = bold_query(selection)
-    space = (selection.space or "").partition(":")[0]
-    runs, seen = {}, []
-    for participant in chosen_participants(selection, present, origin.raw.root):
-        seen += [f.entities for f in origin.scans.files_of(participant) if origin.is_scan(f)]
-        versions: dict[tuple[str, ...], list[BidsFile]] = {}
-        for file in filter(origin.is_scan, origin.scans.select(participant, query)):
-            if origin.kind.is_raw or space in ("", file.entities.get("space")):
-                versions.setdefault(layout.run_key(file.entities), []).append(file)
-        found = [Candidates(layout.run_entities(v[0].entities), v) for v in versions.values()]
-        for file in origin.raw.files_of(participant):
-            entities = layout.run_entities(file.entities)
-            expected = file.suffix in ("bold", "events") and file.extension != ".json"
-            known = any(layout.applies_to(entities, run.entities) for run in found)
-            if expected and not known and "task" in entities and query.matches_run(entities):
-                found.append(Candidates(entities, []))
-        runs[participant] = sorted(found, key=lambda run: layout.run_key(run.entities))
+    if not present:
+        raise no_scans(origin.raw.root, "has no sub-* folder. Give a BIDS dataset as BIDS_DIR.")
+    people, query = chosen_participants(selection, present, origin.raw.root), bold_query(selection)
+    seen = [f.entities for one in people for f in origin.scans.files_of(one) if origin.is_scan(f)]
     if not seen:
-        raise MissingInputError(
-            f"{origin.scans.root} has no scan for {listed(runs) if runs else 'any participant'}: "
-            "no sub-*/[ses-*/]func/*_task-*_bold.nii.gz or *_timeseries.tsv. Check BIDS_DIR, or "
-            "name the preprocessed data with --derivatives."
+        raise no_scans(
+            origin.scans.root if origin.kind.is_raw else origin.scans.root / people[0],
+            f"has no scan for {listed(people)}: no sub-*/[ses-*/]func/{origin.kind.pattern} that "
+            "names a task. Check BIDS_DIR, or name the preprocessed data with --derivatives.",
         )
+    space = "" if origin.kind.is_raw else (selection.space or "").partition(":")[0]
+    runs = {person: _runs_of(person, origin, query, space) for person in people}
     if not any(run.versions for found in runs.values() for run in found):
         raise nothing_selected(origin.scans.root, seen)
+    log.info("Reading %s from %s", origin.kind.description, origin.scans.root)
     return runs
+
+
+def _runs_of(person: str, origin: Origin, query: Query, space: str) -> list[Candidates]:
+    scans = list(filter(origin.is_scan, origin.scans.files_of(person)))
+    raw_files = list(origin.raw.files_of(person))
+    acquired = run_names.acquired_runs(raw_files)
+    versions: dict[tuple[str, ...], list[BidsFile]] = {}
+    for file in filter(
+        origin.is_scan, origin.scans.select(person, query.without(run_names.OMITTED))
+    ):
+        if origin.kind.is_denoised(file):
+            if run_names.is_joined(file, scans, acquired):
+                log.info("%s joins several runs, which are read singly instead.", file.path.name)
+                continue
+            file = run_names.with_full_name(file, acquired)
+        if query.matches_run(file.entities) and space in ("", file.entities.get("space")):
+            versions.setdefault(layout.run_key(file.entities), []).append(file)
+    found = []
+    for files in versions.values():
+        denoised = all(map(origin.kind.is_denoised, files))
+        rivals = run_names.rival_runs(files[0], acquired) if denoised else []
+        found.append(Candidates(layout.run_entities(files[0].entities), files, rivals))
+    for file in raw_files:
+        entities = layout.run_entities(file.entities)
+        expected = file.suffix in ("bold", "events") and file.extension != ".json"
+        known = any(layout.applies_to(entities, run.entities) for run in found)
+        if expected and not known and "task" in entities and query.matches_run(entities):
+            found.append(Candidates(entities, []))
+    return sorted(found, key=lambda run: layout.run_key(run.entities))
 
 
 def choose_version(
@@ -103,11 +130,18 @@ def choose_version(
 ) -> Source:
     """Pick one version, so that no run counts twice."""
     files = list(run.versions)
+    if run.rivals:
+        raise DataError(
+            f"{files[0].path} may be any of the runs {listed(run.rivals)}, or all of them joined. "
+            "Give each run a file of its own, under its full name."
+        )
+    # fMRIPrep's AROMA image must not win by its space alone.
+    files = _least(files, origin.kind.is_denoised)
     resolution = (selection.space or "").partition(":res-")[2]
     for key, order in (
         ("part", (None, "mag")),
         ("space", (atlas_space or STANDARD_SPACES[0], *STANDARD_SPACES)),
-        ("desc", ("preproc", None)),
+        ("desc", ("preproc", None, "denoised")),
         ("seg", (atlas_name,)),
         ("atlas", (atlas_name,)),
         ("stat", ("mean",)),

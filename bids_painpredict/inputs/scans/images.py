@@ -16,6 +16,7 @@ from isal import igzip, isal_zlib
 
 from bids_painpredict.errors import DataError, MissingInputError
 from bids_painpredict.inputs.reading import damaged, opening
+from bids_painpredict.inputs.unreadable import refuse_other_format
 from bids_painpredict.study import Array
 
 MAX_VOLUMES = 20_000
@@ -75,6 +76,7 @@ def decoding(path: Path) -> Iterator[None]:
 def open_image(path: Path) -> Image:
     with decoding(path):
         _refuse_half_a_pair(path)
+        refuse_other_format(path)
         image: Any = nib.load(path)
     if isinstance(image, nib.Cifti2Image):
         raise DataError(f"{path} is a CIFTI file, but a NIfTI volume is needed here. Give one.")

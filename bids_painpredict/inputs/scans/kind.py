@@ -27,12 +27,14 @@ class Extracted:
     """A scan's signals before denoising."""
 
     signals: Array  # (voxels or parcels, volumes); NaN where nothing was measured
-    confounds: pd.DataFrame  # as from `read_confounds`; no columns if there are none
+    # As from `read_confounds`. Only raw input brings its own; for the others they are looked up.
+    confounds: pd.DataFrame = field(default_factory=pd.DataFrame)
     mean: tuple[Array, Array] | None = None  # the mean BOLD in the atlas's space, and its affine
     details: dict[str, Any] = field(default_factory=dict)  # further entries for the status record
     # From a ScanDigest that watched the whole input. None if `signals` are the whole input.
     digest: str | None = None
     projections: Projections | None = None  # on the maps of --signature
+    mean_fd: float | None = None  # as a pipeline recorded it, for when no table gives the motion
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Preference(IntEnum):
     PREPROCESSED = 1
     PARCELLATED = 2
     OTHER = 3
+    UNFIT = 4  # for the options given
 
 
 class InputKind(ABC):

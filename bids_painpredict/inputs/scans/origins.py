@@ -1,19 +1,24 @@
 """Which dataset the signals come from, and which of its files are scans."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from bids_painpredict.errors import MissingInputError, UsageError
-from bids_painpredict.inputs.generated_by import is_our_output
 from bids_painpredict.inputs.index import Index
 from bids_painpredict.inputs.layout import BidsFile, Dataset
 from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.scans.derivatives import (
+    datasets_below,
+    derivative_kind,
+    unusable_derivative,
+    usable_derivatives,
+)
 from bids_painpredict.inputs.scans.kind import InputKind
+from bids_painpredict.inputs.unreadable import find_unreadable
+from bids_painpredict.inputs.validation import check_layout
 from bids_painpredict.settings import Settings
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,66 +32,66 @@ class Origin:
     def is_scan(self, file: BidsFile) -> bool:
         return "task" in file.entities and self.kind.is_scan(file)
 
+    @cached_property
+    def neighbours(self) -> list[Dataset]:
+        """The other derivatives of this study, from one of which the scans may have been made."""
+        own = self.scans.root.resolve()
+        folders = [self.raw.root / "derivatives", *sorted(own.parent.glob("fmriprep*"))]
+        found = [one for folder in folders if folder.is_dir() for one in datasets_below(folder)]
+        return list(
+            {one.root.resolve(): one for one in found if one.root.resolve() != own}.values()
+        )
+
 
 def find_origin(settings: Settings, kinds: Sequence[InputKind]) -> Origin:
+    selection = settings.selection
     if not settings.bids_dir.is_dir():
         raise MissingInputError(f"BIDS_DIR {settings.bids_dir} is no folder. Check the path.")
-    people = [f"sub-{label.removeprefix('sub-')}" for label in settings.selection.participant_label]
-    raw, named = Index(settings.bids_dir, people), settings.selection.derivatives
-    described = (raw.root / "dataset_description.json").exists()
-    if not described and not settings.selection.skip_bids_validation:
-        log.warning("%s has no dataset_description.json, so it is not valid BIDS.", raw.root)
-    if named and not named.is_dir():
-        raise MissingInputError(f"--derivatives {named} is no folder. Check the path.")
-    if found := _only_derivative(named or raw.root / "derivatives", settings, kinds):
+    people = [f"sub-{label.removeprefix('sub-')}" for label in selection.participant_label]
+    raw = Index(settings.bids_dir, people)
+    if not selection.skip_bids_validation:
+        check_layout(raw, people or raw.participants())
+    if found := _derivative(settings, kinds):
         return Origin(raw, Index(found[0], people), found[1])
-    if named:
-        raise MissingInputError(
-            f"{named} holds no sub-*/func/*_desc-preproc_bold.nii.gz and no *_timeseries.tsv of "
-            "parcels. Give --derivatives the output folder of fMRIPrep, XCP-D or giga_connectome."
-        )
     return Origin(raw, raw, _own_kind(Dataset(raw.root), settings, kinds))
 
 
 def has_scans(folder: Path, settings: Settings, kinds: Sequence[InputKind]) -> bool:
-    """Whether a derivative in or just below `folder` holds scans of these kinds."""
-    return _only_derivative(folder, settings, kinds) is not None
+    """Whether a derivative in or below `folder` holds scans of these kinds."""
+    return bool(usable_derivatives(folder, settings, kinds))
 
 
-def _only_derivative(
-    folder: Path, settings: Settings, kinds: Sequence[InputKind]
-) -> tuple[Path, InputKind] | None:
-    top = Dataset(folder)
-    if kind := _derivative_kind(top, settings, kinds):
-        return folder, kind
-    inside = [Dataset(folder / name) for name in top.names_in(folder) if (folder / name).is_dir()]
-    usable = [
-        (one.root, kind) for one in inside if (kind := _derivative_kind(one, settings, kinds))
-    ]
+def _derivative(settings: Settings, kinds: Sequence[InputKind]) -> tuple[Path, InputKind] | None:
+    """The one to read. Raw images never stand in for one that cannot be used."""
+    named = settings.selection.derivatives
+    if named and not named.is_dir():
+        raise MissingInputError(f"--derivatives {named} is no folder. Check the path.")
+    folder = named or settings.bids_dir / "derivatives"
+    usable = usable_derivatives(folder, settings, kinds)
     if len(usable) > 1:
+        names = listed(root.relative_to(folder) for root in usable)
         raise UsageError(
-            f"{folder} holds several usable datasets: {listed(root.name for root, _ in usable)}. "
-            f"Choose one, as in --derivatives {usable[0][0]}"
+            f"{folder} holds several usable datasets: {names}. Choose one, as in --derivatives "
+            f"{next(iter(usable))}"
         )
-    return usable[0] if usable else None
-
-
-def _derivative_kind(
-    dataset: Dataset, settings: Settings, kinds: Sequence[InputKind]
-) -> InputKind | None:
-    """Judged by the first person with scans, so that every job of an array decides alike."""
-    if is_our_output(dataset.root):
-        return None
-    for participant in dataset.participants():
-        offers = [
-            (kind.preference(file, settings), kind)
-            for kind in kinds
-            for file in dataset.files_of(participant)
-            if not kind.is_raw and "task" in file.entities and kind.is_scan(file)
-        ]
-        if offers:
-            return min(offers, key=lambda offer: offer[0])[1]
+    if usable:
+        return usable.popitem()
+    if named:
+        patterns = " or ".join(kind.pattern for kind in kinds if not kind.is_raw)
+        raise no_scans(
+            named,
+            f"has no sub-*/func/{patterns}. Give --derivatives the output folder of fMRIPrep, "
+            "XCP-D or giga_connectome.",
+        )
+    if fault := unusable_derivative(folder):
+        raise MissingInputError(f"{fault}")
     return None
+
+
+def no_scans(folder: Path, lack: str) -> MissingInputError:
+    """Name what a folder holds instead of scans, or else what it lacks."""
+    finding = find_unreadable(folder)
+    return MissingInputError(f"{folder} holds {finding}" if finding else f"{folder} {lack}")
 
 
 def _own_kind(dataset: Dataset, settings: Settings, kinds: Sequence[InputKind]) -> InputKind:
@@ -98,4 +103,4 @@ def _own_kind(dataset: Dataset, settings: Settings, kinds: Sequence[InputKind]) 
             break
         if any(map(raw.is_scan, scans)):
             return raw
-    return _derivative_kind(dataset, settings, kinds) or raw
+    return derivative_kind(dataset, settings, kinds) or raw

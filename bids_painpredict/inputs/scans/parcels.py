@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.errors import DataError, UsageError, UserError
+from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs.cifti import is_cifti, open_cifti
-from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS
-from bids_painpredict.inputs.reading import json_number, listed
+from bids_painpredict.inputs.layout import BidsFile
+from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.discovery import Source
-from bids_painpredict.inputs.scans.images import MAX_VOLUMES, open_image
+from bids_painpredict.inputs.scans.images import MAX_VOLUMES
 from bids_painpredict.inputs.tables import NUMBER, numbers, read_table
 from bids_painpredict.study import Array, Atlas, ParcelAtlas
 
@@ -19,13 +19,17 @@ from bids_painpredict.study import Array, Atlas, ParcelAtlas
 @dataclass(frozen=True)
 class Parcels:
     atlas: Atlas
-    signals: Array  # (parcels, volumes); NaN at volumes that the pipeline removed
+    signals: Array  # (parcels, rows)
     header_tr: float | None
 
 
+def parcellation_of(file: BidsFile) -> str:
+    return file.entities.get("seg") or file.entities.get("atlas") or "parcels"
+
+
 def read_parcels(source: Source, wanted: str | None, model_atlas: Atlas | None) -> Parcels:
-    path, entities = source.file.path, source.file.entities
-    name = entities.get("seg") or entities.get("atlas") or "parcels"
+    path = source.file.path
+    name = parcellation_of(source.file)
     if model_atlas is None and wanted not in (None, name):
         raise UsageError(
             f'{path} holds the parcels "{name}", and no volumes to which --atlas {wanted} could '
@@ -39,7 +43,7 @@ def read_parcels(source: Source, wanted: str | None, model_atlas: Atlas | None) 
             f'that the model was trained on, "{atlas.name}".'
         )
     signals = np.array([numbers(table[region]) for region in atlas.regions])
-    return Parcels(atlas, _restore_removed_volumes(signals, source), tr)
+    return Parcels(atlas, signals, tr)
 
 
 def _read_tsv(path: Path) -> pd.DataFrame:
@@ -58,37 +62,3 @@ def _read_ptseries(path: Path) -> tuple[pd.DataFrame, float | None]:
     if len(set(file.parcels)) < len(file.parcels):
         raise DataError(f"{path} gives two parcels one name. Give each a name of its own.")
     return pd.DataFrame(file.values().T, columns=file.parcels, dtype=float), file.tr
-
-
-def _restore_removed_volumes(signals: Array, source: Source) -> Array:
-    """A series with rows taken out would put every later rating on the wrong volume."""
-    path, metadata, rows = source.file.path, source.metadata(), signals.shape[1]
-    present = np.ones(rows, bool)
-    scrubbed = json_number(metadata, "NumberOfVolumesDiscardedByMotionScrubbing", path)
-    if outliers := source.companion("_outliers.tsv"):
-        table = read_table(outliers)
-        flagged = np.any([numbers(table[column]) > 0 for column in table], axis=0)
-        present = ~np.atleast_1d(flagged)
-        if len(present) == rows:
-            signals = signals[:, present]
-        scrubbed = present.sum() != signals.shape[1]
-    unsteady = json_number(metadata, "NumberOfVolumesDiscardedByNonsteadyStatesDetector", path)
-    if "StartTime" not in metadata:
-        present = np.append(np.zeros(int(np.clip(unsteady or 0, 0, rows)), bool), present)
-    if scrubbed or ("StartTime" not in metadata and _raw_volumes(source) > len(present)):
-        raise DataError(
-            f"{path} has {rows} rows, which do not match the volumes of its scan, so their times "
-            "are unknown. Export the series with a row for every volume, or give StartTime in "
-            "its sidecar if only the first volumes were removed."
-        )
-    restored = np.full((len(signals), len(present)), np.nan)
-    restored[:, present] = signals
-    return restored
-
-
-def _raw_volumes(source: Source) -> int:
-    images = source.origin.raw.inherited(source.entities, ("bold",), IMAGE_EXTENSIONS, ("echo",))
-    try:
-        return open_image(images[-1].path).count if images else 0
-    except UserError:  # With a derivative, the raw images need not be there.
-        return 0

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from bids_painpredict.errors import DataError
-from bids_painpredict.inputs.reading import json_number, read_json
+from bids_painpredict.inputs.reading import json_number
 from bids_painpredict.inputs.scans.discovery import Source
+from bids_painpredict.inputs.scans.upstream import recorded_metadata
 from bids_painpredict.notes import note
 from bids_painpredict.signals.alignment import Timing
 
@@ -18,13 +19,11 @@ FEWEST_VOLUMES = 3
 
 def read_timing(source: Source, count: int, header_tr: float | None) -> Timing:
     """The scan's own sidecar comes first, then the raw dataset's, and the header last."""
-    path, own = source.file.path, source.metadata()
+    path, own = source.file.path, recorded_metadata(source)
     if count < FEWEST_VOLUMES:
         raise DataError(f"{path} has only {count} volume(s). Give the whole time series.")
     start = json_number(own, "StartTime", path) or 0.0
-    tr, first = _sidecar_clock(own, source)
-    if tr is None:
-        tr, first = _sidecar_clock(source.origin.raw.metadata(source.file.entities, "bold"), source)
+    tr, first = sidecar_clock(source)
     if tr is None and (tr := header_tr):
         note(f"No sidecar gives RepetitionTime, so the header's {tr:g} s is used.")
     if tr is None:
@@ -41,7 +40,15 @@ def read_timing(source: Source, count: int, header_tr: float | None) -> Timing:
     return Timing(count, tr, start + first)
 
 
-def _sidecar_clock(metadata: dict[str, Any], source: Source) -> tuple[float | None, float]:
+def sidecar_clock(source: Source) -> tuple[float | None, float]:
+    """The repetition time, if a sidecar gives it, and the first of VolumeTiming."""
+    tr, first = _clock(recorded_metadata(source), source)
+    if tr is None:
+        return _clock(source.origin.raw.metadata(source.file.entities, "bold"), source)
+    return tr, first
+
+
+def _clock(metadata: dict[str, Any], source: Source) -> tuple[float | None, float]:
     path = source.file.path
     if (tr := json_number(metadata, "RepetitionTime", path)) is not None:
         return tr, 0.0
@@ -60,11 +67,7 @@ def _sidecar_clock(metadata: dict[str, Any], source: Source) -> tuple[float | No
 
 def recorded_high_pass(source: Source, timing: Timing) -> float | None:
     """The cutoff in Hz of a high-pass filter that the input has been through."""
-    metadata = source.metadata()
-    if source.origin.kind.is_denoised(source.file) and (
-        bold := source.companion("desc-denoised_bold.json")
-    ):
-        metadata = read_json(bold) | metadata
+    metadata = recorded_metadata(source)
     cutoffs = list(_cutoffs(metadata))
     regressors = metadata.get("ConfoundRegressors")
     if isinstance(regressors, list) and any("cosine" in str(name).lower() for name in regressors):
@@ -78,7 +81,11 @@ def _cutoffs(value: Any, keys: str = "") -> Iterator[float]:
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _cutoffs(item, f"{keys}/{re.sub('[^a-z]', '', key.lower())}")
-    elif isinstance(value, list) and re.search("bandpass[a-z]*$", keys) and len(value) == 2:
+    elif (
+        isinstance(value, list)
+        and re.search("(bandpass[a-z]*|freqband)$", keys)
+        and len(value) == 2
+    ):
         yield from _cutoffs(value[0], "highpass")
     elif type(value) in (int, float) and value > 0:
         named = r"highpass[a-z]*$|highpass.*(cutoff|freq|hz)[a-z]*$|bandpass.*/low(?!pass)[a-z]*$"

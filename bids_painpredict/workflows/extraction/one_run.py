@@ -33,6 +33,7 @@ from bids_painpredict.signals.projection import denoised
 from bids_painpredict.study import Run
 from bids_painpredict.workflows.extraction import own_ratings
 from bids_painpredict.workflows.extraction.cleaning import clean, drift_for
+from bids_painpredict.workflows.extraction.scans import open_scan
 
 # Larger files are known by size and time, since reading them would be most of the work.
 LARGEST_HASHED_BYTES = 16 * 2**20
@@ -52,7 +53,7 @@ class Plan:
 
 
 def plan_run(source: Source, atlases: Atlases, settings: Settings) -> Plan:
-    scan = source.origin.kind.open(source, atlases, settings)
+    scan = open_scan(source, atlases, settings)
     signatures = load_signatures(settings.analysis.signature)
     signatures.check_scan(source.file.path, scan.count, scan.atlas)
     timing = read_timing(source, scan.count, scan.header_tr)
@@ -65,7 +66,7 @@ def plan_run(source: Source, atlases: Atlases, settings: Settings) -> Plan:
         ratings = replace(ratings, design=samples.design)
     signals = replace(settings.signals, atlas=atlas_label(settings.signals.atlas))
     denoise_chosen = "denoise" in settings.given or settings.apply_model
-    if source.origin.kind.is_denoised(source.file) and not denoise_chosen:
+    if source.is_denoised and not denoise_chosen:
         signals = replace(signals, denoise="none")
     drift = drift_for(samples.design, signals.denoise, timing)
     own_ratings.refuse_filtered_rating(source, samples, timing, drift)
@@ -123,6 +124,8 @@ def process_run(plan: Plan, prefix: Path, settings: Settings) -> dict[str, Any]:
         _insists(plan, settings),
         find_confounds(source) or source.file.path,
     )
+    if nuisance.mean_fd is None:
+        nuisance = replace(nuisance, mean_fd=extracted.mean_fd)
     if reason := too_much_motion(nuisance.mean_fd, settings.selection.max_fd, prefix.name):
         raise SkippedRun(NothingSelectedError(reason))
     drift = drift_for(samples.design, plan.signals.denoise, timing)

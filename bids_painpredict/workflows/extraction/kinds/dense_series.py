@@ -8,7 +8,6 @@ from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs import cifti
 from bids_painpredict.inputs.layout import BidsFile
 from bids_painpredict.inputs.scans.atlases import SUBJECT, Atlases
-from bids_painpredict.inputs.scans.confounds import find_confounds, read_confounds
 from bids_painpredict.inputs.scans.digest import digest_of
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.kind import (
@@ -55,18 +54,17 @@ class DenseSeries(InputKind):
             raise UsageError(f"{atlas.neighbour_fault('--smoothing-fwhm')} Leave it out.")
         refuse_oversized(file.path, file.count, atlas)
         rows = file.rows_of(atlas.places, f"the atlas {atlas.name}")[atlas.labels > 0]
-        table, signatures = find_confounds(source), load_signatures(settings.analysis.signature)
+        signatures = load_signatures(settings.analysis.signature)
 
         def extract(prefix: Path) -> Extracted:
-            confounds, projector = read_confounds(table, file.count), None
+            projector = None
             if signatures:
                 projector = SeriesProjector(signatures.on_grayordinates(file.places), file.count)
             signals, digest = read_rows(file, rows, projector)
             projections = projector.result() if projector else None
-            return Extracted(signals, confounds, digest=digest, projections=projections)
+            return Extracted(signals, digest=digest, projections=projections)
 
-        inputs = [path for path in (file.path, table) if path]
-        return Scan(atlas, file.count, file.tr, inputs, extract)
+        return Scan(atlas, file.count, file.tr, [file.path], extract)
 
 
 def _atlas_for(

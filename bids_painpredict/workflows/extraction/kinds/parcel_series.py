@@ -1,13 +1,10 @@
 """Tables of parcel time series, as XCP-D and giga_connectome write them."""
 
-from pathlib import Path
-
 from bids_painpredict.inputs.layout import BidsFile
 from bids_painpredict.inputs.scans.atlases import Atlases
-from bids_painpredict.inputs.scans.confounds import find_confounds, read_confounds
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.kind import Extracted, InputKind, Preference, Scan
-from bids_painpredict.inputs.scans.parcels import read_parcels
+from bids_painpredict.inputs.scans.parcels import parcellation_of, read_parcels
 from bids_painpredict.notes import note
 from bids_painpredict.settings import Settings
 
@@ -25,6 +22,11 @@ class ParcelSeries(InputKind):
         return is_series and file.entities.get("desc") not in NOT_PARCELS
 
     def preference(self, file: BidsFile, settings: Settings) -> Preference:
+        if (
+            settings.signals.atlas not in (None, parcellation_of(file))
+            or settings.analysis.signature
+        ):
+            return Preference.UNFIT
         return Preference.PARCELLATED
 
     def is_denoised(self, file: BidsFile) -> bool:
@@ -34,12 +36,10 @@ class ParcelSeries(InputKind):
         parcels = read_parcels(source, settings.signals.atlas, atlases.model_atlas)
         if settings.signals.smoothing_fwhm:
             note("Parcel series cannot be smoothed, so --smoothing-fwhm has no effect.")
-        count, table = parcels.signals.shape[1], find_confounds(source)
-        inputs = [source.file.path, table, source.companion("_outliers.tsv")]
-
-        def extract(prefix: Path) -> Extracted:
-            return Extracted(parcels.signals, read_confounds(table, count))
-
         return Scan(
-            parcels.atlas, count, parcels.header_tr, [path for path in inputs if path], extract
+            parcels.atlas,
+            parcels.signals.shape[1],
+            parcels.header_tr,
+            [source.file.path],
+            lambda prefix: Extracted(parcels.signals),
         )

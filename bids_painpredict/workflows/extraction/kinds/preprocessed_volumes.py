@@ -1,10 +1,10 @@
 """Volumes that a pipeline such as fMRIPrep has realigned and resampled."""
 
+import re
 from pathlib import Path
 
 from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, BidsFile
 from bids_painpredict.inputs.scans.atlases import Atlases
-from bids_painpredict.inputs.scans.confounds import find_confounds, read_confounds
 from bids_painpredict.inputs.scans.digest import ScanDigest
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.images import open_image
@@ -16,10 +16,14 @@ from bids_painpredict.inputs.scans.kind import (
     refuse_oversized,
 )
 from bids_painpredict.inputs.signatures import load_signatures
+from bids_painpredict.notes import note
 from bids_painpredict.parallel import usable_cpus
 from bids_painpredict.settings import Settings
 from bids_painpredict.signals.projection import Spool
 from bids_painpredict.signals.resampling import Resampler, sample_volumes
+
+# By XCP-D, tedana or ICA-AROMA. Confounds from before that would bring the noise back.
+DENOISED = re.compile("denoised|residual|interpolated|aroma", re.I)
 
 
 class PreprocessedVolumes(InputKind):
@@ -37,14 +41,20 @@ class PreprocessedVolumes(InputKind):
             return Preference.PREPROCESSED
         return Preference.OTHER
 
+    def is_denoised(self, file: BidsFile) -> bool:
+        return bool(DENOISED.search(file.entities.get("desc") or file.entities.get("variant", "")))
+
     def open(self, source: Source, atlases: Atlases, settings: Settings) -> Scan:
         image, atlas = open_image(source.file.path), atlases.for_run(source)
         refuse_oversized(image.path, image.count, atlas)
-        table, fwhm = find_confounds(source), settings.signals.smoothing_fwhm
+        fwhm = settings.signals.smoothing_fwhm
+        if self.is_denoised(source.file):
+            note(f"{image.path.name} is already denoised, and gets more only if --denoise says so.")
+        if fwhm and "smooth" in source.file.entities.get("desc", "").lower():
+            note(f"{image.path.name} is already smoothed, and --smoothing-fwhm adds to that.")
         signatures = load_signatures(settings.analysis.signature)
 
         def extract(prefix: Path) -> Extracted:
-            confounds = read_confounds(table, image.count)
             resample = Resampler(atlas, image.shape, image.affine, fwhm)
             digest = ScanDigest()
             volumes = digest.watch(image.volumes(usable_cpus(settings.execution.nprocs)))
@@ -55,11 +65,9 @@ class PreprocessedVolumes(InputKind):
                 projections = spool.project()
             return Extracted(
                 signals,
-                confounds,
-                (mean, image.affine),
+                mean=(mean, image.affine),
                 digest=digest.text,
                 projections=projections,
             )
 
-        inputs = [path for path in (image.path, table) if path]
-        return Scan(atlas, image.count, image.tr, inputs, extract)
+        return Scan(atlas, image.count, image.tr, [image.path], extract)
