@@ -8,7 +8,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,22 +54,20 @@ def staging(output_dir: Path, result: str) -> Iterator[Stage]:
     make_folder(output_dir)
     folder = output_dir / f"{STAGING}{result}"
     swap = Swap(output_dir, folder / f"{_machine()}_{uuid.uuid4().hex}")
-    descriptor = None
     try:
-        with creating(folder):
-            descriptor = _lock(folder, result)
-            _open_swaps.add(swap)
-            for work in _work_in(folder):
-                _settle(Swap(output_dir, work))
-            swap.old.mkdir(parents=True)
-        yield Stage(swap)
-    finally:
-        try:
-            with _swapping:
-                _settle(swap)
-        finally:
-            _open_swaps.discard(swap)
-            _release(folder, descriptor)
+        with ExitStack() as stack:
+            stack.callback(_remove_if_empty, folder)
+            with creating(folder):
+                _lock(folder, result, stack)
+                _open_swaps.add(swap)
+                stack.callback(_close, swap)
+                for work in _work_in(folder):
+                    _settle(Swap(output_dir, work))
+                swap.old.mkdir(parents=True)
+            yield Stage(swap)
+    except KeyboardInterrupt:
+        sweep(output_dir)  # it may have struck the clearing up itself
+        raise
 
 
 def sweep(output_dir: Path) -> None:
@@ -85,7 +83,7 @@ def sweep(output_dir: Path) -> None:
                     _settle(Swap(output_dir, work))
             if not _work_in(folder):
                 (folder / "lock").unlink()
-        _release(folder, None)
+        _remove_if_empty(folder)
 
 
 def _machine() -> str:
@@ -104,17 +102,27 @@ def _settle(swap: Swap) -> None:
     shutil.rmtree(swap.work, ignore_errors=True)
 
 
-def _lock(folder: Path, result: str) -> int:
+def _close(swap: Swap) -> None:
+    """Called with the lock held."""
+    with _swapping:
+        if swap in _open_swaps:
+            _open_swaps.remove(swap)
+            _settle(swap)
+            with suppress(OSError):
+                (swap.work.parent / "lock").unlink()
+
+
+def _lock(folder: Path, result: str, stack: ExitStack) -> None:
     """The job before removes the lock's file as it leaves, so this may take several tries."""
     while True:
         with suppress(FileExistsError):
             folder.mkdir()
         with suppress(FileNotFoundError):
-            descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o666)
-            locks.acquire(descriptor, result)
-            if _still_named(descriptor, folder / "lock"):
-                return descriptor
-            os.close(descriptor)
+            lock = stack.enter_context((folder / "lock").open("a"))
+            locks.acquire(lock.fileno(), result)
+            if _still_named(lock.fileno(), folder / "lock"):
+                return
+            lock.close()
 
 
 def _still_named(descriptor: int, path: Path) -> bool:
@@ -123,11 +131,7 @@ def _still_named(descriptor: int, path: Path) -> bool:
     return False
 
 
-def _release(folder: Path, descriptor: int | None) -> None:
-    if descriptor is not None:
-        with suppress(OSError):
-            (folder / "lock").unlink()
-        os.close(descriptor)
+def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
         folder.rmdir()
 
@@ -136,10 +140,7 @@ def _release(folder: Path, descriptor: int | None) -> None:
 def _clear_up_after_threads() -> None:
     """Ctrl-C reaches only the main thread. The others are stopped where they stand."""
     process_ending.set()
-    with _swapping:
-        for swap in list(_open_swaps):
-            with suppress(UserError):
-                _settle(swap)
-            with suppress(OSError):
-                (swap.work.parent / "lock").unlink()
-                swap.work.parent.rmdir()
+    for swap in list(_open_swaps):
+        with suppress(UserError):
+            _close(swap)
+        _remove_if_empty(swap.work.parent)
