@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
-from bids_painpredict.inputs.ratings.scales import Scale, screen_scores
-from bids_painpredict.inputs.tables import read_participant_table
+from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.ratings.scales import Scale
+from bids_painpredict.inputs.ratings.targets import read_measures, read_targets
+from bids_painpredict.outputs.cohort import cohort_without_scans
+from bids_painpredict.settings import Target
 from tests.participant.builders import rows, write
 from tests.participant.test_continuous import add_recording
 
@@ -61,9 +64,14 @@ def test_a_code_in_a_recording_does_not_enter_the_mean(study, caplog):
     assert "-999" in caplog.text
 
 
-def test_a_code_among_the_participants_scores(tmp_path):
-    text = rows("participant_id score / 01 12 / 02 -999 / 03 30 / 04 n/a")
-    cells = read_participant_table(write(tmp_path / "participants.tsv", text))["score"]
-    assert screen_scores(cells, tmp_path).dropna().to_dict() == {"sub-01": "12", "sub-03": "30"}
+def test_a_code_among_the_participants_scores(tmp_path, caplog):
+    text = rows("participant_id score / 01 12 / 02 -999 / 03 30 / 04 21")
+    path = write(tmp_path / "participants.tsv", text)
+    study = cohort_without_scans(["sub-01", "sub-02", "sub-03", "sub-04"]).study
+    target = Target(target_participants="score")
+    np.testing.assert_equal(read_targets(study, target, tmp_path).values, [12, np.nan, 30, 21])
+    assert "-999" in caplog.text
     write(tmp_path / "participants.json", {"score": {"Minimum": -1000, "Maximum": 1000}})
-    assert screen_scores(cells, tmp_path).count() == 3
+    np.testing.assert_equal(read_targets(study, target, tmp_path).values, [12, -999, 30, 21])
+    with pytest.raises(DataError, match="sub-02 as -999"):
+        read_measures(path, study.participants)

@@ -11,6 +11,8 @@ import pandas as pd
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs import tables
+from bids_painpredict.inputs.ratings.gross import missing_codes
+from bids_painpredict.inputs.ratings.scales import screen_scores
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.settings import Target
 from bids_painpredict.study import Array, Study
@@ -51,7 +53,8 @@ def read_targets(
         return Targets(study, study.ratings)
     study = study.by_run(design_of(study).per_person)
     owners = [run.participant for run in study.runs]
-    cells = participant_column(study, bids_dir, target.target_participants).reindex(owners)
+    cells = participant_column(study, bids_dir, target.target_participants, screen=True)
+    cells = cells.reindex(owners)
     # Two distinct numbers, such as 0 and 1, are classes too.
     numeric = cells.dropna().map(tables.as_number).notna().mean() > 0.5
     distinct = cells.dropna().map(tables.same_label).nunique()
@@ -60,11 +63,16 @@ def read_targets(
     return _classes(study, cells, classes)
 
 
-def participant_column(study: Study, bids_dir: Path, name: str) -> pd.Series:
-    """Indexed by participant. Each pooled study has a table of its own."""
+def participant_column(study: Study, bids_dir: Path, name: str, screen: bool = False) -> pd.Series:
+    """Indexed by participant. Each pooled study has a table of its own.
+
+    `screen` blanks values such as -999, which suits a target but not the numbers of families.
+    """
     parts = []
     for pooled, folder in {run.study: run.tables_dir or bids_dir for run in study.runs}.items():
         cells = tables.read_participant_table(folder / "participants.tsv", [name])[name]
+        if screen:
+            cells = screen_scores(cells, folder)
         parts.append(cells.add_prefix(f"{pooled}/") if pooled else cells)
     return pd.concat(parts)
 
@@ -95,6 +103,13 @@ def read_measures(path: Path, people: Sequence[str]) -> pd.DataFrame:
             f"{path} needs a number in every cell, and at least one measure. "
             f"Columns with gaps: {listed(gaps)}. Fill them in, or remove them."
         )
+    for name in names:
+        if (coded := missing_codes(measures[name].to_numpy())).any():
+            raise DataError(
+                f'{path} gives "{name}" of {listed(measures.index[coded])} as '
+                f'{measures[name][coded].iloc[0]:g}, a code for "missing". Give the true value, or '
+                "leave out the column or these people."
+            )
     return measures
 
 
