@@ -6,16 +6,29 @@ import warnings
 import numpy as np
 import pandas as pd
 from nilearn.glm.first_level import compute_regressor
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LassoCV, RidgeCV
-from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Lasso, Ridge
+from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
-from benchmarks.common import FOLDER, PUBLIC_DATA, command, extracted, group_table, heading, row
-from bids_painpredict import load_study
-from bids_painpredict.evaluation.inference import mean_interval
+from benchmarks.common import (
+    FOLDER,
+    PUBLIC_DATA,
+    command,
+    correlations,
+    extracted,
+    group_table,
+    heading,
+    row,
+    section,
+)
+from bids_painpredict import Recipe, cross_validate, load_study
+from bids_painpredict.evaluation.estimates import FOLD_DEPENDENCE, mean_estimate
+from bids_painpredict.models.training import MOST_INNER_FOLDS
 from bids_painpredict.simulation import Scenario
 
 # The defaults for trials were compared on the first twelve people of ds000140.
@@ -23,8 +36,7 @@ DEVELOPMENT_PEOPLE = 12
 
 
 def shown(r):
-    low, high = mean_interval(np.asarray(r), dependent=True)
-    return f"{np.mean(r):.3f} [{low:.2f}, {min(high, 1):.2f}]"
+    return "{:.3f} [{:.2f}, {:.2f}]".format(*mean_estimate(np.asarray(r), FOLD_DEPENDENCE, (-1, 1)))
 
 
 def held_out_r(out, features):
@@ -41,7 +53,7 @@ def simulations():
         command(bids, out, "group", *options)
         for model in group_table(out, "summary").query("kind == 'model'").itertuples():
             p = "n/a" if np.isnan(model.p_value) else f"{model.p_value:.2g}"
-            label = f"`{model.features}`{' (circular)' * model.circular}"
+            label = f"`{model.features}`" + (" (circular)" if model.circular else "")
             row(f"Simulated, {name}", label, shown(held_out_r(out, model.features)), p)
 
 
@@ -70,39 +82,87 @@ def single_trial_betas(run):
     return np.linalg.lstsq(design, np.nan_to_num(run.regions))[0][:-1]
 
 
+class UnitVariance(TransformerMixin, BaseEstimator):
+    """One factor for all features, so that a grid of penalties suits them whatever their unit."""
+
+    def fit(self, x, y=None):
+        self.spread_ = np.sqrt(x.var(axis=0).sum())
+        return self
+
+    def transform(self, x):
+        return x / self.spread_
+
+
+def usual_machines():
+    """Each is tuned in the same inner folds of people as ours."""
+
+    def tuned(estimator, **grid):
+        scoring = "neg_mean_squared_error"
+        search = GridSearchCV(estimator, grid, cv=LeaveOneGroupOut(), scoring=scoring)
+        # The rotation changes no linear model, and leaves at most as many features as rows.
+        return make_pipeline(UnitVariance(), PCA(), search)
+
+    return {
+        "ridge": tuned(Ridge(), alpha=np.logspace(-1, 3, 9)),
+        "LASSO-PCR": tuned(Lasso(), alpha=np.logspace(-3, -1.25, 6)),
+        "linear SVR": tuned(SVR(kernel="linear"), C=np.logspace(-2, 0.5, 4)),
+    }
+
+
+def within(values, groups):
+    frame = pd.DataFrame(values)
+    return (frame - frame.groupby(groups).transform("mean")).to_numpy().reshape(np.shape(values))
+
+
+def from_betas(study, estimator):
+    """Held-out predictions from standardised betas. Betas and ratings are centred within runs."""
+    x = within(np.vstack([single_trial_betas(run) for run in study.runs]), study.run_of_row)
+    y, people = within(study.ratings, study.run_of_row), study.person_of_row
+    predictions = np.empty(len(y))
+    for person in np.unique(people):
+        train = (people != person) & np.isfinite(y)
+        inner = np.unique(people[train], return_inverse=True)[1] % MOST_INNER_FOLDS
+        model = make_pipeline(StandardScaler(), *(clone(step) for _, step in estimator.steps))
+        model.fit(x[train], y[train] / y[train].std(), gridsearchcv__groups=inner)
+        predictions[people == person] = model.predict(x[people == person])
+    return predictions
+
+
 def heat_pain():
     out = FOLDER / "ds000140"
-    options = "--stimulus-events", "temperature", "--stimulus-column", "temperature"
-    for level in ("participant", "group"):
-        command(PUBLIC_DATA / "ds000140", out, level, *options)
-    p = group_table(out, "summary").set_index("features")["p_value"]
-    ours = held_out_r(out, "regions")
-    row("ds000140, 17 people", "the defaults", shown(ours), f"{p['regions']:.2g}")
-    row("The 12 used in development", "the defaults", shown(ours[:DEVELOPMENT_PEOPLE]), "")
-    row("The other 5", "the defaults", shown(ours[DEVELOPMENT_PEOPLE:]), "")
-    row("ds000140", "temperature alone", shown(held_out_r(out, "stimulus")), f"{p['stimulus']:.2g}")
+    command(PUBLIC_DATA / "ds000140", out, "participant", "--stimulus-events", "temperature")
     study = load_study(out)
     rated = np.isfinite(study.ratings)
-    x = np.vstack([single_trial_betas(run) for run in study.runs])[rated]
-    y, people = study.ratings[rated], study.person_of_row[rated]
-    for name, steps in (
-        ("ridge", [RidgeCV(np.logspace(0, 5, 11))]),
-        ("LASSO-PCR", [PCA(), LassoCV()]),
-        ("linear SVR", [SVR(kernel="linear")]),
-    ):
-        recipe = make_pipeline(StandardScaler(), *steps)
-        with warnings.catch_warnings(action="ignore"):
-            f = cross_val_predict(recipe, x, y, groups=people, cv=LeaveOneGroupOut())
-        r = [np.corrcoef(y[people == p], f[people == p])[0, 1] for p in np.unique(people)]
-        row("ds000140", f"single-trial betas, {name}", shown(r), "")
+    ratings, people, runs = (
+        a[rated] for a in (study.ratings, study.person_of_row, study.run_of_row)
+    )
+
+    def show(features, machine, predictions, chosen=slice(None)):
+        pairs = ratings, predictions[rated]
+        r = correlations(*pairs, people)[chosen]
+        in_runs = correlations(*(within(each, runs) for each in pairs), people)[chosen]
+        row(features, machine, shown(r), f"{in_runs.mean():.3f}")
+
+    heading("Features", "Machine", "r within people [95%]", "r within runs")
+    ours = cross_validate(study, Recipe("regions")).predictions
+    show("Ours", "`nu-method`: the defaults", ours)
+    show("Ours", "in the 12 people used in development", ours, slice(DEVELOPMENT_PEOPLE))
+    show("Ours", "in the other 5", ours, slice(DEVELOPMENT_PEOPLE, None))
+    for name, estimator in usual_machines().items():
+        show("Ours", name, cross_validate(study, Recipe("regions", estimator)).predictions)
+    for name, estimator in usual_machines().items():
+        show("Single-trial betas, centred in each run", name, from_betas(study, estimator))
+    show("The temperature alone", "", study.samples["temperature"].to_numpy(float))
 
 
 def main():
+    if PUBLIC_DATA.is_dir():
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            heat_pain()
+    section("simulations")
     heading("Data", "Model", "Mean held-out r [95%]", "p")
     simulations()
     unrated_seventh()
-    if PUBLIC_DATA.is_dir():
-        heat_pain()
 
 
 if __name__ == "__main__":

@@ -89,6 +89,12 @@ def group_table(out, name, label="main"):
     return pd.read_csv(next(out.glob(f"group/*_desc-{label}_{name}.tsv")), sep="\t")
 
 
+def correlations(targets, predictions, groups):
+    """Pearson's r within each group, over the rows that have a target."""
+    frame = pd.DataFrame({"y": targets, "f": predictions}, dtype=float)
+    return frame.groupby(groups).apply(lambda part: part["y"].corr(part["f"])).dropna()
+
+
 def section(name):
     """Send what is printed next to the marker <!-- benchmarks.SCRIPT.name --> of the docs."""
     print(SECTION.format(name))

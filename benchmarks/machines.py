@@ -1,136 +1,136 @@
-"""Each machine's held-out accuracy and time, printed as Markdown tables.
+"""The machines beside their peers, on real data, and against their exact forms.
 
-    python -m benchmarks.machines [simulation] [ds000140] [haxby] [gridsearch]
+    python -m benchmarks.machines [peers] [real] [exact]
 
-simulation  the regression machines on 4 simulated people at 2% signal
-ds000140    the regression machines on heat-pain trials, from ../shared/data
-haxby       the classifiers, leaving one run out, from ../shared/data
-gridsearch  nested kernel ridge against scikit-learn's GridSearchCV
+`exact` takes a quarter of an hour, so it runs only when it is named.
 """
 
-import contextlib
-import io
 import sys
-import tempfile
-import time
-from pathlib import Path
+import warnings
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from sklearn.kernel_ridge import KernelRidge
-from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
-from bids_painpredict.cli.main import main
-from bids_painpredict.cli.parser import parse
-from bids_painpredict.evaluation.crossval import cross_validate
-from bids_painpredict.evaluation.scores import Scores
-from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.inputs.ratings.targets import Targets, read_targets
-from bids_painpredict.machines.filters import RIDGE_PENALTIES
-from bids_painpredict.machines.kernels import kernel_grid
-from bids_painpredict.machines.options import MachineOptions
+from benchmarks.common import (
+    FOLDER,
+    PUBLIC_DATA,
+    command,
+    correlations,
+    heading,
+    row,
+    section,
+    timed,
+)
+from benchmarks.peers import PEERS, Task
+from bids_painpredict import Analysis, Recipe, cross_validate, load_study
 from bids_painpredict.machines.registry import MACHINES, load_machine
 from bids_painpredict.machines.tuning import Problem
-from bids_painpredict.models.features import Extractor
-from bids_painpredict.models.recipe import Recipe
-from bids_painpredict.outputs.cohort import read_cohort
-from bids_painpredict.settings import Analysis
+from bids_painpredict.parallel import limited_threads
 from bids_painpredict.simulation import Scenario, simulate_study
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 ON_ANY_FEATURES = [name for name in MACHINES if not load_machine(name).needs_voxels]
-REGRESSORS = [name for name in ON_ANY_FEATURES if load_machine(name).regresses]
 
 
-def heading(title, *columns):
-    print(f"\n{title}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+def against_peers():
+    """Tuning and fitting once on four people, on one thread, and predicting four others."""
+    study = simulate_study(Scenario(people=8, volumes=120, tr=8.0, voxel_mm=6.0, seed=41))
+    heading("Machine", "Peer", "Ours", "Peer's", "Speed", "Our r", "Peer's r")
+    for name in MACHINES:
+        machine, (peer_name, peer) = load_machine(name), PEERS[name]
+        task, truth = task_for(machine, study)
+        problem = Problem(
+            task.x, task.y[:, None, None], task.people, classify=not machine.regresses
+        )
+        if machine.needs_voxels:
+            problem = replace(problem, feature_edges=study.atlas.grid.edges)
+        with limited_threads(1), warnings.catch_warnings(action="ignore"):
+            ours = fastest(
+                lambda m=machine, p=problem, t=task: m.fit(p).predictor.predict(t.new)[:, 0]
+            )
+            theirs = fastest(partial(peer, task))
+        times = [f"{seconds:.3f} s" for seconds, _ in (ours, theirs)]
+        scores = [f"{np.corrcoef(truth, values)[0, 1]:.2f}" for _, values in (ours, theirs)]
+        row(f"`{name}`", peer_name, *times, f"{theirs[0] / ours[0]:.1f}x", *scores)
 
 
-def validate(targets, features, machine, analysis):
-    """The mean scores over people, and the seconds that all folds took."""
-    recipe = Recipe(features, machine, analysis, classes=targets.kind.names)
-    start = time.perf_counter()
-    validation = cross_validate(targets.study, recipe, targets=targets.values)
-    seconds = time.perf_counter() - start
-    statistic = Statistic(targets.study, targets.values, recipe.kind, validation.folds)
-    return {
-        k: v
-        for name, e in Scores(statistic, validation).summary().items()
-        for k, v in e.columns(name).items()
-    }, seconds
+def task_for(machine, study):
+    """The first half of the people as a task, and the others' targets. Runs are centred."""
+    signals = [run.voxels().T if machine.needs_voxels else run.regions for run in study.runs]
+    pairs = zip(signals, study.runs, strict=True)
+    x = np.vstack([centred(each[run.sample_volumes]) for each, run in pairs]).astype(np.float32)
+    y = np.concatenate([centred(run.samples["rating"].to_numpy()) for run in study.runs])
+    y = y / y.std() if machine.regresses else np.sign(y)
+    people = study.person_of_row
+    train = people < len(study.participants) // 2
+    mask = study.atlas.labels > 0
+    return Task(x[train] / x.std(), y[train], people[train], x[~train] / x.std(), mask), y[~train]
 
 
-def regression_table(title, targets, features):
-    heading(title, "Machine", "Held-out r [95%]", "rho2", "Seconds")
-    total = 0
-    for machine in REGRESSORS:
-        scores, seconds = validate(targets, features, machine, Analysis())
-        r = "{pearson_r:.2f} [{pearson_r_ci_low:.2f}, {pearson_r_ci_high:.2f}]".format(**scores)
-        print(f"| `{machine}` | {r} | {scores['rho2']:.2f} | {seconds:.1f} |", flush=True)
-        total += seconds
-    print(f"| all | | | {total:.1f} |")
+def centred(values):
+    return values - values.mean(axis=0)
 
 
-@contextlib.contextmanager
-def extracted(dataset, *options):
-    with tempfile.TemporaryDirectory() as output:
-        command = [str(word) for word in (DATA / dataset, output, "participant", *options)]
-        with contextlib.redirect_stderr(io.StringIO()) as messages:
-            if main([*command, "--no-report"]):
-                sys.exit(messages.getvalue())
-        _, settings = parse(command)
-        yield read_targets(read_cohort(settings).study, settings.target, settings.bids_dir)
+def fastest(call):
+    """The seconds and the result. A quick call is repeated, and its least time counts."""
+    seconds, result = timed(call)
+    return min([seconds, *(timed(call)[0] for _ in range(min(int(1 / seconds), 9)))]), result
 
 
-def simulation():
-    study = simulate_study(Scenario(people=4))
-    regression_table("Simulation, clusters", Targets(study, study.ratings), "clusters")
+def public_study(name, *options):
+    out = FOLDER / f"machines-{name}"
+    command(PUBLIC_DATA / name, out, "participant", *options)
+    return load_study(out)
 
 
-def ds000140():
-    with extracted("ds000140", "--stimulus-events", "temperature") as targets:
-        regression_table("ds000140, regions", targets, "regions")
+def on_real_data():
+    section("real")
+    heat = public_study("ds000140", "--stimulus-events", "temperature")
+    atlas = PUBLIC_DATA / "haxby" / "code" / "slice_dseg.nii.gz"
+    objects = public_study("haxby", "--atlas", atlas, "--target-column", "trial_type")
+    names, labels = np.unique(objects.samples["trial_type"], return_inverse=True)
+    heading("Machine", "ds000140: r", "Seconds", "Haxby: accuracy", "Seconds")
+    for name in [*ON_ANY_FEATURES, "graph-net"]:
+        machine, cells = load_machine(name), [""] * 4
+        if machine.regresses and not machine.needs_voxels:
+            seconds, found = timed(cross_validate, heat, Recipe("regions", name))
+            r = correlations(heat.ratings, found.predictions, heat.person_of_row).mean()
+            cells[:2] = f"{r:.2f}", f"{seconds:.1f}"
+        if machine.classifies:
+            recipe = Recipe("voxels", name, Analysis(folds="run"), classes=len(names))
+            seconds, found = timed(cross_validate, objects, recipe, targets=labels)
+            cells[2:] = f"{np.mean(found.predictions == labels):.2f}", f"{seconds:.1f}"
+        row(f"`{name}`", *cells)
 
 
-def haxby():
-    options = "--atlas", DATA / "haxby/code/slice_dseg.nii.gz", "--target-column", "trial_type"
-    heading("Haxby, voxels", "Machine", "Face against house", "Eight classes", "Seconds")
-    with (
-        extracted("haxby", *options, "--stimulus-events", "trial_type=face,house") as two,
-        extracted("haxby", *options) as eight,
+def against_exact():
+    """A weak signal leaves the approximations room to show."""
+    section("exact")
+    signals = (2.0, 1.0, 0.7)
+    heading(
+        "Machine", "People", *(f"{signal}% signal: r, and with `--exact`" for signal in signals)
+    )
+    for name, people, volumes in (
+        ("nu-method", 12, 300),
+        *((name, 7, 200) for name in ("svr", "gaussian-process", "svm", "kernel-fisher")),
+        ("rvr", 5, 100),
     ):
-        for machine in [*ON_ANY_FEATURES, "graph-net"]:
-            if load_machine(machine).classifies:
-                runs = [validate(t, "voxels", machine, Analysis(folds="run")) for t in (two, eight)]
-                cells = " | ".join(f"{scores['balanced_accuracy']:.2f}" for scores, _ in runs)
-                print(f"| `{machine}` | {cells} | {runs[1][1]:.1f} |", flush=True)
-
-
-def gridsearch():
-    """One outer fold, with the same widths, penalties and inner folds on both sides."""
-    study = simulate_study(Scenario(people=4))
-    extractor = Extractor("regions", np.ones(len(study.atlas.regions), bool))
-    x = extractor.extract(study, np.arange(len(study.ratings))).astype(float)
-    y, people = (study.ratings - study.ratings.mean()) / study.ratings.std(), study.person_of_row
-    grid = {
-        "gamma": [0.5 / kernel.sigma**2 for kernel in kernel_grid("gaussian", x)],
-        "alpha": RIDGE_PENALTIES * np.count_nonzero(people),
-    }
-    start = time.perf_counter()
-    folds, scoring = PredefinedSplit(people), "neg_mean_squared_error"
-    search = GridSearchCV(KernelRidge(kernel="rbf"), grid, cv=folds, scoring=scoring).fit(x, y)
-    theirs = time.perf_counter() - start
-    expected = -search.cv_results_["mean_test_score"].reshape(len(RIDGE_PENALTIES), -1).T
-    heading("Nested kernel ridge", "Solver", "Seconds", "Speed-up", "Largest gap in inner loss")
-    print(f"| `GridSearchCV` | {theirs:.2f} | | |")
-    for label, exact in (("`kernel-ridge`", False), ("`kernel-ridge --exact`", True)):
-        start = time.perf_counter()
-        problem = Problem(x, y[:, None, None], people, MachineOptions(exact=exact))
-        loss = load_machine("kernel-ridge").fit(problem).tuning.loss
-        ours = time.perf_counter() - start
-        print(f"| {label} | {ours:.2f} | {theirs / ours:.0f}x | {abs(loss - expected).max():.0e} |")
+        cells = []
+        for seed, signal in enumerate(signals, 51):
+            scenario = Scenario(people, volumes=volumes, tr=1200 / volumes, voxel_mm=6.0)
+            study = simulate_study(replace(scenario, signal=signal, seed=seed))
+            classes = 0 if load_machine(name).regresses else 2
+            targets = study.ratings > np.median(study.ratings) if classes else study.ratings
+            scores = []
+            for exact in (False, True):
+                recipe = Recipe("clusters", name, Analysis(exact=exact), classes=classes)
+                found = cross_validate(study, recipe, targets=targets).decisions[:, 0]
+                scores.append(correlations(targets, found, study.person_of_row).mean())
+            cells.append("{:.3f}, {:.3f}".format(*scores))
+        row(f"`{name}`", people, *cells)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (simulation, ds000140, haxby, gridsearch)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    parts = {"peers": against_peers, "real": on_real_data, "exact": against_exact}
+    for part in sys.argv[1:] or (["peers", "real"] if PUBLIC_DATA.is_dir() else ["peers"]):
+        parts[part]()
