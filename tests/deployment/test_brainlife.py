@@ -7,7 +7,7 @@ import pytest
 from bids_painpredict.cli import brainlife
 from bids_painpredict.cli.parser import parse
 from tests.deployment.support import ROOT, run
-from tests.participant.builders import SPACE, TinyStudy
+from tests.participant.builders import SPACE, TinyStudy, write
 
 PREPROCESSED = {"keys": ["bold"], "datatype_tags": ["preprocessed"]}
 
@@ -97,3 +97,17 @@ def test_preprocessed_scans_are_not_preprocessed_again(dataset, keys, tmp_path, 
     assert brainlife.main() == brainlife.main() == 0
     assert (scan.status["Input"], scan.status["Space"]) == ("volumes", SPACE)
     assert len(scan.status["Regressors"]) == 6
+
+
+def test_main_borrows_a_containers_python_where_the_machines_is_too_old(tmp_path):
+    for name, script in (("python3", "exit 1"), ("singularity", 'echo "$@"')):
+        write(tmp_path / "bin" / name, f"#!/bin/sh\n{script}\n").chmod(0o755)
+    main, path = shutil.copy(ROOT / "main", tmp_path), f"{tmp_path}/bin:/usr/bin:/bin"
+    printed = run(main, cwd=tmp_path, PATH=path, BIDS_PAINPREDICT_IMAGE="", TEMPLATEFLOW_HOME="tf")
+    calls = [line for line in printed.splitlines() if " docker://python:" in line]
+    assert [call.split(" -m ")[1].split()[0] for call in calls] == [
+        "venv",
+        "pip",
+        brainlife.__name__,
+    ]
+    assert f"--env TEMPLATEFLOW_HOME={tmp_path}/tf" in calls[-1]
