@@ -14,7 +14,7 @@ from bids_painpredict.settings import Settings
 DEPTH = 3  # before release 21, fMRIPrep wrote to OUT/fmriprep
 NO_DATASETS = ("code", "logs", "sourcedata", "work")
 # MRIQC's *_timeseries.tsv are measures of quality, and ours are results.
-NO_SIGNALS = re.compile(f"mriqc|{NAME}", re.I)
+NO_SIGNALS = re.compile(f"mriqc|{NAME}$", re.I)
 BOLD_PIPELINES = re.compile("fmri.?prep|nibabies|xcp|giga.?connectome|c.?pac|halfpipe", re.I)
 
 
