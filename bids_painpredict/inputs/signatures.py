@@ -122,6 +122,11 @@ class Signatures:
         return PlacedMaps(whole.digests, weights, shares, whole.voxel_mm3)
 
     def _stack(self, placed: list[tuple[Array, Array]], voxel_mm3: float = np.nan) -> PlacedMaps:
+        for each, (weights, _) in zip(self.maps, placed, strict=True):
+            if not weights.any():
+                raise DataError(
+                    f"{each.path} has no weight where the data lie. Give a map in their space."
+                )
         weights, shares = (np.array(part, np.float32) for part in zip(*placed, strict=True))
         return PlacedMaps(np.array(self.digests), weights, shares, voxel_mm3)
 

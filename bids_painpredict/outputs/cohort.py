@@ -64,7 +64,10 @@ def read_cohort(settings: Settings) -> Cohort:
     needs_ratings = (
         not settings.apply_model and replace(settings.target, rating_threshold=None) == Target()
     )
-    cohort = _read(settings.output_dir, settings.selection, needs_ratings, settings.bids_dir)
+    signature = bool(settings.analysis.signature)
+    cohort = _read(
+        settings.output_dir, settings.selection, needs_ratings, settings.bids_dir, signature
+    )
     refuse_contradictions(settings, cohort.ratings, cohort.signals)
     return cohort
 
@@ -82,14 +85,21 @@ def load_study(output_dir: str | Path, **selection: Any) -> Study:
 
 
 def _read(
-    output_dir: Path, selection: Selection, needs_ratings: bool, bids_dir: Path | None = None
+    output_dir: Path,
+    selection: Selection,
+    needs_ratings: bool,
+    bids_dir: Path | None = None,
+    signature: bool = False,
 ) -> Cohort:
     people, records = _find_records(output_dir, selection, bids_dir)
     task = _only_task(records, output_dir)
     records = [record for record in records if record.entities["task"] == task]
     dataset = VisibleDataset(bids_dir) if bids_dir else None
     requests = {record.done.request for record in records if record.is_done}
-    criteria = Criteria(selection, needs_ratings, dataset, requests)
+    # A signature needs no ratings. But without them, a run's design is only a guess.
+    finished = [record.done for record in records if record.is_done]
+    designs = {done.design for done in [d for d in finished if d.rated_samples] or finished}
+    criteria = Criteria(selection, needs_ratings, dataset, requests, designs if signature else ())
     reader = RunReader(output_dir)
     usable, runs, left_out = [], [], []
     for record in records:

@@ -1,7 +1,7 @@
 """Which stored runs an analysis may use, and why not the others."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ class Criteria:
     needs_ratings: bool
     dataset: VisibleDataset | None
     requests: set[str | None]  # the options under which the study's finished runs were made
+    may_be_unrated: Collection[str] = ()  # the designs whose runs count even with no ratings
 
     def why_left_out(self, record: Record) -> str | None:
         if fault := record.fault:
@@ -28,7 +29,7 @@ class Criteria:
             return f"It could not be made again with the other runs' options. {refusal.reason}"
         if self.dataset and self.dataset.has_dropped(record.provenance, record.participant):
             return f"{record.participant} has left the dataset."
-        if self.needs_ratings and not done.rated_samples:
+        if self.needs_ratings and not done.rated_samples and done.design not in self.may_be_unrated:
             return (
                 "It has no ratings. Give the participant level's --target-column or "
                 "--target-participants here too, or run that level again without."

@@ -126,6 +126,7 @@ class Spool(AbstractContextManager["Spool"]):
             yield from volumes
             return
         try:
+            self._folder.mkdir(parents=True, exist_ok=True)
             file = self._files.enter_context(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
             for volume in volumes:
                 file.write(smoothed(volume, affine, fwhm).ravel(order="F").data)

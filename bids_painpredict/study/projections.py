@@ -32,6 +32,13 @@ class Projections:
     def column(self, digest: str) -> int:
         return self.digests.tolist().index(digest)
 
+    def at(self, volumes: Array) -> Self:
+        """Some of the volumes, in any order."""
+        picked = {name: values[volumes] for name, values in vars(self).items() if name != "digests"}
+        if self.squares.ndim == 2:
+            picked["squares"] = picked["squares"][:, volumes]
+        return type(self)(self.digests, **picked)
+
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """Separate images, one after the other."""

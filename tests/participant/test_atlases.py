@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 
 from bids_painpredict import load_study
-from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.scans import atlases
 from tests.participant.builders import (
-    AFFINE,
     LABELS,
     LITERAL,
     SPACE,
@@ -148,14 +146,3 @@ def test_an_atlas_by_name(study, template, caplog):
     template.write_bytes(b"")
     assert study.run("--atlas", "Toy") == 66
     assert "TEMPLATEFLOW_HOME" in caplog.text
-
-
-def test_a_weight_map_is_sampled_at_the_atlas(tmp_path):
-    atlas = atlases.read_atlas(write_atlas(tmp_path / "a_dseg.nii.gz"), "a")
-    weights = np.random.default_rng(0).random(LABELS.shape, np.float32)
-    weights[2, 2, 2] = np.nan
-    sampled = atlases.sample_map(write_image(tmp_path / "w.nii", weights), atlas)
-    np.testing.assert_equal(sampled, np.nan_to_num(weights[LABELS > 0]))
-    far = AFFINE + np.eye(4, k=3) * 500
-    with pytest.raises(DataError, match="no weight inside"):
-        atlases.sample_map(write_image(tmp_path / "far.nii", weights, far), atlas)

@@ -16,8 +16,7 @@ from bids_painpredict.inputs.scans.discovery import STANDARD_SPACES, Source
 from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.inputs.scans.named_atlases import fetch_atlas
 from bids_painpredict.notes import note
-from bids_painpredict.signals.resampling import Resampler
-from bids_painpredict.study import Array, Atlas, GridAtlas
+from bids_painpredict.study import Atlas, GridAtlas
 
 log = logging.getLogger(__name__)
 
@@ -165,15 +164,3 @@ def read_atlas(path: Path, name: str) -> GridAtlas:
         labels = labels[tuple(slice(None, None, int(step)) for step in steps)].copy()
         affine = affine @ np.diag([*steps, 1])
     return GridAtlas(name, tuple(names.values()), labels, affine, space=_named_space(path))
-
-
-def sample_map(path: Path, atlas: Atlas) -> Array:
-    """A 3D weight map at the atlas's voxels, and zero where the map has no value."""
-    volume, affine = read_volume(path)
-    weights = np.nan_to_num(Resampler(atlas, volume.shape, affine)(volume))
-    if not weights.any():
-        raise DataError(
-            f"{path} has no weight inside the atlas {atlas.name}. Give a map in the data's space, "
-            "and run the participant level on volumes, with --atlas brain."
-        )
-    return weights

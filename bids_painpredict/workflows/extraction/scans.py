@@ -17,8 +17,6 @@ from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.kind import Extracted, Scan
 from bids_painpredict.inputs.scans.removed_volumes import place_rows
 from bids_painpredict.settings import Settings
-from bids_painpredict.study import Array
-from bids_painpredict.study.projections import Projections
 
 
 def open_scan(source: Source, atlases: Atlases, settings: Settings) -> Scan:
@@ -39,21 +37,10 @@ def open_scan(source: Source, atlases: Atlases, settings: Settings) -> Scan:
         found = replace(scan.extract(prefix), confounds=confounds, mean_fd=mean_fd)
         if count == scan.count:
             return found
-        projections = found.projections and _at_rows(found.projections, placement.rows)
+        projections = found.projections and found.projections.at(placement.rows)
         return replace(
             found, signals=found.signals.take(placement.rows, 1), projections=projections
         )
 
     companions = [path for path in (table, masks, source.companion("_outliers.tsv")) if path]
     return replace(scan, count=count, inputs=[*scan.inputs, *companions], extract=extract)
-
-
-def _at_rows(whole: Projections, rows: Array) -> Projections:
-    return replace(
-        whole,
-        dots=whole.dots[rows],
-        lengths=whole.lengths[rows],
-        coverage=whole.coverage[rows],
-        squares=whole.squares[rows][:, rows] if whole.squares.ndim == 2 else whole.squares[rows],
-        voxel_mm3=whole.voxel_mm3[rows],
-    )
