@@ -1,10 +1,12 @@
 """The stored form of a run and of its atlas: the writer, and the reader."""
 
 import hashlib
+import io
 import json
 import os
 from contextlib import suppress
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -58,11 +60,18 @@ def write_run(prefix: Path, run: Run, ratings: Ratings, signals: Signals) -> dic
 
 def _write_atlas(output_dir: Path, atlas: Atlas) -> str:
     """Named by content, so that runs share one file and concurrent jobs agree on it."""
-    header = json.dumps(atlas.header)
-    name = _atlas_name(header, atlas)
+    name = _atlas_name(json.dumps(atlas.header), atlas)
     with atomic(output_dir / name) as path:
-        np.savez_compressed(path, allow_pickle=False, header=header, **atlas.arrays)
+        path.write_bytes(_packed(atlas))
     return name
+
+
+@lru_cache(maxsize=1)
+def _packed(atlas: Atlas) -> bytes:
+    """Compressing it takes as long as reading a few images, so runs share the work."""
+    file = io.BytesIO()
+    np.savez_compressed(file, allow_pickle=False, header=json.dumps(atlas.header), **atlas.arrays)
+    return file.getvalue()
 
 
 def _atlas_name(header: str, atlas: Atlas) -> str:
