@@ -42,14 +42,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UserError as error:
         log.error("Error: %s", error)
         return error.exit_code
-    except (MemoryError, ImportError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not SHORT_OF_MEMORY.search(str(error)):
-            raise
-        log.error(
-            "Error: Out of memory. Ask for more, or give a lower --nprocs, a coarser --atlas or "
-            "smaller --features. Earlier results are unchanged."
-        )
-        return OutOfMemoryError.exit_code
     except KeyboardInterrupt as interrupt:
         log.error("Interrupted. Run the same command again to go on.")
         return SIGNALLED + (
@@ -58,13 +50,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The results are saved; only their reader, such as head, has gone.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:
-        # Such as a full temporary folder, or a file that vanishes while it is in use.
-        log.error("Error: %s. Check the file, the free space and the memory limit.", error)
-        return OutputWriteError.exit_code
+    except Exception as error:
+        if not (fault := _fault_of_the_machine(error)):
+            raise
+        log.error("Error: %s", fault)
+        return fault.exit_code
     finally:
         log.removeHandler(handler)
     return 0
+
+
+def _fault_of_the_machine(error: Exception) -> UserError | None:
+    if isinstance(error, MemoryError) or SHORT_OF_MEMORY.search(str(error)):
+        return OutOfMemoryError(
+            "Out of memory. Ask for more, or give a lower --nprocs, a coarser --atlas or smaller "
+            "--features. No earlier result is lost."
+        )
+    if isinstance(error, OSError):
+        # Such as a full temporary folder, or a file that vanishes while it is in use.
+        return OutputWriteError(f"{error}. Check the file and the free space, and run this again.")
+    return None
 
 
 @contextmanager
