@@ -27,6 +27,7 @@ def test_the_nested_fmriprep_layout_is_found_and_named(study, caplog):
     run, nested = with_raw_image(study), study.bids / "derivatives/fmriprep/fmriprep"
     write(nested.with_name("freesurfer") / "sub-01/mri/T1.mgz", "")
     study.derivative.rename(nested)
+    write(nested / "dataset_description.json", {"GeneratedBy": [{"Name": "bids_painpredict.x"}]})
     assert study.run() == 0
     assert run.status["Input"] == "volumes"
     assert f"Reading preprocessed volumes from {nested}" in caplog.text

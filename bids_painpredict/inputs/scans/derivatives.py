@@ -13,8 +13,6 @@ from bids_painpredict.settings import Settings
 
 DEPTH = 3  # before release 21, fMRIPrep wrote to OUT/fmriprep
 NO_DATASETS = ("code", "logs", "sourcedata", "work")
-# MRIQC's *_timeseries.tsv are measures of quality, and ours are results.
-NO_SIGNALS = re.compile(f"mriqc|{NAME}$", re.I)
 BOLD_PIPELINES = re.compile("fmri.?prep|nibabies|xcp|giga.?connectome|c.?pac|halfpipe", re.I)
 
 
@@ -33,8 +31,9 @@ def datasets_below(folder: Path, depth: int = DEPTH) -> Iterator[Dataset]:
 
 
 def _holds_no_signals(folder: Path) -> bool:
+    """MRIQC's *_timeseries.tsv are measures of quality, and ours are results."""
     generator = generator_of(folder)
-    return bool(NO_SIGNALS.match(generator) if generator else folder.name.startswith("mriqc"))
+    return generator == NAME or (generator or folder.name).lower().startswith("mriqc")
 
 
 def usable_derivatives(
