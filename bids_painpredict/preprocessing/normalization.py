@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from nibabel.affines import apply_affine
+from nibabel.affines import apply_affine, from_matvec
+from scipy import linalg
 
 from bids_painpredict.preprocessing import checks
 from bids_painpredict.preprocessing.anatomy import Anatomy
@@ -15,6 +16,8 @@ from bids_painpredict.preprocessing.template import bundled, template
 from bids_painpredict.preprocessing.tissues import noise_zones
 from bids_painpredict.preprocessing.volume import Volume
 from bids_painpredict.study import Array
+
+SHEAR_KEPT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +56,7 @@ def register_bold(reference: Volume, anatomy: Anatomy | None, threads: int = 1) 
     reference.require_head()
     even = evened(reference)
     if anatomy is None:
-        pose = register(template(), even, np.eye(4), scaling=True, threads=threads)
+        pose = _less_sheared(register(template(), even, np.eye(4), scaling=True, threads=threads))
         fit = template().fit(even, pose, dropout=True)
         checks.require_fit(reference, fit, "the template")
         doubts = [checks.doubt_without_t1w(reference)]
@@ -64,6 +67,14 @@ def register_bold(reference: Volume, anatomy: Anatomy | None, threads: int = 1) 
         yardstick = template().fit(even, direct, dropout=True)
         doubts = [anatomy.doubt, checks.doubt_of_pair(reference, fit, yardstick)]
     return Registration(reference, anatomy, pose, fit, [doubt for doubt in doubts if doubt])
+
+
+def _less_sheared(pose: Array) -> Array:
+    """Heads are hardly sheared, and a blurred BOLD mistakes local differences of shape for it."""
+    rotation, stretch = linalg.polar(pose[:3, :3])
+    sizes, centre = np.diag(np.diag(stretch)), template().centre
+    linear = rotation @ (sizes + SHEAR_KEPT * (stretch - sizes))
+    return np.asarray(from_matvec(linear, apply_affine(pose, centre) - linear @ centre))
 
 
 def _to_t1w(bold: Volume, anatomy: Anatomy, threads: int) -> tuple[Array, Fit]:

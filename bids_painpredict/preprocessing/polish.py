@@ -15,7 +15,7 @@ from bids_painpredict.study import Array
 
 SPACING_MM = 4.0
 GAIN_MM = 8.0
-ROUNDS, STEPS, TOLERANCE_MM = 3, 12, 0.02
+ROUNDS, STEPS, TOLERANCE_MM = 4, 6, 0.03
 OUTLIER_SPREADS = 3.0
 FEWEST_VOXELS = 500
 TURNS = np.cross(np.eye(3)[:, None], np.eye(3))
@@ -34,22 +34,21 @@ def polish(target: Target, scan: Volume, pose: Array, *, scaling: bool) -> Array
         if mask.sum() < FEWEST_VOXELS:
             break
         voxels, match = scan.points(mask), Match(scan, mask)
-        columns = [tissue.at(apply_affine(to_target, voxels)) for tissue in tissues]
-        shares = match.mixture(np.column_stack(columns))
-        image = sum(share * tissue.data for share, tissue in zip(shares, tissues, strict=True))
-        expected = Volume(np.asarray(image), target.image.affine)
+        columns = np.column_stack([each.at(apply_affine(to_target, voxels)) for each in tissues])
+        shares = match.mixture(columns).astype(np.float32)
+        image = np.sum([s * each.data for s, each in zip(shares, tissues, strict=True)], axis=0)
+        # A target's axes are those of the world.
+        expected, *gradient = (
+            Volume(data, target.image.affine)
+            for data in (image, *np.gradient(image, *target.image.zooms.tolist()))
+        )
         for _ in range(STEPS):
             points = apply_affine(to_target, voxels)
-            predicted = expected.at(points)
-            slopes = (
-                np.column_stack(
-                    [expected.at(points + step) - expected.at(points - step) for step in np.eye(3)]
-                )
-                / 2
-            )
+            slopes = np.column_stack([axis.at(points) for axis in gradient])
             linear = np.einsum("ni,kij,nj->nk", slopes, changes, points - centre, optimize=True)
-            step = match.step(predicted, np.hstack([slopes, linear]))
-            matrix = linalg.expm(np.tensordot(step[3:], changes, 1))
+            # A wrong size can be made up for by a wrong mixture, so the step solves for both.
+            step = match.step(expected.at(points), np.hstack([slopes, linear, columns]))
+            matrix = linalg.expm(np.tensordot(step[3 : 3 + len(changes)], changes, 1))
             to_target = from_matvec(matrix, centre - matrix @ centre + step[:3]) @ to_target
             if np.abs(apply_affine(to_target, voxels) - points).max() < TOLERANCE_MM:
                 break

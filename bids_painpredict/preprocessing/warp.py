@@ -19,7 +19,7 @@ CONTRAST_MM = 8.0
 LEAST_CONTRAST = 0.05
 # A warp folds at 0. The margin covers what differences between neighbours cannot see.
 LEAST_JACOBIAN = 0.1
-INVERSE_ITERATIONS, INVERSE_ERROR_VOXELS = 20, 0.05
+INVERSE_ITERATIONS, INVERSE_ERROR_VOXELS = 12, 0.05
 
 
 @dataclass(frozen=True, eq=False)

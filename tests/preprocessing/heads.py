@@ -90,7 +90,8 @@ def error_mm(found, true):
 
 def save(path, data, affine):
     path.parent.mkdir(parents=True, exist_ok=True)
-    nib.Nifti1Image(np.rint(data).astype(np.int16), affine).to_filename(path)
+    whole = data if data.dtype == np.int16 else np.rint(data).astype(np.int16)
+    nib.Nifti1Image(whole, affine).to_filename(path)
 
 
 def write_run(root, stem, volumes, ratings):
