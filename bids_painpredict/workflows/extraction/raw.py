@@ -49,11 +49,13 @@ def raw_scan(
     atlas, t1ws = _placed(atlas, atlases, image, t1ws)
     tr = read_timing(source, image.count, image.tr).tr
     slices = read_slice_times(source, image, tr)
+    # One that DataLad has not fetched stops the run only if no other can stand in.
+    present = [path for path in t1ws if path.exists()] or t1ws
     return Scan(
         atlas,
         image.count,
         image.tr,
-        [image.path, *(path for path in t1ws if path.exists())],
+        [image.path, *present],
         RawRun(image, tr, slices, t1ws, atlas, settings).extract,
         slice_time=slices.reference if slices else None,
         method=f"warped, {slices}",
