@@ -1,9 +1,10 @@
 """The participant outputs of one task, read back as a study."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,12 @@ from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected
 from bids_painpredict.inputs.tables import listed_participants
-from bids_painpredict.outputs.consistency import refuse_contradictions, refuse_mixtures
+from bids_painpredict.outputs import pool
+from bids_painpredict.outputs.consistency import (
+    refuse_contradictions,
+    refuse_mixtures,
+    refuse_unlike_studies,
+)
 from bids_painpredict.outputs.duplicates import refuse_duplicate_runs
 from bids_painpredict.outputs.filtered_ratings import check_filtered_ratings
 from bids_painpredict.outputs.left_out import LeftOut
@@ -40,6 +46,7 @@ class Cohort:
     left_out: list[LeftOut]
     rating_column_given: bool = False
     changes: Sequence[str] = ()  # how the dataset has come to differ from the stored runs
+    scans: Mapping[str, str] = field(default_factory=dict)  # whose each digest is
 
 
 def cohort_without_scans(people: list[str]) -> Cohort:
@@ -56,7 +63,12 @@ def cohort_without_scans(people: list[str]) -> Cohort:
 def holding_runs(settings: Settings) -> Iterator[None]:
     """While this lasts, a participant-level job waits to replace any run that it may read."""
     sweep(settings.output_dir)
-    with locked(settings.output_dir, shared=True):
+    with ExitStack() as stack:
+        # In one order, or two analyses and two reruns could each wait for the next.
+        for folder in sorted(
+            {p.resolve() for p in (settings.output_dir, *settings.selection.pool)}
+        ):
+            stack.enter_context(locked(folder, shared=True))
         yield
 
 
@@ -65,11 +77,37 @@ def read_cohort(settings: Settings) -> Cohort:
         not settings.apply_model and replace(settings.target, rating_threshold=None) == Target()
     )
     signature = bool(settings.analysis.signature)
-    cohort = _read(
-        settings.output_dir, settings.selection, needs_ratings, settings.bids_dir, signature
-    )
+    read = partial(_read, needs_ratings=needs_ratings, signature=signature)
+    if settings.selection.pool:
+        cohort = _read_pool(settings, read)
+    else:
+        cohort = read(settings.output_dir, settings.selection, bids_dir=settings.bids_dir)
     refuse_contradictions(settings, cohort.ratings, cohort.signals)
     return cohort
+
+
+def _read_pool(settings: Settings, read: Callable[..., Cohort]) -> Cohort:
+    studies = {}
+    for name, folder in pool.pooled_folders(settings).items():
+        if folder == settings.output_dir:
+            studies[name] = read(folder, settings.selection, bids_dir=settings.bids_dir)
+            continue
+        dataset = pool.dataset_around(folder)
+        cohort = read(folder, pool.selection_in(folder, settings.selection), bids_dir=dataset)
+        runs = [replace(run, tables_dir=dataset or folder) for run in cohort.study.runs]
+        studies[name] = replace(cohort, study=Study(runs))
+    pool.refuse_shared_scans({name: cohort.scans for name, cohort in studies.items()})
+    refuse_unlike_studies(
+        {name: (each.study, each.ratings, each.signals) for name, each in studies.items()}
+    )
+    runs = pool.join_runs({name: cohort.study.runs for name, cohort in studies.items()})
+    first = next(iter(studies.values()))
+    return replace(
+        first,
+        study=Study([_in_order_of(first.study.runs[0], run) for run in runs]),
+        left_out=[pool.left_out_of(n, entry) for n, c in studies.items() for entry in c.left_out],
+        changes=[f"{name}: {text}" for name, cohort in studies.items() for text in cohort.changes],
+    )
 
 
 def load_study(output_dir: str | Path, **selection: Any) -> Study:
@@ -134,7 +172,13 @@ def _read(
     changes = changes_since(usable, dataset) if dataset else []
     for sentence in changes:
         log.warning("%s", sentence)
-    return Cohort(Study(runs), task, first.ratings, first.signals, left_out, named, changes)
+    scans = {
+        digest: run.participant
+        for done, run in stored
+        for digest in (run.digest, done.scan_digest, *done.image_digests)
+        if digest
+    }
+    return Cohort(Study(runs), task, first.ratings, first.signals, left_out, named, changes, scans)
 
 
 def _find_records(

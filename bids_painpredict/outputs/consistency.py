@@ -1,7 +1,7 @@
 """Stored runs must agree with each other, and with the options that the group level is given."""
 
 import logging
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from bids_painpredict.inputs.reading import listed
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.status import Record
 from bids_painpredict.settings import Ratings, Settings, Signals, flag
+from bids_painpredict.study import Atlas, Study
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +45,11 @@ def refuse_mixtures(records: list[Record], reader: RunReader) -> None:
 
     def grid(record: Record) -> str:
         atlas = reader.atlas(record)
+        key = _atlas_key(atlas, record.done.personal_atlas)
         if record.done.personal_atlas:
-            return f"personal atlases of {listed(atlas.regions, len(atlas.regions))}"
-        if not atlas.has_voxels:
-            return (
-                f"{atlas.name} with the parcels {listed(sorted(atlas.regions), len(atlas.regions))}"
-            )
-        return f"{atlas.name} in space {atlas.space}, with grid {atlas.digest[:12]}"
+            return key
+        space = f" in space {atlas.space}" if atlas.has_voxels else ""
+        return f"{atlas.name}{space}, with {key}"
 
     names = [name for name in records[0].done.options if name not in ("rating_column", "design")]
     faults = [_difference(flag(name), records, setting(name)) for name in names]
@@ -87,13 +86,37 @@ def _mixed_registrations(records: Sequence[Record]) -> str:
     return _difference("the registration", with_t1w, lambda record: methods[id(record)])
 
 
+def refuse_unlike_studies(studies: Mapping[str, tuple[Study, Ratings, Signals]]) -> None:
+    """Pooled studies may differ in how their ratings are read, but not in how signals are made."""
+    ways: dict[str, dict[Hashable, list[str]]] = {}
+    for name, (study, ratings, signals) in studies.items():
+        options = asdict(signals) | {"lag": ratings.lag, "design": study.design}
+        options["atlas"] = _atlas_key(study.atlas, study.has_personal_atlases)
+        for option, value in options.items():
+            ways.setdefault(flag(option), {}).setdefault(value, []).append(name)
+    if faults := [_sides(option, sides) for option, sides in ways.items() if len(sides) > 1]:
+        fix = "Run the participant level of every study with the same options."
+        raise DataError("\n".join(["These studies cannot be pooled.", *faults, fix]))
+
+
+def _atlas_key(atlas: Atlas, personal: bool) -> str:
+    """Equal for atlases whose signals can be compared, whatever their files are called."""
+    if personal:
+        return f"personal atlases of {listed(atlas.regions, len(atlas.regions))}"
+    if not atlas.has_voxels:
+        return f"the parcels {listed(sorted(atlas.regions), len(atlas.regions))}"
+    return f"the grid {atlas.digest[:12]} of {len(atlas.regions)} regions"
+
+
 def _difference(what: str, records: Sequence[Record], value: Callable[[Record], Hashable]) -> str:
     people: dict[Hashable, dict[str, None]] = {}
     for record in records:
         people.setdefault(value(record), {})[record.participant] = None
-    if len(people) < 2:
-        return ""
-    sides = [f"{_shown(key)[:200]} for {listed(names, 5)}" for key, names in people.items()]
+    return _sides(what, people) if len(people) > 1 else ""
+
+
+def _sides(what: str, holders: Mapping[Hashable, Iterable[str]]) -> str:
+    sides = [f"{_shown(key)[:200]} for {listed(names, 5)}" for key, names in holders.items()]
     return f"{what} differs: {'; '.join(sides[:6])}."
 
 

@@ -1,6 +1,6 @@
 """Several studies' runs as those of one. A person's label becomes "STUDY/sub-X"."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +9,9 @@ import pandas as pd
 from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import listed
-from bids_painpredict.settings import Settings
+from bids_painpredict.outputs.left_out import LeftOut
+from bids_painpredict.outputs.status import Record, read_records
+from bids_painpredict.settings import Selection, Settings
 from bids_painpredict.study import Run
 
 SEPARATOR = "/"  # which no folder's name contains
@@ -24,6 +26,11 @@ def pooled_folders(settings: Settings) -> dict[str, Path]:
     folders = list(settings.selection.pool)
     if folders and Dataset(settings.output_dir).participants():
         folders.insert(0, settings.output_dir)
+    elif folders and (settings.selection.participant_label or settings.selection.session_label):
+        raise UsageError(
+            f"--participant-label and --session-label choose within {settings.output_dir}, which "
+            "holds no study. To choose within the pooled ones, give --bids-filter-file."
+        )
     named: dict[str, Path] = {}
     own_names = [" ".join(folder.resolve().name.split()) or "study" for folder in folders]
     for folder, own in zip(folders, own_names, strict=True):
@@ -39,12 +46,29 @@ def pooled_folders(settings: Settings) -> dict[str, Path]:
     return named
 
 
+def dataset_around(folder: Path) -> Path | None:
+    """The dataset in whose derivatives an output folder lies."""
+    above = folder.resolve().parent
+    return above.parent if above.name == "derivatives" else None
+
+
+def selection_in(folder: Path, selection: Selection) -> Selection:
+    """Labels mean nothing in another study, and --task only chooses where there is a choice."""
+    tasks = {
+        record.entities["task"]
+        for person in Dataset(folder).participants()
+        for record in (read_records(folder, person) if selection.task else ())
+        if record.is_done
+    }
+    task = selection.task if selection.task in tasks else None
+    return replace(selection, participant_label=(), session_label=(), task=task)
+
+
 def qualified(study: str, label: str) -> str:
     return f"{study}{SEPARATOR}{label}"
 
 
 def join_runs(studies: Mapping[str, Sequence[Run]]) -> list[Run]:
-    _refuse_shared_scans(studies)
     runs = [
         replace(run, participant=qualified(name, run.participant), study=name)
         for name, own in studies.items()
@@ -53,17 +77,34 @@ def join_runs(studies: Mapping[str, Sequence[Run]]) -> list[Run]:
     return sorted(runs, key=lambda run: run.participant)
 
 
-def _refuse_shared_scans(studies: Mapping[str, Sequence[Run]]) -> None:
-    """A held-out person would be in the training data too."""
-    first_seen: dict[str, tuple[str, str]] = {}
+def left_out_of(study: str, entry: LeftOut) -> LeftOut:
+    run = entry.run and qualified(study, entry.run)
+    return LeftOut(qualified(study, entry.participant_id), run, entry.reason)
+
+
+def analysed_records(
+    output_dir: Path, pool: Mapping[str, str], run_names: Collection[str]
+) -> list[tuple[str, Record]]:
+    """The records of an analysis's runs, each with the name that its person has there."""
+    found, wanted = [], set(run_names)
+    parts = (name.rpartition(SEPARATOR) for name in wanted)
+    people = {(study, separator, run.partition("_")[0]) for study, separator, run in parts}
+    for study, separator, label in sorted(people):
+        for record in read_records(output_dir / pool.get(study, ""), label):
+            if record.has_results and study + separator + record.prefix.name in wanted:
+                found.append((study + separator + label, record))
+    return found
+
+
+def refuse_shared_scans(studies: Mapping[str, Mapping[str, str]]) -> None:
+    """`studies` gives, for each, the person of every digest."""
+    first_seen: dict[str, str] = {}
     pairs: dict[str, None] = {}
-    for name, runs in studies.items():
-        for run in runs:
-            # Format 1 knows a scan only by its denoised signals.
-            for digest in filter(None, (run.scan_digest, run.digest)):
-                other = first_seen.setdefault(digest, (name, run.participant))
-                if other[0] != name:
-                    pairs[f"{qualified(*other)} and {qualified(name, run.participant)}"] = None
+    for name, scans in studies.items():
+        for digest, person in scans.items():
+            if digest in first_seen:
+                pairs[f"{first_seen[digest]} and {qualified(name, person)}"] = None
+            first_seen[digest] = qualified(name, person)
     if pairs:
         raise DataError(
             f"The pooled studies hold the same scans: {listed(pairs, 5)}. A model would be tested "
