@@ -48,8 +48,10 @@ def _stands_apart(code: float, others: Array) -> bool:
     largest = np.abs(others).max()
     if code == 99:
         return bool(largest <= 10 and _show_their_scale(others))
-    if code < 0 <= others.min():
-        return bool(code < -WIDEST_SCALE or others.min() - code > np.ptp(others) / 2)
+    if code == -9:
+        return bool(others.min() >= 0 and others.min() - code > np.ptp(others) / 2)
+    if code < 0 and others.min() >= -0.1 * largest:  # a slider may overshoot its zero a little
+        return True
     return bool(abs(code) > 2 * largest and (abs(code) > WIDEST_SCALE or _show_their_scale(others)))
 
 
