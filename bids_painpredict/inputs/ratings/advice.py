@@ -39,7 +39,9 @@ def pick_stimuli(rows: Rows, others: Array, answers: Array, certain: bool) -> st
     before, own = (np.median(np.nan_to_num(rows.events.durations[r])) for r in (others, answers))
     if option and before > max(own, LONGEST_CUE):
         return f"If the latter are stimuli, select their kind. If they are answers, give {option}"
-    return f"Name the stimuli's kind in --stimulus-events {rows.kind_column or 'COLUMN'}=KIND."
+    if not rows.kind_column:
+        return "Name a column that only the stimuli fill in --stimulus-events COLUMN."
+    return f"Name the stimuli's kind in --stimulus-events {rows.kind_column}=KIND."
 
 
 def pick_phase(rows: Rows, column: str, rated: Array) -> str:

@@ -40,7 +40,8 @@ def select_stimuli(rows: Rows, target_column: str | None = None) -> Array:
     _refuse_answers(rows, chosen)
     if filters or not rows.kind_column:
         return chosen
-    return rows.same_kind_as(rated) | (rows.shaped_like(rated) & ~rows.named_rating)
+    named = rows.named_rating | rows.named_pause | rows.named_cue
+    return rows.same_kind_as(rated) | (rows.shaped_like(rated) & ~named)
 
 
 def refuse_phases(rows: Rows, rated: Array) -> None:
