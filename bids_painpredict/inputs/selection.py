@@ -87,8 +87,13 @@ def _condition(path: Path, name: str, value: object) -> Condition:
     )
 
 
+def participant_folders(selection: Selection) -> set[str]:
+    """Those that --participant-label names, if it is given."""
+    return {f"sub-{label.removeprefix('sub-')}" for label in selection.participant_label}
+
+
 def chosen_participants(selection: Selection, present: Collection[str], folder: Path) -> list[str]:
-    wanted = {f"sub-{label.removeprefix('sub-')}" for label in selection.participant_label}
+    wanted = participant_folders(selection)
     if unknown := wanted.difference(present):
         raise NothingSelectedError(
             f"{folder} has no participant {listed(sorted(unknown))}. It has: "

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from bids_painpredict.inputs import index
 from bids_painpredict.inputs.index import Index
 from bids_painpredict.inputs.selection import bold_query
 from bids_painpredict.settings import Selection
@@ -20,15 +19,14 @@ def test_folders_above_the_dataset_name_no_entities(tmp_path):
     assert len(run.ratings()) == 58
 
 
-def test_people_in_different_indexes_keep_their_own_sidecars(tmp_path, monkeypatch):
-    monkeypatch.setattr(index, "PEOPLE_PER_INDEX", 2)
+def test_each_person_inherits_their_own_sidecars(tmp_path):
     write(tmp_path / "task-pain_bold.json", '\ufeff{"Shared": 1, "Own": 0}')
     write(tmp_path / "task-pain_acq-other_bold.json", {"Shared": 2})
     for label in "123":
         write(tmp_path / f"sub-{label}/func/sub-{label}_task-pain_run-01_bold.json", {"Own": label})
     write(tmp_path / "sub-2/func/sub-1_task-pain_run-1_bold.json", {"Own": "misfiled"})
     write(tmp_path / "sub-2/func/sub-2_task-rest_bold.json", "{")
-    dataset = Index(tmp_path)
+    dataset = Index(tmp_path, Selection())
     for label in "312":
         run = {"sub": label, "task": "pain", "run": "1"}
         assert dataset.metadata(run, "bold") == {"Shared": 1, "Own": label}
@@ -48,8 +46,8 @@ def test_people_in_different_indexes_keep_their_own_sidecars(tmp_path, monkeypat
 def test_a_filter_selects_the_same_runs_at_both_levels(tmp_path, filters, expected):
     for run in ("", "_run-00", "_run-1", "_run-10", "_run-b"):
         write(tmp_path / f"sub-1/func/sub-1_task-pain{run}_bold.json", {})
-    query = bold_query(Selection(bids_filter_file=write(tmp_path / "f.json", {"bold": filters})))
-    dataset = Index(tmp_path)
+    selection = Selection(bids_filter_file=write(tmp_path / "f.json", {"bold": filters}))
+    query, dataset = bold_query(selection), Index(tmp_path, selection)
     selected = dataset.select("sub-1", query)
     assert [file.entities.get("run") for file in selected] == expected
     assert selected == [f for f in dataset.files_of("sub-1") if query.matches_run(f.entities)]

@@ -16,6 +16,7 @@ from bids_painpredict.inputs.scans.derivatives import (
     usable_derivatives,
 )
 from bids_painpredict.inputs.scans.kind import InputKind
+from bids_painpredict.inputs.selection import participant_folders
 from bids_painpredict.inputs.unreadable import find_unreadable
 from bids_painpredict.inputs.validation import check_layout
 from bids_painpredict.settings import Settings
@@ -47,12 +48,11 @@ def find_origin(settings: Settings, kinds: Sequence[InputKind]) -> Origin:
     selection = settings.selection
     if not settings.bids_dir.is_dir():
         raise MissingInputError(f"BIDS_DIR {settings.bids_dir} is no folder. Check the path.")
-    people = [f"sub-{label.removeprefix('sub-')}" for label in selection.participant_label]
-    raw = Index(settings.bids_dir, people)
+    raw = Index(settings.bids_dir, selection)
     if not selection.skip_bids_validation:
-        check_layout(raw, people or raw.participants())
+        check_layout(raw, sorted(participant_folders(selection)) or raw.participants())
     if found := _derivative(settings, kinds):
-        return Origin(raw, Index(found[0], people), found[1])
+        return Origin(raw, Index(found[0], selection), found[1])
     return Origin(raw, raw, _own_kind(Dataset(raw.root), settings, kinds))
 
 
