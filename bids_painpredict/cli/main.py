@@ -29,7 +29,8 @@ class Terminated(KeyboardInterrupt):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit code."""
-    # Searching the libraries' objects for cycles would delay the exit by a fifth of a second.
+    # Searching the libraries' objects for cycles, as they load and at exit, would take 0.3 s.
+    gc.set_threshold(10_000)
     atexit.register(gc.freeze)
     log = logging.getLogger("bids_painpredict")
     handler = logging.StreamHandler(sys.stderr)
