@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bids_painpredict.outputs.run_status import Done
-from bids_painpredict.report.words import counted, number
+from bids_painpredict.report.words import counted, joined, number
 from bids_painpredict.signals.denoising import LEAST_COVERAGE
 
 MUCH_MOTION_MM = 0.5
@@ -35,6 +35,11 @@ def concerns_about(runs: Sequence[Done]) -> list[str]:
             f"denoising that removes {removed:.0%} of the rating's variance{worst}, and so of any "
             "pain signal"
         )
+    if gross := sum(len(run.gross_volumes) for run in runs):
+        found.append(f"{counted(gross, 'empty or spiking volume')} set aside")
+    doubts = (doubt for run in runs if run.registration for doubt in run.registration.doubtful)
+    if doubtful := joined(dict.fromkeys(doubts)):
+        found.append(f"a doubtful registration ({doubtful})")
     return found
 
 

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from bids_painpredict.outputs.results import Results
-from bids_painpredict.report import group_tables, maps, people, regions, score_sections
+from bids_painpredict.report import group_tables, maps, people, regions, score_sections, signatures
 from bids_painpredict.report.methods_group import group_methods
 from bids_painpredict.report.page import Page
+from bids_painpredict.report.questions import main_question, verdicts_on
 from bids_painpredict.report.saved_analysis import SavedAnalysis
-from bids_painpredict.report.verdict import left_out_count, verdict_on
-from bids_painpredict.report.words import counted
+from bids_painpredict.report.verdict import left_out_count
+from bids_painpredict.report.words import counted, joined
 
 
 def write_group_report(results: Results) -> Path:
@@ -32,9 +33,13 @@ def write_group_report(results: Results) -> Path:
 
 def group_page(results: Results) -> Page:
     saved = SavedAnalysis(results)
-    page = Page(_question(saved), _subtitle(saved), "figures")
-    page.add("verdict", verdict=verdict_on(saved))
+    page = Page(main_question(saved), _subtitle(saved), "figures")
+    for change in saved.record.changes:
+        page.text(change, "warning")
+    for verdict in verdicts_on(saved):
+        page.add("verdict", verdict=verdict)
     sections = {
+        "the responses": signatures.add_responses,
         "the predictions": score_sections.add_predictions,
         "the scores": score_sections.add_scores,
         "the people": people.add_people,
@@ -55,16 +60,13 @@ def group_page(results: Results) -> Page:
     return page
 
 
-def _question(saved: SavedAnalysis) -> str:
-    subject = "the saved model" if saved.external else "the brain"
-    return f"Does {subject} predict {saved.target_name} in {saved.held_out}?"
-
-
 def _subtitle(saved: SavedAnalysis) -> str:
     record = saved.record
     size = counted(len(record.participants), "person", "people")
     if record.atlas.regions and record.design.has_time_series:
         size += f", {counted(record.runs, 'run')}"
+    if record.pool:
+        size += f", from the studies {joined(record.pool)}"
     return f"{size}. Task “{record.task}”, analysis “{saved.results.label}”."
 
 

@@ -30,8 +30,11 @@ def group_methods(saved: SavedAnalysis) -> list[str]:
     )
     if records := saved.run_records:
         first = signal_methods(records, describe_regions(atlas.name, len(atlas.regions)))
-    fitting = [_saved_model] if saved.external else [_features, _machines, _folds, _tuning]
-    paragraphs = [[_cohort, _samples, *fitting], [_scores, _tests, _baselines, _shortcuts], [_maps]]
+    paragraphs = [[_cohort, _signatures]]
+    if saved.rows:
+        fitting = [_samples, _features, _machines, _folds, _tuning]
+        paragraphs[0] += [_saved_model] if saved.external else fitting
+        paragraphs += [[_scores, _tests, _baselines, _shortcuts], [_maps]]
     texts = (" ".join(filter(None, (part(saved) for part in parts))) for parts in paragraphs)
     return [first, *filter(None, texts)]
 
@@ -51,7 +54,8 @@ def _cohort(saved: SavedAnalysis) -> str:
         sizes.append(counted(record.runs, "run"))
     if not record.across_people:
         sizes.append(counted(record.samples, "sample"))
-    text = f"The analysis covered {joined(sizes)}."
+    pooled = f", pooled from {len(record.pool)} studies" if record.pool else ""
+    text = f"The analysis covered {joined(sizes)}{pooled}."
     if (limit := record.settings["max_fd"]) is not None:
         text += f" Runs with a mean framewise displacement over {limit:g} mm (Power et al., 2012)"
         text += " were left out."
@@ -64,9 +68,19 @@ def _cohort(saved: SavedAnalysis) -> str:
     return text
 
 
+def _signatures(saved: SavedAnalysis) -> str:
+    if saved.responses.empty:
+        return ""
+    return (
+        f"Each sample's response to {joined(saved.responses['signature'].unique())} was its dot "
+        "product with the whole map, interpolated linearly onto the data's grid; voxels without "
+        "data counted as zero."
+    )
+
+
 def _samples(saved: SavedAnalysis) -> str:
     record, window = saved.record, ""
-    if saved.external or not record.atlas.regions:
+    if not record.atlas.regions:
         return ""
     if record.trial_windows:
         start, end = (span(ends, between="-") for ends in zip(*record.trial_windows, strict=True))

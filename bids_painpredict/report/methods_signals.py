@@ -3,14 +3,21 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from bids_painpredict.designs.registry import DESIGNS
 from bids_painpredict.inputs.scans.confounds import COMPCOR, MOTION, SCRUBBING_MM, TISSUE
 from bids_painpredict.models.features.own_clusters import OwnClusters
-from bids_painpredict.outputs.run_status import Done
-from bids_painpredict.outputs.runs import RunReader
+from bids_painpredict.outputs.run_status import Done, Registration
+from bids_painpredict.outputs.runs import VOXELS, RunReader
 from bids_painpredict.outputs.status import Record
 from bids_painpredict.report.words import counted, joined, span
 from bids_painpredict.signals.denoising import DRIFT_CUTOFF_HZ, LEAST_COVERAGE
 
+INPUTS = {
+    "volumes": "preprocessed volumes",
+    "parcels": "parcel time series",
+    "cifti": "CIFTI dense time series",
+    "images": "effect images from an earlier model",
+}
 REGRESSOR_NAMES = {
     "the six motion parameters": MOTION,
     "the white-matter and CSF signals": TISSUE,
@@ -31,6 +38,8 @@ def describe_regions(atlas: str, count: int) -> str:
             "40 regions of the thalamus, basal ganglia, central gyri, operculum, insula and "
             "cingulate cortex, derived from the Harvard-Oxford atlas (Desikan et al., 2006)"
         )
+    if atlas == "brain":
+        return "the whole brain, in two hemispheres"
     return f"the {f'{count} regions' if count > 1 else 'single region'} of the atlas {atlas}"
 
 
@@ -41,15 +50,16 @@ def software(versions: Iterable[str]) -> str:
 
 
 def signal_methods(records: Sequence[Record], regions: str) -> str:
-    program = software(record.done.version for record in records)
-    times = span(filter(None, (record.done.repetition_time for record in records)))
+    runs = [record.done for record in records]
+    source = counted(sum(run.volumes for run in runs), "image")
+    if times := [run.repetition_time for run in runs if run.repetition_time]:
+        source = f"{counted(len(runs), 'run')} with a repetition time of {span(times)} s"
     sentences = [
-        f"Signals were extracted with {program}, from {counted(len(records), 'run')} with a "
-        f"repetition time of {times} s.",
+        f"Signals were extracted with {software(run.version for run in runs)}, from {source}.",
         _by_run(records, _input),
         _by_run(records, lambda done: _sampling(done, regions)),
         _by_run(records, _denoising),
-        _censoring([record.done for record in records]),
+        _censoring(runs),
         _by_run(records, _ratings),
     ]
     return " ".join(filter(None, sentences))
@@ -65,29 +75,38 @@ def _by_run(records: Sequence[Record], describe: Callable[[Done], str]) -> str:
 
 
 def _input(done: Done) -> str:
-    if done.input == "parcels":
-        cutoff = done.input_high_pass
-        filtered = f", already high-pass filtered at {cutoff:.3g} Hz" if cutoff else ""
-        return f"The input was parcel time series{filtered}."
-    if registration := done.registration:
-        way = "rigidly to the T1-weighted image, and that " * bool(registration.t1w)
-        return (
-            f"The raw volumes were corrected for motion and registered {way}affinely to the "
-            f"{registration.template} template (Fonov et al., 2011) with SimpleITK (Lowekamp "
-            "et al., 2013), without slice-timing or distortion correction."
-        )
-    space = f" in {done.space} space" if done.space else ""
-    return f"The input was preprocessed volumes{space}."
+    if done.registration:
+        return _preprocessing(done, done.registration)
+    text = f"The input was {INPUTS[done.input]}"
+    if done.space:
+        text += f"{', taken to be' if done.space_assumed else ''} in {done.space} space"
+    if done.input_high_pass:
+        text += f", already high-pass filtered at {done.input_high_pass:.3g} Hz"
+    return f"{text}."
+
+
+def _preprocessing(done: Done, registration: Registration) -> str:
+    faults = "motion and slice timing" if done.slice_timing_corrected else "motion"
+    way = "affinely"
+    if registration.method == "nonlinear":
+        way += " and then by diffeomorphic demons (Vercauteren et al., 2009)"
+    if registration.t1w:
+        way = f"rigidly to the T1-weighted image, and that {way}"
+    return (
+        f"The raw volumes were corrected for {faults}, and registered {way} to the "
+        f"{registration.template} template (Fonov et al., 2011) with SimpleITK (Lowekamp et al., "
+        "2013). Distortion was not corrected."
+    )
 
 
 def _sampling(done: Done, regions: str) -> str:
-    if done.input == "parcels":
+    if VOXELS not in done.arrays:
         return f"The series were those of {regions}; constant ones were treated as missing."
     fwhm = done.signals.smoothing_fwhm
     smoothing = f"After smoothing by {fwhm:g} mm FWHM" if fwhm else "Without further smoothing"
-    personal = ", drawn for each person" * done.personal_atlas
+    personal = ", drawn for each person" if done.personal_atlas else ""
     return (
-        f"{smoothing}, voxels were sampled in {regions}{personal}; a region with less than "
+        f"{smoothing}, signals were sampled in {regions}{personal}; a region with less than "
         f"{LEAST_COVERAGE:.0%} coverage was treated as missing."
     )
 
@@ -102,35 +121,39 @@ def _denoising(done: Done) -> str:
     if done.drift_terms:
         removed.append(f"cosines with periods over {1 / DRIFT_CUTOFF_HZ:g} s")
     if not removed:
-        return "No nuisance regression or filter was applied at this stage."
+        return "No nuisance regression or filter was applied here." if done.repetition_time else ""
     unfiltered = "" if done.drift_terms else ", with no high-pass filter"
     how = "One linear regression"
     # Where the slow terms are removed anyway, discounting them changes nothing.
     if done.signals.denoise == "motion-whitened" and not done.drift_terms:
-        how = "Generalised least squares, with slow changes discounted in the fit,"
+        weights = "weighted by the inverse of the regions' own spectrum"
+        if done.format_version == 1:
+            weights = "with slow changes discounted in the fit"
+        how = f"Generalised least squares, {weights},"
     return f"{how} removed {joined(removed)}{unfiltered}."
 
 
 def _censoring(runs: Sequence[Done]) -> str:
     censored = sum(done.censored_volumes for done in runs)
-    total = sum(done.volumes for done in runs)
-    reasons = ["were missing", "preceded the steady state"]
+    gross = sum(len(done.gross_volumes) for done in runs)
+    reasons = ["were empty or spiked"] if gross else []
+    if censored > gross:
+        reasons.append("the input lacked, or marked as outliers or as before the steady state")
     if any(done.signals.denoise == "scrubbing" for done in runs):
         reasons.append(f"had a framewise displacement over {SCRUBBING_MM} mm (Power et al., 2012)")
-    elif not censored:
+    if not reasons:
         return ""
-    return f"Volumes that {joined(reasons, 'or')} were censored ({censored:,} of {total:,})."
+    total = sum(done.volumes for done in runs)
+    return f"Volumes that {', or that '.join(reasons)} were censored ({censored:,} of {total:,})."
 
 
 def _ratings(done: Done) -> str:
-    settings = done.ratings
     if not done.rated_samples:
         return ""
-    column = f'column "{settings.rating_column}"'
-    if done.design == "trials":
-        return f"Each stimulus was one sample, paired with its rating ({column})."
-    moment = f"{settings.lag:g} s earlier" if settings.lag else "at the same time"
-    return f"Each volume was one sample, paired with the rating ({column}) {moment}."
+    design, lag = DESIGNS[done.design], done.ratings.lag
+    text = f"Each sample was {design.sample_noun}, paired with the rating"
+    text += f' (column "{done.ratings.rating_column}")'
+    return f"{text} {lag:g} s earlier." if lag and design.samples_between_stimuli else f"{text}."
 
 
 def _own_clusters(done: Done) -> str:

@@ -105,8 +105,8 @@ def _run_cells(saved: SavedRun) -> dict[str, str]:
     return {
         "Run": saved.label,
         "Design": done.design,
-        "Volumes": str(done.volumes),
-        "Censored": str(done.censored_volumes),
+        "Volumes": str(done.volumes) if done.repetition_time else "n/a",
+        "Censored": str(done.censored_volumes) if done.repetition_time else "n/a",
         "Rated samples": f"{done.rated_samples} of {done.samples}",
         "Ratings": f"{amount(ratings.min())} to {amount(ratings.max())}" if len(ratings) else "n/a",
         "Mean FD (mm)": number(done.mean_framewise_displacement),
@@ -147,6 +147,8 @@ def _registration(page: Page, runs: Sequence[SavedRun], output_dir: Path) -> Non
     for saved in [saved for saved in runs if is_mni(saved.run.atlas.space)][:1]:
         images[f"Mean BOLD, {saved.label}"] = saved.file("desc-mean_boldref.nii.gz")
     page.section("Registration")
+    if doubts := joined(dict.fromkeys(doubt for entry in entries for doubt in entry.doubtful)):
+        page.text(f"This fit is doubtful: {doubts}.", "warning")
     page.text(
         "The template's outline should follow the brain's edge, and the ventricles should lie "
         "alike in every figure.",
@@ -154,7 +156,9 @@ def _registration(page: Page, runs: Sequence[SavedRun], output_dir: Path) -> Non
     )
     for index, (label, image) in enumerate(images.items(), start=1):
         draw = partial(run_figures.registration_figure, label, image)
-        page.figure(f"desc-registration{index}", "The template's outline, in orange.", draw)
+        page.figure(
+            f"desc-registration{index}", "The template's outline, and its Pain40 regions.", draw
+        )
     rows = [
         [saved.label, *_fit_cells(entry.bold_fit), *_fit_cells(entry.t1w_fit)]
         for saved, entry in zip(runs, entries, strict=True)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import quote
 
-import numpy as np
 import pandas as pd
 
 from bids_painpredict.outputs.run_status import Done
@@ -22,9 +22,8 @@ Columns = dict[str, list[str]]
 
 def add_people(page: Page, saved: SavedAnalysis) -> None:
     page.section("Each person")
-    rows = sorted(saved.models, key=lambda row: row is not saved.primary)
-    people = saved.record.participants
-    runs = [saved.runs_of.get(person, []) for person in people]
+    rows, people = saved.models, saved.record.participants
+    runs = [[record.done for record in saved.records_of.get(person, [])] for person in people]
     concerns = [concerns_about(own) for own in runs]
     columns, caption = _scores(saved, rows[0], concerns) if rows else ({}, "")
     marks = ["⚠" if found else "" for found in concerns]
@@ -45,10 +44,9 @@ def add_people(page: Page, saved: SavedAnalysis) -> None:
 
 
 def _table(saved: SavedAnalysis, columns: Columns, styles: Sequence[str]) -> Table:
-    pages = [
-        participant_page(saved.results.output_dir, person) for person in saved.record.participants
-    ]
-    links = [f"../{page.name}" if page.is_file() else None for page in pages]
+    pages = [participant_page(*saved.home_of(person)) for person in saved.record.participants]
+    root = saved.results.output_dir
+    links = [quote(f"../{page}") if (root / page).is_file() else None for page in pages]
     rows = list(zip(saved.record.participants, *columns.values(), strict=True))
     return Table(["Person", *columns], rows, styles=styles, links=links)
 
@@ -74,9 +72,11 @@ def _scores(saved: SavedAnalysis, row: Row, concerns: list[list[str]]) -> tuple[
     if not saved.kind.classifies:
         ends = samples["rating"].agg(["min", "max"]).reindex(saved.record.participants)
         columns["Ratings"] = ends["min"].map(amount) + " to " + ends["max"].map(amount)
-        widths = (ends["max"] - ends["min"]).to_numpy()
-        usual = np.nanmedian(widths)
-        for found, width, cell in zip(concerns, widths, columns["Ratings"], strict=True):
+        widths = ends["max"] - ends["min"]
+        medians = widths.groupby(lambda person: saved.home_of(person)[0]).transform("median")
+        for found, cell, width, usual in zip(
+            concerns, columns["Ratings"], widths, medians, strict=True
+        ):
             if width * ODD_RANGE < usual or width > usual * ODD_RANGE:
                 found.append(f"ratings from {cell}, where most people's span {amount(usual)}")
     caption = f"{name_of(row)}. Scores are on the person's own samples, and p tests them alone."
@@ -95,8 +95,8 @@ def _quality(people: Sequence[Sequence[Done]]) -> Columns:
     if any(each.notna().any() for each in motion):
         columns["Mean FD (mm)"] = [number(each.mean()) for each in motion]
     columns["Lost regions"] = [str(len(lost_regions(own))) if own else "n/a" for own in people]
-    outliers = [sum(run.censored_volumes for run in own) if own else np.nan for own in people]
-    return columns | {"Outliers": [number(count, ",.0f") for count in outliers]}
+    outliers = [f"{sum(run.censored_volumes for run in own):,}" if own else "n/a" for own in people]
+    return columns | {"Outliers": outliers}
 
 
 def _add_folds(page: Page, saved: SavedAnalysis, rows: Sequence[Row]) -> None:

@@ -12,7 +12,6 @@ from bids_painpredict.study import Array
 
 MOST_PANELS = 20
 MOST_CURVE_POINTS, MOST_DOTS = 600, 150
-SAMPLE_COLUMNS = ["features", "machine", "onset", "rating", "prediction", "circular"]
 
 
 def shown_people(saved: SavedAnalysis, row: Row) -> list[str]:
@@ -26,11 +25,13 @@ def shown_people(saved: SavedAnalysis, row: Row) -> list[str]:
 
 def people_figure(saved: SavedAnalysis, row: Row) -> Figure:
     people, curves = shown_people(saved, row), saved.record.design.samples_between_stimuli
-    test, train = (saved.part(name, row) for name in ("predictions", "training"))
+    test, train = (saved.samples(row, name) for name in ("predictions", "training"))
     test = test.assign(trained=train["prediction"].to_numpy() if len(train) else np.nan)
     test = test[test["participant_id"].isin(people)]
     columns = min(len(people), (3 if len(people) in (3, 5, 6, 9) else 4) if curves else 5)
-    labels = ("Time (min)", "Rating") if curves else ("True rating", "Predicted rating")
+    labels = f"True rating{saved.unit}", f"Predicted rating{saved.unit}"
+    if curves:
+        labels = "Time (min)", f"Rating{saved.unit}"
     key = {"true": INK} if curves else {}
     key["predicted by the saved model" if saved.external else "predicted when held out"] = BLUE
     if len(train):
@@ -38,14 +39,19 @@ def people_figure(saved: SavedAnalysis, row: Row) -> Figure:
     titles = "How well is each person predicted?", name_of(row)
     height = 1.1 if curves else min(2.2, 6.6 / columns - 0.2)
     sheet, panels = canvas.grid(len(people), columns, height, titles, labels, key)
-    traces = {person: _with_time(own) for person, own in test.groupby("participant_id")}
+    traces = dict(iter(test.groupby("participant_id")))
     limits = _limits(test[["rating", "prediction", "trained"]].to_numpy(float))
-    minutes = (0, max(trace["minute"].max() for trace in traces.values()) or 1)
+    across = limits
+    if curves:
+        traces = {person: _with_time(own) for person, own in traces.items()}
+        across = (0, max(trace["minute"].max() for trace in traces.values()) or 1)
     scores = saved.people(row)["pearson_r"]
     for person, axes in zip(people, panels, strict=True):
         (_curves if curves else _dots)(axes, traces[person], limits)
-        axes.set(xlim=minutes if curves else limits, ylim=limits)
-        axes.set_title(f"{shortened(person, 12)}, r = {number(scores[person])}")
+        axes.set(xlim=across, ylim=limits)
+        axes.set_title(
+            f"{shortened(person, 10 if columns > 4 else 16)}, r = {number(scores[person])}"
+        )
         if row.circular:
             canvas.mark_circular(axes, 7)
     return sheet.figure
@@ -53,8 +59,7 @@ def people_figure(saved: SavedAnalysis, row: Row) -> Figure:
 
 def _with_time(samples: pd.DataFrame) -> pd.DataFrame:
     """A person's runs, end to end."""
-    runs = samples.drop(columns=[*SAMPLE_COLUMNS, "trained"], errors="ignore").fillna("")
-    run = (runs != runs.shift()).any(axis=1).cumsum()
+    run = (samples["onset"].diff() <= 0).cumsum()
     ends = samples["onset"].groupby(run).max()
     seconds = samples["onset"] + run.map(ends.cumsum() - ends)
     return samples.assign(minute=seconds / 60, run_number=run)
@@ -88,9 +93,9 @@ def _dots(axes: Axes, trace: pd.DataFrame, limits: tuple[float, float]) -> None:
 
 
 def across_people_figure(saved: SavedAnalysis, row: Row) -> Figure:
-    test, target = saved.part("predictions", row), saved.target_name
+    test, target = saved.samples(row), saved.target_name
     key = {"held out": BLUE}
-    if len(train := saved.part("training", row)):
+    if len(train := saved.samples(row, "training")):
         key["in the training set (no test)"] = ORANGE
     labels = f"True {target}", f"Predicted {target}"
     sheet, axes = canvas.panel("One point per person", name_of(row), labels, key)

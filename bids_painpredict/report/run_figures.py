@@ -17,10 +17,10 @@ MOST_CLUSTER_LINES = 12
 
 
 def placement_figure(
-    title: str, label: str, image: brains.Volume, cuts: brains.Cuts, overlay: brains.Overlay
+    title: str, label: str, image: brains.Volume, cuts: brains.Cuts, *overlays: brains.Overlay
 ) -> Figure:
     sheet = Sheet(brains.HEIGHT + 0.08, title, label, width=canvas.NARROW)
-    picture = brains.slices(cuts, image, [overlay], canvas.NARROW - 2 * MARGIN)
+    picture = brains.slices(cuts, image, overlays, canvas.NARROW - 2 * MARGIN)
     sheet.picture(MARGIN, 0.03, brains.HEIGHT, picture)
     return sheet.figure
 
@@ -36,8 +36,9 @@ def registration_figure(label: str, path: Path | None) -> Figure:
     """With no path, the template itself."""
     mask, affine = brains.bundled("atlas-brain_dseg")
     image, edge = read_volume(path) if path else brains.bundled(), (mask > 0, affine)
+    regions = brains.coloured(brains.bundled("atlas-Pain40_dseg"), canvas.PALETTE, 0.25)
     title, cuts = "Registration to the template", ("ortho", [-6.0, -20.0, 12.0])
-    return placement_figure(title, label, image, cuts, brains.outline(edge, ORANGE))
+    return placement_figure(title, label, image, cuts, regions, brains.outline(edge, ORANGE))
 
 
 def timeline_figure(saved: SavedRun) -> Figure:

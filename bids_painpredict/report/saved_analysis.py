@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -10,10 +11,10 @@ from bids_painpredict.errors import DataError
 from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.evaluation.folds import PERSONAL
 from bids_painpredict.outputs.analysis_record import AnalysisRecord, read_analysis
+from bids_painpredict.outputs.pool import SEPARATOR
 from bids_painpredict.outputs.results import Results, model_entities
-from bids_painpredict.outputs.run_status import Done
 from bids_painpredict.outputs.runs import RunReader
-from bids_painpredict.outputs.status import Record, read_records
+from bids_painpredict.outputs.status import Record, read_records, root_of
 from bids_painpredict.outputs.summary_rows import SummaryRow as Row
 from bids_painpredict.outputs.summary_rows import read_summary
 from bids_painpredict.report.words import estimate_in
@@ -97,30 +98,54 @@ class SavedAnalysis:
                 return estimate_in(pair, "difference", ends="")
         return Estimate()
 
-    @cached_property
-    def run_records(self) -> list[Record]:
-        """The participant level's records of the runs that were analysed."""
-        names = set(self.record.run_names)
-        return [
-            record
-            for person in sorted({name.partition("_")[0] for name in names})
-            for record in read_records(self.results.output_dir, person)
-            if record.has_results and record.prefix.name in names
-        ]
+    def samples(self, row: Row, table: str = "predictions") -> pd.DataFrame:
+        """Ratings and predictions, in `unit`, so that pooled studies can share an axis."""
+        samples = self.part(table, row)
+        if samples.empty or not self.unit:
+            return samples
+        ratings = samples.groupby("study")["rating"]
+        mean, deviation = ratings.transform("mean"), ratings.transform("std")
+        return samples.assign(
+            **{c: (samples[c] - mean) / deviation for c in ("rating", "prediction")}
+        )
+
+    @property
+    def unit(self) -> str:
+        return " (z within study)" if self.record.pool and not self.kind.classifies else ""
 
     @cached_property
-    def runs_of(self) -> dict[str, list[Done]]:
-        runs: dict[str, list[Done]] = {}
-        for record in self.run_records:
-            runs.setdefault(record.participant, []).append(record.done)
-        return runs
+    def responses(self) -> pd.DataFrame:
+        return self.results.read_table("responses")
+
+    def home_of(self, person: str) -> tuple[Path, str]:
+        """A person's study's folder, from OUTPUT_DIR, and their label there."""
+        study, _, label = person.rpartition(SEPARATOR)
+        return Path(self.record.pool.get(study, "")), label
+
+    @cached_property
+    def records_of(self) -> dict[str, list[Record]]:
+        """The participant level's records of each person's analysed runs, if they are at hand."""
+        names: dict[str, set[str]] = {}
+        for name in self.record.run_names:
+            study, separator, own = name.rpartition(SEPARATOR)
+            names.setdefault(study + separator + own.partition("_")[0], set()).add(own)
+        records = {}
+        for person, runs in names.items():
+            folder, label = self.home_of(person)
+            found = read_records(self.results.output_dir / folder, label)
+            records[person] = [r for r in found if r.has_results and r.prefix.name in runs]
+        return records
+
+    @property
+    def run_records(self) -> list[Record]:
+        return [record for records in self.records_of.values() for record in records]
 
     @cached_property
     def atlas(self) -> Atlas:
         """The atlas that the maps lie on."""
         for record in self.run_records[:1]:
-            atlas = RunReader(self.results.output_dir).atlas(record)
-            if atlas.regions == self.record.atlas.regions:
+            atlas = RunReader(root_of(record.prefix)).atlas(record)
+            if set(atlas.regions) == set(self.record.atlas.regions):
                 return atlas
         raise DataError("the participant outputs have changed since. Run the group level again.")
 

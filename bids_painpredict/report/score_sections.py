@@ -2,17 +2,25 @@
 
 from functools import partial
 
-from bids_painpredict.report import group_tables, prediction_figures, score_figures
+import numpy as np
+
+from bids_painpredict.report import group_tables, paper_figures, prediction_figures, score_figures
 from bids_painpredict.report.names import name_of
 from bids_painpredict.report.page import Page
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of
 
 # Past these, a page would grow slow and large. The summary always has every model.
 MOST_FEATURED, MOST_PANELS = 3, 2
+BINS = 4
 
 
 def add_predictions(page: Page, saved: SavedAnalysis) -> None:
+    if not saved.models:
+        return
     page.section("Predicted against true")
+    if saved.primary:
+        _add_bins(page, saved, saved.primary)
+        _add_roc(page, saved, saved.primary)
     for row in saved.featured[:MOST_FEATURED]:
         name = f"{entities_of(row)}_predictions"
         if saved.kind.classifies:
@@ -31,6 +39,48 @@ def add_predictions(page: Page, saved: SavedAnalysis) -> None:
             page.figure(name, _panels_caption(saved, row), draw)
 
 
+def _add_bins(page: Page, saved: SavedAnalysis, row: Row) -> None:
+    if saved.kind.classifies or saved.record.across_people:
+        return
+    samples = saved.samples(row)
+    people = samples["participant_id"]
+    bins = np.ceil(BINS * samples["rating"].groupby(people).rank(pct=True))
+    means = samples.groupby([people, bins.rename("bin")])[["rating", "prediction"]].mean()
+    values = means["prediction"].unstack().set_axis(means["rating"].unstack().mean(), axis=1)
+    titles = "Do predictions rise with the rating?", name_of(row)
+    labels = f"Mean rating in the bin{saved.unit}", f"Predicted rating{saved.unit}"
+    page.figure(
+        f"{entities_of(row)}_bins",
+        "Held-out predictions by quarter of each person's own ratings; equal ratings share a bin.",
+        partial(paper_figures.levels_figure, titles, labels, values),
+    )
+
+
+def _add_roc(page: Page, saved: SavedAnalysis, row: Row) -> None:
+    samples, names = saved.samples(row), saved.kind.names
+    if len(names) == 2:
+        high, values = samples["rating"] == names[1], samples["decision"]
+        title, caption = f"Is {names[1]} told from {names[0]}?", "Held-out decision values."
+    elif not names and not saved.record.across_people:
+        ratings = samples["rating"].groupby(samples["participant_id"])
+        high, values = ratings.rank() > (ratings.transform("size") + 1) / 2, samples["prediction"]
+        title = "Are high ratings told from low ones?"
+        caption = (
+            "Held-out predictions of the upper half of each person's ratings, against the rest."
+        )
+    else:
+        return
+    values = samples.get("levelled", values)
+    units = np.zeros(len(samples)) if saved.record.across_people else samples["participant_id"]
+    pairs = [
+        (own[high[own.index]].to_numpy(), own[~high[own.index]].to_numpy())
+        for _, own in values.groupby(units)
+    ]
+    if pairs := [pair for pair in pairs if all(map(len, pair))]:
+        draw = partial(paper_figures.roc_figure, (title, name_of(row)), pairs)
+        page.figure(f"{entities_of(row)}_roc", f"{caption} The dotted line is chance.", draw)
+
+
 def _panels_caption(saved: SavedAnalysis, row: Row) -> str:
     shown, count = len(prediction_figures.shown_people(saved, row)), len(saved.people(row))
     parts, design = ["A panel per person, with their test r."], saved.record.design
@@ -46,6 +96,8 @@ def _panels_caption(saved: SavedAnalysis, row: Row) -> str:
 
 
 def add_scores(page: Page, saved: SavedAnalysis) -> None:
+    if not saved.rows:
+        return
     page.section("Scores" if saved.external else "Models and baselines")
     if any(row.kind == "baseline" for row in saved.rows):
         page.text("Baselines use no brain data. They show how much can be predicted without it.")

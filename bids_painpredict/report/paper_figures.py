@@ -1,0 +1,92 @@
+"""The figures that pain papers print: responses by level, with a line per person, and the ROC."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.evaluation.estimates import Estimate, mean_estimate
+from bids_painpredict.report import canvas
+from bids_painpredict.report.canvas import BLUE, GREY, Axes, Figure, shortened, spread
+from bids_painpredict.report.words import number
+from bids_painpredict.study import Array
+from bids_painpredict.targets.classes import share_above
+
+MOST_LINES, MOST_ROC_LINES = 100, 40
+Titles = tuple[str, str]
+
+
+def levels_figure(
+    titles: Titles, labels: Titles, values: pd.DataFrame, unit: str = "person"
+) -> Figure:
+    """`values` has a row for each unit and a column for each level: a number, or a name."""
+    sheet, axes = canvas.panel(*titles, labels, {f"a {unit}": GREY, "mean and 95% interval": BLUE})
+    places = np.arange(values.shape[1], dtype=float)
+    if pd.api.types.is_numeric_dtype(values.columns):
+        places = values.columns.to_numpy(float)
+    else:
+        room = int(2.65 / canvas.LETTER / len(places))
+        axes.set_xticks(places, [shortened(str(name), room) for name in values.columns])
+        axes.set_xlim(-0.4, len(places) - 0.6)
+    shown = values.iloc[spread(len(values), MOST_LINES)].to_numpy(float)
+    xs = np.tile(places, (len(shown), 1))
+    if (np.isfinite(shown).sum(axis=1) <= 1).all():  # separate groups: no line tells them apart
+        xs += _jitter(len(shown))[:, None] * 0.4
+    _draw_lines(axes, xs, shown, marker="o", markersize=2.5, mew=0)
+    means = np.array([mean_estimate(column) for column in values.to_numpy(float).T])
+    axes.vlines(places, means[:, 1], means[:, 2], color=BLUE, linewidth=1.6, zorder=3)
+    axes.plot(places, means[:, 0], "o-", color=BLUE, linewidth=1.6, markersize=4.5, zorder=3)
+    return sheet.figure
+
+
+def differences_figure(
+    titles: Titles, label: str, differences: pd.Series, mean: Estimate, unit: str = "person"
+) -> Figure:
+    key = {f"a {unit}": canvas.SKY, "mean and 95% interval": BLUE}
+    sheet, axes = canvas.panel(*titles, (f"Each {unit}, by their difference", label), key)
+    ordered, places = np.sort(differences.to_numpy(float)), np.arange(len(differences))
+    width = min(10, 140 / len(ordered))  # points
+    axes.vlines(places, 0, ordered, color=canvas.SKY, linewidth=width)
+    axes.axhline(0, color=canvas.INK, linewidth=0.6)
+    beside = 1.08 * len(ordered)
+    axes.plot([beside] * 3, [mean.low, mean.high, mean.value], "o-", color=BLUE, markevery=[2])
+    axes.set(xticks=[], xlim=(-1, 1.15 * len(ordered) + 0.3))
+    return sheet.figure
+
+
+def roc_figure(titles: Titles, pairs: Sequence[tuple[Array, Array]]) -> Figure:
+    """Each pair holds the values that should be higher, and those that should be lower."""
+    area = np.mean([share_above(*pair) for pair in pairs])
+    key = {f"AUC = {number(area)}": BLUE}
+    if len(pairs) > 1:
+        key = {"a person": GREY, f"mean, AUC = {number(area)}": BLUE}
+    sheet, axes = canvas.panel(*titles, ("1 \N{MINUS SIGN} specificity", "Sensitivity"), key)
+    curves = [roc_curve(*pair) for pair in pairs]
+    if len(pairs) > 1:
+        grid = np.linspace(0, 1, 101)
+        heights = np.array([np.interp(grid, *curve) for curve in curves])
+        shown = heights[spread(len(heights), MOST_ROC_LINES)]
+        _draw_lines(axes, np.tile(grid, (len(shown), 1)), shown)
+        curves = [(np.append(0, grid), np.append(0, heights.mean(axis=0)))]
+    axes.plot([0, 1], [0, 1], color=canvas.INK, linewidth=0.5, linestyle=":")
+    axes.plot(*curves[0], color=BLUE, linewidth=1.6)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    return sheet.figure
+
+
+def roc_curve(higher: Array, lower: Array) -> tuple[Array, Array]:
+    """The false and the true positive rates, from the strictest threshold to the laxest."""
+    cuts = np.append(np.inf, np.unique(np.append(higher, lower))[::-1])
+    false, true = (1 - np.searchsorted(np.sort(v), cuts) / len(v) for v in (lower, higher))
+    return false, true
+
+
+def _draw_lines(axes: Axes, xs: Array, ys: Array, **style: object) -> None:
+    """A line for each row, past its gaps. One path for all is much quicker to draw."""
+    known = np.column_stack([np.isfinite(ys), np.ones(len(ys), bool)])
+    x, y = (np.column_stack([each, np.full(len(ys), np.nan)])[known] for each in (xs, ys))
+    axes.plot(x, y, color=GREY, linewidth=0.5, alpha=0.6, **style)  # type: ignore[arg-type]
+
+
+def _jitter(count: int) -> Array:
+    return (np.arange(count) * 0.618 + 0.5) % 1 - 0.5
