@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 from xml.parsers.expat import ExpatError
@@ -11,7 +11,7 @@ import nibabel as nib
 import numpy as np
 
 from bids_painpredict.errors import DataError
-from bids_painpredict.inputs.reading import damaged, listed
+from bids_painpredict.inputs.reading import damaged, listed, opening
 from bids_painpredict.inputs.scans.images import MAX_VOLUMES, decoding
 from bids_painpredict.study import Array
 from bids_painpredict.study.spaces.grayordinates import GrayordinateAtlas, Grayordinates
@@ -139,6 +139,13 @@ def open_cifti(path: Path, expected: str) -> Cifti:
 
 def read_dlabel(path: Path, name: str, space: str | None) -> GrayordinateAtlas:
     """The labels that the file uses, in the order of their keys."""
+    with opening(path):
+        return _read_dlabel(path.absolute(), name, space, path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=1)
+def _read_dlabel(path: Path, name: str, space: str | None, version: int) -> GrayordinateAtlas:
+    """Its header takes as long to parse as a scan to read, so the runs share one reading."""
     file = open_cifti(path, "dlabel")
     values, names = np.rint(file.only_map()).astype(int), file.label_names
     keys = [key for key in np.unique(values).tolist() if key and names.get(key, "???") != "???"]
