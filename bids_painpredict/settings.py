@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from bids_painpredict.errors import UsageError
-from bids_painpredict.option_rules import KERNELS as KERNELS
 from bids_painpredict.option_rules import LABEL, Options, flag
 
 Design = Literal["continuous", "trials", "images", "none", "mean-images"]
@@ -64,6 +63,7 @@ class Signals(Options):
     smoothing_fwhm: float = 0.0
     min_correlation: float = 0.6
     min_cluster_mm3: float = 400.0
+    high_pass: float | None = None  # seconds; None leaves it to the design and the strategy
 
 
 @dataclass(frozen=True)
@@ -103,15 +103,17 @@ class Analysis(Options):
     kernel: str = "gaussian"
     nu: float = 1.0
     sigmas: tuple[float, ...] = ()
-    max_iter: int = 200
+    max_iter: int | None = None
     folds: str = "auto"
     exact: bool = False
     trial_window: tuple[float, float] | None = None
+    pain_free: tuple[float, float] | None = None
     connectivity_window: float = 120.0
     measures: Path | None = None
     keep_features: int | None = None
     exclude_regions: tuple[str, ...] = ()
     stimulus_column: str | None = None
+    contrast: tuple[str, ...] = ()
     signature: tuple[Path, ...] = ()
     n_permutations: int = 0
     maps: tuple[str, ...] = ()
@@ -127,11 +129,14 @@ class Analysis(Options):
             refuse_against_preset(vars(self))
         if self.folds.isdecimal() and int(self.folds) < 2:
             raise UsageError(f"--folds {self.folds} holds nothing out. Give a number from 2.")
-        window = self.trial_window
-        if window is not None and not (len(window) == 2 and window[0] < window[1]):
-            raise UsageError(
-                "--trial-window takes a start and an end, and must end after it starts."
-            )
+        for name in ("trial_window", "pain_free"):
+            window = getattr(self, name)
+            if window is not None and not (len(window) == 2 and window[0] < window[1]):
+                raise UsageError(
+                    f"{flag(name)} takes a start and an end, and must end after it starts."
+                )
+        for text in self.contrast:
+            split_contrast(text)
         if not LABEL.fullmatch(self.analysis_label):
             raise UsageError(f'"{self.analysis_label}" is no BIDS label: use letters and digits.')
 
@@ -167,3 +172,14 @@ def refuse_against_preset(values: Mapping[str, object]) -> None:
     clashes = [flag(name) for name, fixed in PAPER.items() if values.get(name, fixed) != fixed]
     if clashes:
         raise UsageError(f"--preset paper fixes {', '.join(clashes)}. Leave out one of the two.")
+
+
+def split_contrast(text: str) -> tuple[str, str, str]:
+    """The column and the two values of COLUMN=A,B."""
+    column, _, values = text.partition("=")
+    sides = [value.strip() for value in values.split(",")]
+    if not column.strip() or len(sides) != 2 or not all(sides) or sides[0] == sides[1]:
+        raise UsageError(
+            f'--contrast "{text}" must name a column and two of its values, as in ses=drug,placebo.'
+        )
+    return column.strip(), sides[0], sides[1]

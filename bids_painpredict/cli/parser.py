@@ -104,6 +104,8 @@ def _add_signals(add: Callable[..., None]) -> None:
     add("--atlas", "a *_dseg.nii.gz in the data's space, a *.dlabel.nii for CIFTI, a TemplateFlow "
         "atlas, or brain; without it, the bundled 40 regions", "NAME_OR_FILE")
     add("--denoise", "the nuisance signals to remove")
+    add("--high-pass", "remove drift with longer periods than this, or 0 for none; without it, 128 "
+        "for trials, and none for continuous ratings", "SECONDS")
     add("--smoothing-fwhm", "spatial smoothing", "MM")
     add("--min-correlation", "the least absolute correlation of a voxel in own-clusters", "R")
     add("--min-cluster-mm3", "the least volume of a cluster", "MM3")
@@ -120,7 +122,8 @@ def _add_model(add: Callable[..., None]) -> None:
     add("--nu", "the order of the nu-method", "NU")
     add("--sigmas", "kernel widths to tune over; without it, the training data set them", "SIGMA",
         nargs="+")
-    add("--max-iter", "the most iterations to tune over", "T")
+    add("--max-iter", "tune over 1 to T iterations; without it, up to 200, and on to 800 if "
+        "needed", "T")
     add("--keep-features", "keep the N features that correlate most with the target, inside each "
         "fold", "N")
     add("--exclude-regions", "regions to leave out; * matches any text", "REGION", nargs="+")
@@ -135,6 +138,12 @@ def _add_validation(add: Callable[..., None]) -> None:
     add("--folds", "what is held out: person; session or run, within each person; study; a column "
         "of participants.tsv, such as site or family; or a number of groups of people. auto is "
         "person, or ten groups in a large cohort", "KIND")
+    add("--contrast", "compare conditions, A minus B; COLUMN is an events or images column, an "
+        "entity such as ses, or a column of participants.tsv or sessions.tsv", "COLUMN=A,B",
+        nargs="+")
+    add("--pain-free", "seconds of every continuous run in which no one is in pain, on which its "
+        "level is anchored; without it, the training people's ratings tell", ("START", "END"),
+        nargs=2)
     add("--exact", "use no approximation, however large the cohort", action="store_true")
     add("--stimulus-column", "the events column of stimulus intensity, for its baseline", "NAME")
     add("--signature", "weight maps whose responses are wanted, with or without ratings; give them "
@@ -185,7 +194,7 @@ def parse(arguments: Sequence[str]) -> tuple[str, s.Settings]:
     parser = build_parser()
     namespace, unknown = parser.parse_known_args(arguments)
     given: dict[str, Any] = {
-        name: tuple(value if name == "trial_window" else dict.fromkeys(value))
+        name: tuple(value if name in ("trial_window", "pain_free") else dict.fromkeys(value))
         if isinstance(value, list)
         else value
         for name, value in vars(namespace).items()

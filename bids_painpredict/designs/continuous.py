@@ -21,6 +21,10 @@ class Continuous(Design):
     def window(self, study: Study, train: Array, analysis: Analysis) -> Window:
         return -analysis.connectivity_window / 2, analysis.connectivity_window / 2
 
+    def keeps_level(self, signals: SignalKind) -> bool:
+        # BOLD has no zero, so activity is known only against the rest of its run.
+        return signals == "correlations"
+
     def sampling(self, window: Window, signals: SignalKind) -> Sampling:
         # Scaling each cluster by itself would inflate those that hold only noise.
         return Sampling(window, standardise=signals == "nuisance")

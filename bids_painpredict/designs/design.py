@@ -13,6 +13,7 @@ from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Run, Study, groups_of
 from bids_painpredict.targets.kind import TargetKind
 
+LEAST_SHARE_WITHIN_PEOPLE = 0.02
 Window = tuple[float, float]
 # How a feature set's signals are to be sampled. Means are few, and each is worth some detail.
 SignalKind = Literal["means", "voxels", "weighted sum", "nuisance", "correlations"]
@@ -25,6 +26,7 @@ class Sampling:
     window: Window = (0.0, 0.0)  # seconds from a sample's onset
     parts: int = 1
     standardise: bool = False  # by each signal's own deviation in the run, not by a common unit
+    before: Window | None = None  # a stretch before the response, which is then the first part
 
 
 class Design(ABC):
@@ -55,6 +57,10 @@ class Design(ABC):
 
     def sampling(self, window: Window, signals: SignalKind) -> Sampling:
         return Sampling(window)
+
+    def keeps_level(self, signals: SignalKind) -> bool:
+        """Whether such samples tell a run's level, so that runs can be compared."""
+        return True
 
     @abstractmethod
     def sampler(self, run: Run, window: Window) -> Array:
@@ -88,21 +94,13 @@ class Design(ABC):
 
     def learning_groups(
         self, study: Study, train: Array, y: Array, kind: TargetKind
-    ) -> tuple[list[Array], bool]:
-        """The groups of training rows to learn within, and whether they are the runs."""
-        everyone = [np.arange(len(train))]
-        if kind.classifies or self.one_target_per_person:
-            return everyone, False
-        runs = groups_of(study.run_of_row[train])
-        if self.samples_between_stimuli:
-            return runs, True
+    ) -> list[Array]:
+        """The sets of training rows to learn within: the people, who use a scale differently."""
         people = groups_of(study.person_of_row[train])
-        within_people = np.square(centre_within(y, people)).sum()
-        if within_people == 0:
-            return everyone, False
-        if np.square(centre_within(y, runs)).sum() >= within_people / 4:
-            return runs, True
-        return people, False
+        share_within = np.square(centre_within(y, people)).sum() / (len(y) * y.var() or 1)
+        if kind.classifies or share_within < LEAST_SHARE_WITHIN_PEOPLE:
+            return [np.arange(len(train))]
+        return people
 
     def predicted_together(self, study: Study) -> Array:
         """For each row, the label of the rows that its prediction may depend on."""

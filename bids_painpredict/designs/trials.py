@@ -7,7 +7,7 @@ import numpy as np
 from bids_painpredict.designs.design import Design, Sampling, SignalKind, Window
 from bids_painpredict.settings import Analysis
 from bids_painpredict.signals.scaling import around_mean
-from bids_painpredict.signals.trials import default_window, sample_weights
+from bids_painpredict.signals.trials import RESPONSE_DELAY, default_window, sample_weights
 from bids_painpredict.study import Array, Run, Study
 
 SECONDS_PER_PART = 4.0
@@ -21,11 +21,14 @@ class Trials(Design):
     name = "trials"
     sample_noun = "a trial"
     description = (
-        "Signals were standardised within each run, and each trial was described by the window "
-        "{window} after the stimulus's onset."
+        "Each trial was described by the window {window} after the stimulus's onset, as a change "
+        "from its run's mean signal. Mean signals also had the 4 s before that window."
     )
     stretch = "within each trial's window"
-    steps: ClassVar = {"means": ("whiten", "favour-evoked")}
+    steps: ClassVar = {
+        "means": ("whiten", "favour-evoked"),
+        "voxels": ("damp-noisy", "favour-evoked"),
+    }
     rating_steps = ("even-out-people",)
     has_trial_window = True
 
@@ -38,16 +41,29 @@ class Trials(Design):
         return start, max(float(np.floor(end * 2) / 2), start + 0.5)
 
     def sampling(self, window: Window, signals: SignalKind) -> Sampling:
-        parts = parts_of(window) if signals in ("means", "nuisance") else 1
-        return Sampling(window, parts, standardise=signals != "weighted sum")
+        if signals not in ("means", "nuisance"):
+            return Sampling(window)
+        # The run's mean holds a part of its responses. The seconds before a response show how much,
+        # but are too noisy to subtract outright, so the machine gets them to weigh.
+        end = min(window[0], RESPONSE_DELAY)
+        before = end - SECONDS_PER_PART, end
+        return Sampling(window, parts_of(window) + 1, signals == "nuisance", before)
 
     def sampler(self, run: Run, window: Window) -> Array:
         return np.asarray(sample_weights(run, window, 1)[0])
 
     def samples(self, series: Array, run: Run, sampling: Sampling) -> Array:
         signals = around_mean(series, run, sampling.standardise)
-        weights = sample_weights(run, sampling.window, sampling.parts).astype(signals.dtype)
+        weights = _part_weights(run, sampling).astype(signals.dtype)
         return np.asarray((weights @ signals).transpose(1, 2, 0).reshape(len(run.samples), -1))
 
     def stretches(self, run: Run, window: Window) -> Array:
         return self.sampler(run, window)
+
+
+def _part_weights(run: Run, sampling: Sampling) -> Array:
+    """(parts, trials, volumes). No trial's weights depend on which other trials there are."""
+    if sampling.before is None:
+        return sample_weights(run, sampling.window, sampling.parts)
+    response = sample_weights(run, sampling.window, sampling.parts - 1)
+    return np.concatenate([sample_weights(run, sampling.before, 1), response])

@@ -12,7 +12,7 @@ from bids_painpredict.designs.registry import design_of
 from bids_painpredict.evaluation.folds import Fold, make_folds
 from bids_painpredict.machines.tuning import Tuning
 from bids_painpredict.models.learner import Learner
-from bids_painpredict.models.model import Model
+from bids_painpredict.models.model import Model, own_predictions
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
 from bids_painpredict.study import Array, Study, groups_of
@@ -25,6 +25,8 @@ class FoldResult:
     test: Array
     train: Array
     level: Array | float = 0.0  # the training mean that they hold
+    keeps_level: bool = True
+    anchor: Array | None = None  # the stretches on which the test rows are anchored
     tuning: Tuning | None = None
     approximations: Sequence[str] = ()
     signs: Array | None = None  # of the selected clusters
@@ -38,7 +40,7 @@ class Validation:
     Attributes
     ----------
     predictions : ndarray
-        A rating, or a class counted from 0, for each row of `study.samples`.
+        A rating on its run's own scale, or a class counted from 0, for each row of the study.
     decisions : ndarray
         The machine's values, as (rows, outputs).
     """
@@ -47,10 +49,13 @@ class Validation:
     folds: Sequence[Fold]
     results: Sequence[FoldResult]
     decisions: Array
+    study: Study
+    keeps_level: bool = True  # whether runs can be compared by them
 
     @property
     def predictions(self) -> Array:
-        return self.learner.kind.decode(self.decisions)
+        rows = np.arange(len(self.decisions))
+        return own_predictions(self.decisions, self.learner.kind, self.study, rows)
 
     @cached_property
     def levelled(self) -> Array:
@@ -104,7 +109,8 @@ def cross_validate(
     decisions = np.full((len(values), recipe.kind.outputs), np.nan)
     for fold, result in zip(folds, results, strict=True):
         decisions[fold.test] = result.test
-    return Validation(recipe, folds, results, decisions)
+    keeps_level = all(result.keeps_level for result in results)
+    return Validation(recipe, folds, results, decisions, study, keeps_level)
 
 
 def fit_fold(study: Study, learner: Learner, fold: Fold, targets: Array) -> list[Model]:
@@ -145,6 +151,8 @@ def _validate(shared: tuple[Study, Learner, Array], fold: Fold) -> FoldResult:
         return result
     return replace(
         result,
+        keeps_level=model.keeps_level(study, fold.test),
+        anchor=brain.anchor.stretches if brain.anchor else None,
         tuning=brain.tuning,
         approximations=brain.approximations,
         signs=brain.extractor.selected_signs,

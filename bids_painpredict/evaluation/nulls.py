@@ -38,7 +38,7 @@ class Curves:
     def __init__(self, statistic: Statistic) -> None:
         study = statistic.study
         self.targets, self.people = statistic.targets, statistic.people
-        self.onsets = study.samples["onset"].to_numpy(float)
+        self.onsets = study.onsets
         self.runs = [
             [rows[places] for places in groups_of(study.run_of_row[rows])] for rows in self.people
         ]

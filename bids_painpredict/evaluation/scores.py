@@ -101,16 +101,23 @@ class Scores:
         return table.mean() + pd.DataFrame(sums) * len(families) / table.count()
 
     @property
-    def variance_ratio(self) -> float:
+    def shares_training(self) -> bool:
         """Personal models of several people share no training data, and nor does a saved model."""
         separate = self.statistic.personal and len(self.people) > 1
-        return FOLD_DEPENDENCE if self.statistic.folds and not separate else 1.0
+        return bool(self.statistic.folds) and not separate
+
+    @property
+    def variance_ratio(self) -> float:
+        return FOLD_DEPENDENCE if self.shares_training else 1.0
+
+    def interval(self, values: Array, metric: str, jackknifed: bool = False) -> Estimate:
+        return mean_estimate(values, self.variance_ratio, BOUNDS.get(metric, (0, np.inf)))
 
     def estimate(self, metric: str) -> Estimate:
         values = self.contributions[metric].to_numpy()
         if metric not in self.statistic.kind.with_intervals:
             return Estimate(mean_estimate(values).value)
-        return mean_estimate(values, self.variance_ratio, BOUNDS.get(metric, (0, np.inf)))
+        return self.interval(values, metric)
 
     @cached_property
     def training(self) -> list[dict[str, float]]:
@@ -125,7 +132,7 @@ class Scores:
 
     @cached_property
     def residuals(self) -> list[Array]:
-        errors = np.abs(self.statistic.targets - self.validation.predictions)
+        errors = np.abs(self.statistic.targets - self.validation.decisions[:, 0])
         return [errors[rows] for rows in self.statistic.people]
 
     def summary(self) -> dict[str, Estimate]:

@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.machines.tuning import Tuning
+from bids_painpredict.models.anchor import Anchor, rows_within
 from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.steps.step import Step
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Study, groups_of
+from bids_painpredict.study.scales import NO_SCALE, Scale, converted, is_declared
 from bids_painpredict.targets.kind import TargetKind
 
 
@@ -22,6 +24,7 @@ class Model(ABC):
     kind: TargetKind
     # The training mean that the model adds to every value. It falls as held-out targets rise.
     level: Array | float = 0.0
+    scale: Scale = NO_SCALE  # that of its values, where the training ratings declared one
 
     def predict(self, study: Study, rows: ArrayLike | None = None) -> Array:
         """Predict samples from their signals. No rating is read.
@@ -38,16 +41,24 @@ class Model(ABC):
             A rating, or a class counted from 0, for each row.
         """
         chosen = np.arange(len(study.run_of_row)) if rows is None else study.checked_rows(rows)
-        return self.kind.decode(self.decide(study, chosen)[:, 0])
+        return own_predictions(self.decide(study, chosen)[:, 0], self.kind, study, chosen)
 
     def decide(self, study: Study, rows: Array) -> Array:
-        """The machine's values, as (rows, target columns, outputs)."""
+        """Values (rows, target columns, outputs). Ratings are on the study's common scale."""
         values = design_of(study).pooled(self.values(study, rows), study, rows)
+        if self.scale != NO_SCALE:
+            both = is_declared(self.scale) and is_declared(study.scale)
+            scale = study.scale if both else self.scale
+            values = np.clip(converted(values, self.scale, scale), *scale)
         return values.reshape(len(rows), values.shape[1] // self.kind.outputs, self.kind.outputs)
 
     @abstractmethod
     def values(self, study: Study, rows: Array) -> Array:
         """(rows, target columns x outputs)"""
+
+    def keeps_level(self, study: Study, rows: Array) -> bool:
+        """Whether its values at `rows` can be compared between runs."""
+        return True
 
     @property
     def brain(self) -> "BrainModel | None":
@@ -62,20 +73,43 @@ class BrainModel(Model):
     predictor: Predictor
     tuning: Tuning | None = None
     approximations: Sequence[str] = ()
-    # Models of format 1 take each run's mean off its features.
+    anchors: Sequence[Anchor | None] = ()  # for each column of targets
+    # Models of format 1 scale each run by itself, and most take its mean off their features too.
+    within_runs: bool = False
     centre_runs: bool = False
 
     @property
     def brain(self) -> "BrainModel":
         return self
 
+    @property
+    def anchor(self) -> Anchor | None:
+        return self.anchors[0] if self.anchors else None
+
+    def keeps_level(self, study: Study, rows: Array) -> bool:
+        if self.anchor is None:
+            return not self.within_runs and design_of(study).keeps_level(self.extractor.signals)
+        anchored = study.run_of_row[rows_within(self.anchor.stretches, study, rows)]
+        return bool(np.isin(study.run_of_row[rows], anchored).all())
+
     def values(self, study: Study, rows: Array) -> Array:
+        if not any(self.anchors):
+            return self._unanchored(study, rows)
+        whole = study.whole_runs(rows)
+        columns = np.hsplit(self._unanchored(study, whole), len(self.anchors))
+        anchored = [
+            anchor.apply(values, study, whole) if anchor else values
+            for anchor, values in zip(self.anchors, columns, strict=True)
+        ]
+        return np.hstack(anchored)[np.searchsorted(whole, rows)]
+
+    def _unanchored(self, study: Study, rows: Array) -> Array:
         return self.predictor.predict(self.prepared(self.extracted(study, rows)))
 
     def extracted(self, study: Study, rows: Array) -> Array:
         if not self.centre_runs:
             return self.extractor.extract(study, rows)
-        whole = np.flatnonzero(np.isin(study.run_of_row, study.run_of_row[rows]))
+        whole = study.whole_runs(rows)
         runs = groups_of(study.run_of_row[whole])
         centred = centre_within(self.extractor.extract(study, whole), runs)
         return np.asarray(centred[np.searchsorted(whole, rows)])
@@ -92,6 +126,12 @@ class BrainModel(Model):
         for step, before in reversed(list(zip(self.steps, widths, strict=False))):
             weights = step.weights_before(weights, before)
         return weights
+
+
+def own_predictions(decisions: Array, kind: TargetKind, study: Study, rows: Array) -> Array:
+    """Classes, or ratings on the scale of each row's own run."""
+    predictions = kind.decode(decisions)
+    return predictions if kind.classifies else study.on_own_scales(predictions, rows)
 
 
 def surviving_columns(steps: Sequence[Step], width: int) -> list[Array]:

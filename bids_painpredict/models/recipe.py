@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.machines.registry import load_machine, machine_name
 from bids_painpredict.machines.screening import edges_among
 from bids_painpredict.machines.tuning import Fit, Machine, Problem
+from bids_painpredict.models.anchor import Anchor, no_pain, rows_within
 from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.features.registry import load_feature_set
 from bids_painpredict.models.learner import Learner, each_column
@@ -22,6 +23,7 @@ from bids_painpredict.models.steps.step import Batch, Step
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis, Signals
 from bids_painpredict.study import Array, Study, groups_of
+from bids_painpredict.study.scales import NO_SCALE
 
 GROUPED_INNER_FOLDS = "grouped inner folds"
 
@@ -29,6 +31,8 @@ GROUPED_INNER_FOLDS = "grouped inner folds"
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BrainLearner(Learner):
     """Extracts a feature set, passes it through its steps, and fits a machine."""
+
+    can_anchor: ClassVar[bool] = True
 
     @property
     @abstractmethod
@@ -67,9 +71,6 @@ class BrainLearner(Learner):
         batch = first_batch(training, extractor)
         width = batch.x.shape[1]
         steps, batch = fit_steps(self.step_names(training), batch)
-        centre_runs = training._groups[1]
-        if centre_runs:
-            steps = steps[1:]
         fit = Fit(Predictor(np.zeros(batch.offset.size)))
         if batch.x.shape[1]:
             columns = surviving_columns(steps, width)[-1]
@@ -77,16 +78,19 @@ class BrainLearner(Learner):
         approximations = list(fit.approximations)
         if training.groups_inner_folds:
             approximations.append(GROUPED_INNER_FOLDS)
-        return BrainModel(
+        model = BrainModel(
             extractor,
             steps,
             fit.predictor.rescaled(batch.gain.ravel(), batch.offset.ravel()),
             fit.tuning,
             approximations,
-            centre_runs,
             kind=self.kind,
             level=0.0 if self.kind.classifies else batch.offset.ravel(),
+            scale=NO_SCALE if self.analysis.preset else training.scale,
         )
+        if training.design.keeps_level(extractor.signals) or self.analysis.preset:
+            return model
+        return _anchored(model, training) if self.can_anchor else model
 
     def _problem(
         self, training: Training, extractor: FeatureSet, batch: Batch, columns: Array
@@ -112,8 +116,29 @@ class BrainLearner(Learner):
         )
 
 
+def _anchored(model: BrainModel, training: Training) -> BrainModel:
+    study, rows, columns = training.study, training.rows, training.targets.shape[1]
+    anchors: list[Anchor | None] = [None] * columns
+    level = np.zeros((columns, model.kind.outputs)) + np.reshape(model.level, (-1, 1))
+    for column in range(columns):
+        if (stretches := training.pain_free(column)) is None:
+            continue
+        if not (resting := np.isin(rows, rows_within(stretches, study, rows))).any():
+            continue
+        if model.kind.classifies:
+            usual = model.decide(study, rows[resting])[:, column].mean(axis=0)
+            anchors[column] = Anchor(stretches, usual)
+        else:
+            level[column] = training.y[resting, column].mean(axis=0)
+            least = min(no_pain(study), training.targets.min())
+            anchors[column] = Anchor(stretches, level[column], least)
+    return replace(model, anchors=anchors, level=level.ravel())
+
+
 def first_batch(training: Training, extractor: FeatureSet) -> Batch:
     x, y = extractor.extract(training.study, training.rows), training.y
+    runs = groups_of(training.study.run_of_row[training.rows])
+    by_runs = not (training.design.keeps_level(extractor.signals) or training.kind.classifies)
     return Batch(
         x,
         y,
@@ -121,7 +146,8 @@ def first_batch(training: Training, extractor: FeatureSet) -> Batch:
         offset=np.zeros(y.shape[1:]),
         mean=x.mean(axis=0),
         kind=training.kind,
-        groups=training.groups,
+        groups=runs if by_runs else training.groups,
+        runs=runs,
         people=groups_of(training.study.person_of_row[training.rows]),
         parts=extractor.sampling.parts,
         keep=training.analysis.keep_features,

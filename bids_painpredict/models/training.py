@@ -8,10 +8,12 @@ import numpy as np
 from bids_painpredict.designs.design import Design, Window
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.machines.options import MachineOptions
+from bids_painpredict.models.anchor import pain_free_stretches
 from bids_painpredict.models.features.exclusion import included_regions
 from bids_painpredict.models.memo import Memo
 from bids_painpredict.settings import Analysis, Signals
 from bids_painpredict.study import Array, Study
+from bids_painpredict.study.scales import NO_SCALE, Scale
 from bids_painpredict.targets.kind import TargetKind
 
 MOST_INNER_FOLDS = 8
@@ -60,15 +62,21 @@ class Training:
         return included_regions(self.study.atlas, self.analysis.exclude_regions)
 
     @cached_property
-    def _groups(self) -> tuple[list[Array], bool]:
-        if self.analysis.preset:
-            return [np.arange(len(self.rows))], False
+    def groups(self) -> list[Array]:
+        """The sets of rows to learn within."""
         return self.design.learning_groups(self.study, self.rows, self.y[:, 0], self.kind)
 
     @property
-    def groups(self) -> list[Array]:
-        """The sets of rows to learn within."""
-        return self._groups[0]
+    def scale(self) -> Scale:
+        """The declared scale of the ratings, if these are the targets."""
+        low, high = self.study.scale
+        inside = low <= self.targets.min() and self.targets.max() <= high
+        return (low, high) if inside and not self.kind.classifies else NO_SCALE
+
+    def pain_free(self, column: int) -> Array | None:
+        """The stretches of a continuous run to anchor on, if the study has any."""
+        ratings = self.study.ratings[self.rows] if self.kind.classifies else self.targets[:, column]
+        return pain_free_stretches(self.study, self.rows, ratings, self.analysis.pain_free)
 
     @cached_property
     def units(self) -> Array:

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from bids_painpredict import __version__
@@ -15,6 +16,7 @@ from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.machines.kernels import Kernel
 from bids_painpredict.machines.predictor import Expansion, Predictor
+from bids_painpredict.models.anchor import Anchor
 from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.features.registry import load_feature_set
 from bids_painpredict.models.model import BrainModel, surviving_columns
@@ -44,6 +46,8 @@ class SavedModel:
     target: Target
     margin: float | None  # half the width of the 90% prediction interval
     training_runs: tuple[str, ...]  # their digests, to recognise a run that is not new
+    usual_peak: float | None = None  # the training people's median largest rating
+    personal: bool = False  # whether it is one person's own model
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -56,6 +60,10 @@ class SavedModel:
     def predict(self, study: Study) -> Array:
         """A rating, or a position in `classes`, for each sample. Ratings are not read."""
         return self.model.predict(self.accept(study))
+
+    def save(self, path: str | Path) -> None:
+        """Write the model as one `.npz`, which `load_model` and `--apply-model` read."""
+        save_model(Path(path), self)
 
     def accept(self, study: Study) -> Study:
         """The study as the model reads it, unless it does not fit."""
@@ -100,14 +108,26 @@ def save_model(path: Path, saved: SavedModel) -> None:
         "sampling": asdict(extractor.sampling),
         "learnt": {name: v for name, v in extractor.learnt.items() if name not in learnt},
         "steps": [step.name for step in model.steps],
+        "within_runs": model.within_runs,
         "centre_runs": model.centre_runs,
+        "scale": model.scale,
+        "anchor": model.anchor and vars(model.anchor),
         "expansions": [asdict(e.kernel) | {"columns": e.columns} for e in predictor.expansions],
         "atlas": saved.atlas.header,
         "tuning": model.tuning and model.tuning.chosen,
         "approximations": model.approximations,
     }
     header |= {name: asdict(getattr(saved, name)) for name in ("ratings", "signals", "target")}
-    simple = ("machine", "design", "personal_atlases", "classes", "margin", "training_runs")
+    simple = (
+        "machine",
+        "design",
+        "personal_atlases",
+        "classes",
+        "margin",
+        "training_runs",
+        "usual_peak",
+        "personal",
+    )
     header |= {name: getattr(saved, name) for name in simple}
     arrays: dict[str, Any] = {"header": json.dumps(plain(header)), **saved.atlas.arrays}
     arrays |= {f"features_{name}": values for name, values in learnt.items()}
@@ -164,14 +184,18 @@ def _build(header: dict[str, Any], arrays: dict[str, Array]) -> SavedModel:
         expansions.append(Expansion(Kernel(**shape), arrays[f"coefficients_{index}"], columns))
     header = _tuples(header)
     learnt = _tuples(header["learnt"]) | _starting_with("features_", arrays)
+    anchor, (low, high) = header["anchor"], header["scale"]
     model = BrainModel(
         load_feature_set(header["features"])(
-            sampling=Sampling(**_tuples(header["sampling"])), **learnt
+            sampling=msgspec.convert(header["sampling"], Sampling), **learnt
         ),
         [STEPS[n](**_starting_with(f"step_{i}_", arrays)) for i, n in enumerate(header["steps"])],
         Predictor(arrays["intercept"], arrays.get("weights"), arrays.get("support"), expansions),
         approximations=header["approximations"],
+        anchors=[_anchor(**anchor)] if anchor else (),
+        within_runs=header["within_runs"],
         centre_runs=header["centre_runs"],
+        scale=(-np.inf if low is None else low, np.inf if high is None else high),
         kind=target_kind(header["classes"]),
     )
     return SavedModel(
@@ -185,7 +209,13 @@ def _build(header: dict[str, Any], arrays: dict[str, Array]) -> SavedModel:
         Target(**header["target"]),
         header["margin"],
         header["training_runs"],
+        header["usual_peak"],
+        header["personal"],
     )
+
+
+def _anchor(stretches: list[list[float]], value: list[float], least: float | None) -> Anchor:
+    return Anchor(np.array(stretches), np.array(value), least)
 
 
 def _starting_with(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:

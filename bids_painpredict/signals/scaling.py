@@ -20,7 +20,10 @@ def standardised(series: Array, kept: Array) -> Array:
 
 
 def signal_unit(run: Run) -> float:
-    """One per cent of the run's level or, where that was removed, its usual fluctuation."""
+    """One per cent of the run's level or, where that was removed, its usual fluctuation.
+
+    Both are medians over the regions, which the responses of a few of them hardly move.
+    """
     series = run.regions[run.kept]
     spreads = series.std(axis=0)
     varying = spreads > 0

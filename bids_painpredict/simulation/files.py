@@ -43,11 +43,10 @@ def write_study(folder: str | Path, scenario: Scenario | None = None) -> Path:
     digits = max(2, len(str(scenario.people)))
     people = [f"sub-{number + 1:0{digits}}" for number in range(scenario.people)]
     write_table(folder / "participants.tsv", pd.DataFrame({"participant_id": people}), {})
-    for person, run in np.ndindex(scenario.people, scenario.runs):
-        name = f"{people[person]}/func/{people[person]}_task-pain"
-        name += f"_run-{run + 1}" * (scenario.runs > 1)
+    for person, run in np.ndindex(scenario.people, len(scenario.run_entities)):
+        name = _run_path(people[person], scenario.run_entities[run], scenario.runs > 1)
         scan, samples, motion = scenario.scan(person, run)
-        rating = {"rating": {"Description": "Pain on a visual analogue scale from 0 to 100."}}
+        rating = {"rating": {"Description": "Pain.", "Minimum": 0, "Maximum": scenario.scale}}
         write_table(folder / f"{name}_events.tsv", _events(samples, scenario), rating)
         write_table(derivative / f"{name}_desc-confounds_timeseries.tsv", motion, {})
         bold = f"{name}_space-{SPACE}_desc-preproc_bold"
@@ -61,10 +60,16 @@ def write_study(folder: str | Path, scenario: Scenario | None = None) -> Path:
     return folder
 
 
+def _run_path(person: str, entities: dict[str, str], numbered: bool) -> str:
+    folders = [person, f"ses-{entities['ses']}"] if "ses" in entities else [person]
+    named = [f"{key}-{label}" for key, label in entities.items() if numbered or key != "run"]
+    return "/".join([*folders, "func", "_".join([person, *named])])
+
+
 def _events(samples: pd.DataFrame, scenario: Scenario) -> pd.DataFrame:
     if scenario.design == "continuous":
         return samples.assign(duration=scenario.tr)[["onset", "duration", "rating"]]
-    stimuli = samples[["onset", "duration", "temperature", "rating"]].assign(trial_type="heat")
+    stimuli = samples[["onset", "duration", "temperature", "rating", "trial_type"]]
     answers = pd.DataFrame(
         {"onset": samples["rating_onset"], "duration": 4, "trial_type": "rating"}
     )

@@ -25,6 +25,7 @@ SOURCES = {
 }
 SOURCE_RADIUS_MM = 10.0
 USUAL_PEAK = 70.0
+ONGOING_PAIN = 50.0
 LEVEL = 1000.0
 RESPONSE_LAG = 4.0
 DRIFT_COMPONENTS = 8
@@ -47,6 +48,26 @@ class Scenario:
     voxel_mm: float = 4.0
     seed: int = 0
     whole_brain: bool = False  # written scans reach past the box around the regions
+    sessions: int = 1  # each has `runs` runs
+    relief: float = 0.0  # the share of the pain, and of its response, that even sessions lack
+    reported_relief: float = 0.0  # the same, but in the ratings alone
+    session_spread: float = 0.0  # a session's pain is up to this share above or below the usual
+    person_spread: float = 0.0  # and so is a person's
+    slow_ratings: bool = False  # the pain of successive trials changes slowly
+    tones: bool = False  # every third stimulus is a painless tone
+    ongoing: bool = False  # a continuous pain is there from the start, not an episode
+    coupling: float = 0.0  # the fluctuation that the sources share, at a usual peak rating
+    scale: float = 100.0  # the top of the declared rating scale
+
+    @property
+    def run_entities(self) -> list[dict[str, str]]:
+        """Those of each of a person's runs."""
+        sessions = [{"ses": str(number + 1)} for number in range(self.sessions)]
+        return [
+            (session if self.sessions > 1 else {}) | {"task": "pain", "run": str(run + 1)}
+            for session in sessions
+            for run in range(self.runs)
+        ]
 
     @cached_property
     def atlas(self) -> GridAtlas:
@@ -64,7 +85,12 @@ class Scenario:
         """One run's scan (x, y, z, volumes), its samples and its motion parameters."""
         rng = np.random.default_rng([self.seed, person + 1, run + 1])
         times = self.tr * np.arange(self.volumes)
-        samples, response = (self._episode if self.design == "continuous" else self._trials)(rng)
+        treated = run // self.runs % 2
+        gain = self._pain_gain(person, run // self.runs) * (1 - treated * self.relief)
+        protocol = self._episode if self.design == "continuous" else self._trials
+        samples, response = protocol(rng, gain)
+        reported = samples["rating"] * (1 - treated * self.reported_relief)
+        samples["rating"] = reported.clip(0, 100).round(1) * (self.scale / 100)
         motion = _smooth(rng, (self.volumes, 6), (0.7, 0)) * [0.1, 0.1, 0.1, 0.002, 0.002, 0.002]
         courses = [self.signal * response / USUAL_PEAK, 2 * motion[:, 2]]
         maps = [self._sources(person), self._field(rng)]
@@ -75,33 +101,47 @@ class Scenario:
             course = waves @ (source.normal(size=6) / np.arange(1, 7))
             courses.append(self.drift * course / course.std() / np.sqrt(DRIFT_COMPONENTS))
             maps.append(self._field(source))
+        if self.coupling:
+            courses.append(self.coupling * response / USUAL_PEAK * rng.normal(size=self.volumes))
+            maps.append(maps[0])
         scan = np.stack(maps, axis=-1).astype(np.float32) @ np.array(courses, np.float32)
         scan += self.noise * rng.standard_normal(scan.shape, np.float32)
         scan *= LEVEL / 100
         scan += LEVEL
         return scan, samples, pd.DataFrame(motion, columns=MOTION)
 
-    def _episode(self, rng: np.random.Generator) -> tuple[pd.DataFrame, Array]:
+    def _pain_gain(self, person: int, session: int) -> float:
+        rng = np.random.default_rng([self.seed, person + 1, 0, 1])
+        own = 1 + self.person_spread * rng.uniform(-1, 1)
+        levels = rng.permutation(np.linspace(-1, 1, self.sessions)) if self.sessions > 1 else [0]
+        return float(own * (1 + self.session_spread * levels[session]))
+
+    def _episode(self, rng: np.random.Generator, gain: float) -> tuple[pd.DataFrame, Array]:
         times = self.tr * np.arange(self.volumes)
         onset = times[-1] * (0.2 if self.shared_clock else rng.uniform(0.08, 0.4))
         rise = times[-1] * rng.uniform(0.1, 0.2)
         age = np.maximum(times - onset, 0) / rise
         wander = 1 + 0.1 * _smooth(rng, (self.volumes,), (8,))
         pain = USUAL_PEAK * rng.uniform(0.75, 1.25) * (age * np.exp(1 - age)) ** 2 * wander
-        rating = np.clip(pain + 1.5 * _smooth(rng, (self.volumes,), (1,)), 0, 100).round(1)
+        pain = gain * (ONGOING_PAIN * wander if self.ongoing else pain)
+        rating = pain + 1.5 * _smooth(rng, (self.volumes,), (1,))
         samples = pd.DataFrame({"onset": times, "rating": rating})
         return samples, np.interp(times - RESPONSE_LAG, times, pain)
 
-    def _trials(self, rng: np.random.Generator) -> tuple[pd.DataFrame, Array]:
+    def _trials(self, rng: np.random.Generator, gain: float) -> tuple[pd.DataFrame, Array]:
         times = self.tr * np.arange(self.volumes)
         onsets = np.arange(6, times[-1] - 24, 30.0)
         onsets = (onsets + rng.uniform(0, 3, len(onsets))).round(2)
         temperature = rng.choice([45.0, 46.0, 47.0, 48.0], len(onsets))
         pain = rng.uniform(40, 55) + 12 * (temperature - 46.5) + rng.normal(0, 10, len(onsets))
+        if self.slow_ratings:
+            pain = pain.mean() + pain.std() * _smooth(rng, pain.shape, (1.5,))
+        tone = (np.arange(len(onsets)) % 3 == 2) & self.tones
+        pain, temperature = np.where(tone, 0, gain * pain), np.where(tone, np.nan, temperature)
         response = np.exp(-0.5 * ((times[:, None] - onsets - 9) / 3.5) ** 2) @ pain
-        samples = pd.DataFrame({"onset": onsets, "rating": pain.clip(0, 100).round(1)})
+        samples = pd.DataFrame({"onset": onsets, "rating": pain})
         samples = samples.assign(duration=8.0, rating_onset=onsets + 16, temperature=temperature)
-        return samples, response
+        return samples.assign(trial_type=np.where(tone, "tone", "heat")), response
 
     def _sources(self, person: int) -> Array:
         rng = np.random.default_rng([self.seed, person + 1, 0])
@@ -127,13 +167,13 @@ def _smooth(rng: np.random.Generator, shape: tuple[int, ...], widths: tuple[floa
 def simulate_study(scenario: Scenario) -> Study:
     """The study in memory, as the participant level would leave it with no denoising or lag."""
     atlas, runs = scenario.atlas, []
-    for person, run in np.ndindex(scenario.people, scenario.runs):
+    for person, run in np.ndindex(scenario.people, len(scenario.run_entities)):
         scan, samples, motion = scenario.scan(person, run)
         voxels = scan[atlas.labels > 0]
         runs.append(
             Run(
                 participant=f"sub-{person + 1:03}",
-                entities={"task": "pain", "run": str(run + 1)},
+                entities=scenario.run_entities[run],
                 design="continuous" if scenario.design == "continuous" else "trials",
                 tr=scenario.tr,
                 start_time=0.0,
@@ -143,6 +183,7 @@ def simulate_study(scenario: Scenario) -> Study:
                 confounds=motion,
                 atlas=atlas,
                 voxels=partial(np.asarray, voxels),
+                scale=(0.0, scenario.scale),
             )
         )
     return Study(runs)

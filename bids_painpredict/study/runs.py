@@ -16,6 +16,7 @@ from bids_painpredict.errors import UsageError
 from bids_painpredict.settings import Design
 from bids_painpredict.study.arrays import Array, groups_of
 from bids_painpredict.study.projections import Projections
+from bids_painpredict.study.scales import NO_SCALE, Scale, common_scale, converted
 from bids_painpredict.study.spaces.atlas import Atlas
 from bids_painpredict.study.spaces.grid import Grid
 
@@ -42,7 +43,7 @@ class Run:
     # Maps the float32 (voxels, volumes) array anew on each call, so that a large cohort never
     # holds more than one. A voxel outside the scan is zero throughout.
     voxels: Callable[[], Array] | None = None
-    scale: tuple[float, float] = (-np.inf, np.inf)  # the ratings' declared ends
+    scale: Scale = NO_SCALE  # the ratings' declared ends
     # Of the input's values, so the same under any denoising, atlas or label. Format 1 has none.
     scan_digest: str | None = None
     image_digests: tuple[str, ...] = ()  # the same for each image, since a filter picks among them
@@ -103,7 +104,10 @@ class Study:
     def by_run(self, design: Design = "none") -> Study:
         """The same runs with one sample each, for a target that belongs to the person."""
         sample = pd.DataFrame({"onset": [np.nan], "rating": [np.nan]})
-        return replace(self, runs=[replace(r, design=design, samples=sample) for r in self.runs])
+        return replace(
+            self,
+            runs=[replace(r, design=design, samples=sample, scale=NO_SCALE) for r in self.runs],
+        )
 
     @cached_property
     def participants(self) -> list[str]:
@@ -125,6 +129,15 @@ class Study:
         numbers = {session: number for number, session in enumerate(dict.fromkeys(sessions))}
         return np.array([numbers[session] for session in sessions])[self.run_of_row]
 
+    @cached_property
+    def onsets(self) -> Array:
+        """NaN for samples that have no time."""
+        return self.samples.reindex(columns=["onset"])["onset"].to_numpy(float)
+
+    def whole_runs(self, rows: Array) -> Array:
+        """All rows of the runs that `rows` lie in."""
+        return np.flatnonzero(np.isin(self.run_of_row, self.run_of_row[rows]))
+
     def checked_rows(self, rows: ArrayLike) -> Array:
         """Row numbers that a caller gave."""
         given, count = np.asarray(rows), len(self.run_of_row)
@@ -140,9 +153,25 @@ class Study:
     def samples(self) -> pd.DataFrame:
         return pd.concat([run.samples for run in self.runs], ignore_index=True)
 
-    @property
+    @cached_property
+    def scale(self) -> Scale:
+        """The scale onto which the ratings of all runs are put."""
+        return common_scale([run.scale for run in self.runs])
+
+    @cached_property
     def ratings(self) -> Array:
-        return self.samples["rating"].to_numpy(float)
+        """Each row's rating, on `scale`. `samples` has them as they were given."""
+        own = [(run.samples["rating"].to_numpy(float), run.scale) for run in self.runs]
+        ratings = np.concatenate([converted(*each, self.scale) for each in own])
+        ratings.flags.writeable = False
+        return ratings
+
+    def on_own_scales(self, ratings: Array, rows: Array) -> Array:
+        """Ratings of `rows` that are on `scale`, put back on that of each one's run."""
+        own = np.array(ratings, float)
+        for run, places, _ in self.split_by_run(rows):
+            own[places] = converted(own[places], self.scale, run.scale)
+        return own
 
     def split_by_run(self, rows: Array) -> Iterator[tuple[Run, Array, Array]]:
         """For each run among `rows`: the run, its places in `rows`, and its own row numbers."""

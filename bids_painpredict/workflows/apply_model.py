@@ -106,7 +106,7 @@ def score_saved_model(settings: Settings) -> tuple[Results, Cohort, Targets, Sco
     analysis = replace(analysis, features=(saved.extractor.name,), machine=(saved.machine,))
     recipe = Recipe(analysis=analysis, classes=saved.classes)
     decisions = saved.model.decide(targets.study, np.arange(len(targets.values)))[:, 0]
-    validation = Validation(recipe, [], [], decisions)
+    validation = Validation(recipe, [], [], decisions, targets.study)
     statistic = Statistic(targets.study, targets.values, recipe.kind)
     test = fixed_prediction_test(statistic, decisions, analysis.random_seed)
     scored: Scored = {recipe: Scores(statistic, validation, test)}

@@ -36,7 +36,8 @@ def test_the_tables_agree_with_each_other_and_the_folder_is_valid(continuous, ca
     assert "--stimulus-column" in summary.loc["stimulus", "linear"]["note"]
     both, clock = summary.loc["clock+clusters", "nu-method"], summary.loc["clock", "linear"]
     assert both["gain_pearson_r"] == pytest.approx(both["pearson_r"] - clock["pearson_r"])
-    assert both["gain_mse"] == pytest.approx(clock["mse"] - both["mse"])
+    least = min(clock["mse"], summary.loc["none", "mean-curve"]["mse"])
+    assert both["gain_mse"] == pytest.approx(least - both["mse"])
     assert "own-clusters (circular)" in capsys.readouterr().out
     assert len(list(out.glob("group/*_model.npz"))) == 2
     validator = [Path(sys.executable).with_name("bids-validator-deno"), out]

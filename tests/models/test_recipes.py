@@ -64,7 +64,10 @@ def test_the_papers_preset_is_its_literal_tuning_on_its_signals():
 @pytest.mark.parametrize("scenario", [SMALL, TRIALS], ids=["continuous", "trials"])
 def test_a_scanners_gain_and_the_ratings_units_change_nothing(scenario):
     study = study_of(scenario)
-    runs = [replace(run, regions=run.regions * (1 + i)) for i, run in enumerate(study.runs)]
+    runs = [
+        replace(run, regions=run.regions * (1 + i), scale=(3, 13))
+        for i, run in enumerate(study.runs)
+    ]
     other = with_ratings(replace(study, runs=runs), study.ratings / 10 + 3)
     expected = held_out(study, "regions")
     np.testing.assert_allclose(10 * (held_out(other, "regions") - 3), expected, atol=0.5)

@@ -63,7 +63,7 @@ def rank_regions(scores: Scores, execution: Execution) -> RegionRanking:
         FoldResult(each.sufficient, result.train, each.level)
         for each, result in zip(found, scores.validation.results, strict=True)
     ]
-    validation = Validation(recipe, folds, results, decisions)
+    validation = Validation(recipe, folds, results, decisions, statistic.study)
     return RegionRanking(
         regions,
         _loss_increases(scores, without),

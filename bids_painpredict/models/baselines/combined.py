@@ -34,6 +34,9 @@ class CombinedModel(Model):
     def brain(self) -> BrainModel:
         return self.added
 
+    def keeps_level(self, study: Study, rows: Array) -> bool:
+        return self.added.keeps_level(study, rows)
+
     def values(self, study: Study, rows: Array) -> Array:
         values = self.baseline.values(study, rows)
         if not self.weight:
@@ -80,7 +83,13 @@ class Combined(Learner):
         own = inner - balanced_mean(training, inner) - deviations @ slopes
         weight = _weight(training, own, left)
         return CombinedModel(
-            baseline, brain, explained, weight, kind=self.kind, level=baseline.level
+            baseline,
+            brain,
+            explained,
+            weight,
+            kind=self.kind,
+            level=baseline.level,
+            scale=baseline.scale,
         )
 
 

@@ -51,4 +51,6 @@ class LinearBaseline(Baseline):
         values = covariate.values(training.study, training.rows)
         slopes = least_squares(training, values, y)
         centre, level = balanced_mean(training, values), balanced_mean(training, y)
-        return LinearModel(covariate, centre, slopes, kind=self.kind, level=level)
+        return LinearModel(
+            covariate, centre, slopes, kind=self.kind, level=level, scale=training.scale
+        )

@@ -37,6 +37,7 @@ class Confounds(FeatureSet):
 class NuisanceAlone(Baseline, BrainLearner):
     names = "nuisance", "nu-method"
     title = "Nuisance signals alone"
+    can_anchor = False  # where a head lies at rest says nothing
     description = "the nu-method on head motion and other nuisance signals"
     feat = "beat nuisance signals"
 

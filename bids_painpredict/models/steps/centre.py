@@ -3,9 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from bids_painpredict.models.steps.step import Batch, Step
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array
+from bids_painpredict.targets.numbers import pearson_r
+
+LEAST_SHARE_WITHIN_RUNS = 0.25
+LEAST_T = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,11 +22,28 @@ class Centre(Step):
 
     @classmethod
     def fit(cls, batch: Batch) -> tuple[Self, Batch]:
-        batch = replace(batch, x=centre_within(batch.x, batch.groups))
-        if not batch.kind.classifies:
-            y = centre_within(batch.y, batch.groups)
-            batch = replace(batch, y=y, offset=batch.y.mean(axis=0))
-        return cls(batch.mean), batch
+        if batch.kind.classifies:
+            return cls(batch.mean), replace(batch, x=centre_within(batch.x, batch.groups))
+        groups = batch.groups if _run_levels_teach(batch) else batch.runs
+        x, y = centre_within(batch.x, groups), centre_within(batch.y, groups)
+        return cls(batch.mean), replace(batch, x=x, y=y, offset=batch.y.mean(axis=0))
 
     def apply(self, x: Array) -> Array:
         return x - self.mean
+
+
+def _run_levels_teach(batch: Batch) -> bool:
+    """Whether to learn from the differences between runs too.
+
+    Ratings also move between runs for reasons that these signals do not show, and a model that
+    tried to learn those would learn noise, or the hand. So the runs' levels must follow the pattern
+    that holds within runs, unless there is little else to learn from.
+    """
+    spare = len(batch.runs) - len(batch.groups) - 1
+    y = batch.y[:, 0, 0]
+    within, whole = centre_within(y, batch.runs), centre_within(y, batch.groups)
+    if spare < 0 or within @ within <= LEAST_SHARE_WITHIN_RUNS * (whole @ whole):
+        return True
+    response = centre_within(batch.x @ (within.astype(batch.x.dtype) @ batch.x), batch.groups)
+    r = pearson_r(*np.array([[whole[rows].mean(), response[rows].mean()] for rows in batch.runs]).T)
+    return bool(r * np.sqrt(spare) > LEAST_T * np.sqrt(1 - r * r))

@@ -20,6 +20,7 @@ class Batch:
     kind: TargetKind
     groups: list[Array]  # the rows to learn within
     people: list[Array]
+    runs: list[Array]
     parts: int = 1
     keep: int | None = None  # --keep-features
 

@@ -9,6 +9,7 @@ import pandas as pd
 from msgspec.structs import replace
 
 from bids_painpredict.evaluation.estimates import Estimate
+from bids_painpredict.evaluation.levels import level_scores
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.models.baselines.baseline import Baseline
 from bids_painpredict.models.baselines.combined import Combined
@@ -39,7 +40,7 @@ def _filled(row: SummaryRow, scores: Scores, scored: Scored) -> SummaryRow:
     row = replace(
         row,
         n_participants=len(scores.people),
-        scores=scores.summary(),
+        scores=scores.summary() | level_scores(scores),
         approximations=", ".join(sorted(used)) or None,
         note=_note(scores),
     )

@@ -1,0 +1,89 @@
+"""A level for activity in a continuous run, where BOLD has no zero: a stretch free of pain."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_painpredict.designs.design import Window
+from bids_painpredict.study import Array, Study, finite_mean, groups_of
+
+# The most pain, as shares of the largest rating, in the runs' mean and in nine runs of ten.
+MOST_MEAN_PAIN, MOST_PAIN = 0.04, 0.1
+LEAST_VOLUMES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    """A run's values are moved together, until their mean where it is free of pain is `value`."""
+
+    stretches: Array  # (stretches, 2), in seconds from the run's start
+    value: Array  # (outputs,)
+    least: float | None = None  # the rating of no pain, below which none is predicted
+
+    def apply(self, values: Array, study: Study, rows: Array) -> Array:
+        """`rows` are those of whole runs."""
+        anchored, runs = values.copy(), study.run_of_row[rows]
+        resting = np.flatnonzero(np.isin(rows, rows_within(self.stretches, study, rows)))
+        early = study.onsets[rows] <= self.stretches[0, 1]
+        for places in groups_of(runs[resting]):
+            own = resting[places]
+            # A pain that outlasts the training people's raises the later stretches. It cannot
+            # lower them, so they count only where they lie below the first.
+            parts = [p for p in (own[early[own]], own[~early[own]]) if len(p) >= LEAST_VOLUMES]
+            rest = np.min([values[part].mean(axis=0) for part in parts], axis=0)
+            anchored[runs == runs[own[0]]] += self.value - rest
+        return anchored if self.least is None else np.maximum(anchored, self.least)
+
+
+def rows_within(stretches: Array, study: Study, rows: Array) -> Array:
+    """All rows of the runs of `rows` that lie in a stretch, but for runs that lack the first."""
+    whole = study.whole_runs(rows)
+    onsets = study.onsets[whole, None]
+    inside = (onsets >= stretches[:, 0]) & (onsets <= stretches[:, 1])
+    counts = np.bincount(study.run_of_row[whole], inside[:, 0])
+    return whole[inside.any(axis=1) & (counts[study.run_of_row[whole]] >= LEAST_VOLUMES)]
+
+
+def no_pain(study: Study) -> float:
+    return study.scale[0] if np.isfinite(study.scale[0]) else 0.0
+
+
+def share_of_scale(study: Study, ratings: Array) -> Array:
+    """Ratings from 0 for no pain to 1 for the largest."""
+    sizes = np.abs(ratings - no_pain(study))
+    return np.asarray(sizes / (np.nanmax(sizes) or 1))
+
+
+def pain_free_stretches(
+    study: Study, rows: Array, ratings: Array, declared: Window | None = None
+) -> Array | None:
+    """The times at which the runs of `rows` are rated free of pain, unless the user names them."""
+    if declared:
+        return np.array([declared], float)
+    rated = np.isfinite(ratings)
+    if not rated.any():
+        return None
+    rows, pain = rows[rated], share_of_scale(study, ratings[rated])
+    onsets = study.onsets[rows]
+    runs = groups_of(study.run_of_row[rows])
+    step = max(study.runs[study.run_of_row[rows[places[0]]]].seconds_per_volume for places in runs)
+    cells = np.floor(onsets / step + 0.5).astype(int)
+    first, cells = cells.min(), cells - cells.min()
+    table = np.full((len(runs), cells.max() + 1), np.nan)
+    for curve, places in zip(table, runs, strict=True):
+        np.fmax.at(curve, cells[places], pain[places])
+    counts = np.isfinite(table).sum(axis=0)
+    free = 2 * counts > len(runs)
+    free &= np.nansum(table, axis=0) <= MOST_MEAN_PAIN * counts
+    free &= (table > MOST_PAIN).sum(axis=0) <= 0.1 * counts
+    bounds = np.flatnonzero(np.diff(free, prepend=False, append=False)).reshape(-1, 2)
+    bounds = bounds[np.diff(bounds)[:, 0] >= LEAST_VOLUMES]
+    return (bounds + first - 0.5) * step if len(bounds) else None
+
+
+def shows_pain(stretches: Array, study: Study, rows: Array) -> bool:
+    """Whether the runs of `rows` are rated as painful where they are taken to be free of pain."""
+    if np.isnan(study.ratings).all():
+        return False
+    pain = share_of_scale(study, study.ratings)[rows_within(stretches[:1], study, rows)]
+    return finite_mean(pain) > MOST_PAIN
