@@ -137,6 +137,7 @@ class Done(Status, frozen=True, kw_only=True, tag="done"):
     rating_source: str | None = None
     rating_column_given: bool = False
     rating_scale: RatingScale = RatingScale()
+    gross_ratings: int = 0  # set aside, as outside the scale or far from any rating
     trial_window: tuple[float, float] | None = None
     # The denoising.
     regressors: tuple[str, ...] = ()

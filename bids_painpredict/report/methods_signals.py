@@ -10,7 +10,7 @@ from bids_painpredict.outputs.run_status import Done, Registration
 from bids_painpredict.outputs.runs import VOXELS, RunReader
 from bids_painpredict.outputs.status import Record
 from bids_painpredict.report.words import counted, joined, span
-from bids_painpredict.signals.denoising import DRIFT_CUTOFF_HZ, LEAST_COVERAGE
+from bids_painpredict.signals.denoising import DRIFT_SECONDS, LEAST_COVERAGE
 
 INPUTS = {
     "volumes": "preprocessed volumes",
@@ -119,7 +119,7 @@ def _denoising(done: Done) -> str:
             left = [column for column in left if column not in columns]
     removed += left
     if done.drift_terms:
-        removed.append(f"cosines with periods over {1 / DRIFT_CUTOFF_HZ:g} s")
+        removed.append(f"cosines with periods over {done.signals.high_pass or DRIFT_SECONDS:g} s")
     if not removed:
         return "No nuisance regression or filter was applied here." if done.repetition_time else ""
     unfiltered = "" if done.drift_terms else ", with no high-pass filter"

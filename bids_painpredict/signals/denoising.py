@@ -5,13 +5,13 @@ import numpy as np
 from bids_painpredict.signals.whitened_fit import whitened_estimator
 from bids_painpredict.study import Array
 
-DRIFT_CUTOFF_HZ = 1 / 128
+DRIFT_SECONDS = 128
 HEAD_RADIUS_MM = 50
 LEAST_COVERAGE = 0.5  # of a region's voxels, for its signal to count
 SIGNALS_PER_BLOCK = 1024
 
 
-def drift_terms(count: int, tr: float, cutoff_hz: float = DRIFT_CUTOFF_HZ) -> Array:
+def drift_terms(count: int, tr: float, cutoff_hz: float = 1 / DRIFT_SECONDS) -> Array:
     """The discrete cosines (volumes, terms) that are slower than the cutoff."""
     orders = np.arange(1, min(count - 1, int(2 * count * tr * cutoff_hz)) + 1)
     return np.cos(np.pi / count * np.outer(np.arange(count) + 0.5, orders))

@@ -63,6 +63,7 @@ def test_a_code_in_a_recording_does_not_enter_the_mean(study, caplog):
     assert study.run("--lag", "0") == 0
     assert run.ratings() == {0: 30, 2: 30}
     assert "-999" in caplog.text
+    assert run.status["GrossRatings"] == 25
 
 
 def test_a_code_among_the_participants_scores(tmp_path, caplog):

@@ -7,7 +7,7 @@ import pytest
 from bids_painpredict.cli.main import main
 from bids_painpredict.signals.denoising import drift_terms
 from bids_painpredict.signals.removed_share import clear_removal
-from tests.participant.builders import write
+from tests.participant.builders import write, write_image
 
 ONSETS = 10 + 36 * np.arange(11)
 TERMS = drift_terms(210, 2)[ONSETS // 2 + 3]
@@ -52,6 +52,46 @@ def test_array_jobs_warn_and_the_whole_study_stops(study, caplog, capsys):
     assert "--high-pass 0" in capsys.readouterr().err
     assert main(study.words(level="group")) == 65
     assert "drift terms remove" in capsys.readouterr().err
+    assert "change slowly" in caplog.text
+
+
+def test_without_the_filter_slow_ratings_are_predicted(study, tmp_path):
+    for run in add_sensitising(study):
+        events = pd.read_csv(run.events, sep="\t")
+        run.data[1:5] += np.interp(run.times, ONSETS + 6, events["rating"]).astype(np.float32)
+        write_image(run.bold, run.data)
+    assert study.run("--high-pass", "0") == 0
+    assert main(study.words("--features", "regions", level="group")) == 0
+    (summary,) = study.out.glob("group/*_summary.tsv")
+    table = pd.read_csv(summary, sep="\t")
+    assert table.loc[table["features"] == "regions", "pearson_r"].iloc[0] > 0.9
+
+    (model,) = study.out.glob("group/*_model.npz")
+    study.out = tmp_path / "applied"
+    run = study.add("sub-04_task-pain", 210, events=events)
+    assert study.run("--apply-model", model, "--participant-label", "04") == 0
+    assert (run.status["Settings"]["high_pass"], run.status["DriftTerms"]) == (0, 0)
+
+
+def test_the_cutoff_equals_nilearns_cosine_filter(study):
+    from nilearn.signal import clean
+
+    run = study.add_parcels(count=150, events=False)
+    assert study.run("--target-participants", "age", "--high-pass", "70") == 0
+    options = {"detrend": False, "standardize": None, "filter": "cosine"}
+    expected = clean(run.data.to_numpy(), t_r=2.0, high_pass=1 / 70, **options)
+    found = run.table("regions").to_numpy()
+    np.testing.assert_allclose(found - found.mean(0), expected - expected.mean(0), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("cutoff", "code", "words"), [(60, 65, "removes"), (0.01, 64, "frequency")]
+)
+def test_a_cutoff_that_removes_the_question_is_refused(study, caplog, cutoff, code, words):
+    study.add_parcels()
+    assert study.run("--high-pass", cutoff) == code
+    assert f"--high-pass {cutoff}" in caplog.text
+    assert words in caplog.text
 
 
 def test_a_filter_upstream_is_named(study, capsys):

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from bids_painpredict.errors import DataError
+from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.confounds import Nuisance
 from bids_painpredict.inputs.scans.images import constant_scan
 from bids_painpredict.notes import note
-from bids_painpredict.settings import Design
+from bids_painpredict.settings import Design, Signals
 from bids_painpredict.signals import denoising
 from bids_painpredict.signals.alignment import Timing
 from bids_painpredict.signals.clusters import VOXELS_PER_BLOCK, average_voxels
@@ -22,6 +22,7 @@ from bids_painpredict.signals.gross_volumes import find_gross_rows, find_gross_v
 from bids_painpredict.study import Array, Atlas
 
 FEWEST_AFTER_CENSORING = 10
+FEWEST_VOLUMES_IN_A_PERIOD = 4
 VOXELS_PER_PROBE = 512
 
 
@@ -33,11 +34,21 @@ class Cleaned:
     denoise: Callable[[Array], None]  # does the same to other signals of the run
 
 
-def drift_for(design: Design, strategy: str, timing: Timing) -> Array:
-    """A pain episode lasts minutes, so a high-pass filter would remove it with the drift."""
-    # aCompCor components are computed on filtered data, and are valid only beside the cosines.
-    wanted = strategy == "acompcor" or (strategy != "none" and design != "continuous")
-    return denoising.drift_terms(timing.count, timing.tr) if wanted else np.zeros((timing.count, 0))
+def drift_for(design: Design, options: Signals, timing: Timing) -> Array:
+    """The cosines to remove. The options and the design choose them, and never the ratings."""
+    seconds, strategy = options.high_pass, options.denoise
+    if seconds is None:
+        # A pain episode lasts minutes, so a filter would remove it with the drift.
+        wanted = strategy == "acompcor" or (strategy != "none" and design != "continuous")
+        seconds = denoising.DRIFT_SECONDS if wanted else 0
+    if strategy == "acompcor" and not 0 < seconds <= denoising.DRIFT_SECONDS:
+        note("aCompCor's components come from filtered data, and miss what --high-pass leaves in.")
+    if 0 < seconds < FEWEST_VOLUMES_IN_A_PERIOD * timing.tr:
+        raise UsageError(
+            f"--high-pass {seconds:g} would remove nearly all of a scan with a TR of "
+            f"{timing.tr:g} s. Give a period in seconds, such as 128, and not a frequency."
+        )
+    return denoising.drift_terms(timing.count, timing.tr, 1 / seconds if seconds else 0)
 
 
 def clean(

@@ -68,8 +68,8 @@ def plan_run(source: Source, atlases: Atlases, settings: Settings) -> Plan:
     denoise_chosen = "denoise" in settings.given or settings.apply_model
     if source.is_denoised and not denoise_chosen:
         signals = replace(signals, denoise="none")
-    drift = drift_for(samples.design, signals.denoise, timing)
-    own_ratings.refuse_filtered_rating(source, samples, timing, drift)
+    drift = drift_for(samples.design, signals, timing)
+    own_ratings.refuse_filtered_rating(source, samples, timing, drift, signals)
     return Plan(source, scan, timing, samples, ratings, signals, atlases.personal)
 
 
@@ -128,7 +128,7 @@ def process_run(plan: Plan, prefix: Path, settings: Settings) -> dict[str, Any]:
         nuisance = replace(nuisance, mean_fd=extracted.mean_fd)
     if reason := too_much_motion(nuisance.mean_fd, settings.selection.max_fd, prefix.name):
         raise SkippedRun(NothingSelectedError(reason))
-    drift = drift_for(samples.design, plan.signals.denoise, timing)
+    drift = drift_for(samples.design, plan.signals, timing)
     cleaned = clean(
         extracted.signals, atlas, nuisance, drift, plan.signals.denoise, source.file.path
     )
@@ -182,6 +182,7 @@ def _describe(plan: Plan, run: Run, settings: Settings) -> dict[str, Any]:
         "RatingSource": samples.path and samples.path.name,
         "RatingColumnGiven": settings.ratings.rating_column is not None,
         "RatingScale": {"Minimum": scale["low"], "Maximum": scale["high"]},
+        "GrossRatings": samples.gross,
         "Volumes": plan.timing.count,
         "Samples": len(run.samples),
         "RatedSamples": run.samples["rating"].count(),

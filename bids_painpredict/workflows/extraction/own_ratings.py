@@ -12,19 +12,23 @@ from bids_painpredict.inputs.ratings.samples import Samples
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.timing import recorded_high_pass
 from bids_painpredict.outputs.run_tables import write_clusters
-from bids_painpredict.settings import Settings
+from bids_painpredict.settings import Settings, Signals
 from bids_painpredict.signals import clusters, denoising
 from bids_painpredict.signals.alignment import Timing
 from bids_painpredict.study import Array, Run, Study
 
 
-def refuse_filtered_rating(source: Source, samples: Samples, timing: Timing, drift: Array) -> None:
+def refuse_filtered_rating(
+    source: Source, samples: Samples, timing: Timing, drift: Array, options: Signals
+) -> None:
     """A scan from which the rating's own frequencies are gone cannot predict it."""
     if samples.design != "continuous":
         return
     ratings = samples.table["rating"].to_numpy()
     rated = np.isfinite(ratings)
     filters = {"--denoise acompcor": (drift, "Leave --denoise out, or choose wm-csf.")}
+    if options.high_pass:
+        filters = {f"--high-pass {options.high_pass:g}": (drift, "Give a longer cutoff, or 0.")}
     if cutoff := recorded_high_pass(source, timing):
         filters[f"{source.file.path}, at {cutoff:.3g} Hz,"] = (
             denoising.drift_terms(timing.count, timing.tr, cutoff),
