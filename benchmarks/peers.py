@@ -171,7 +171,11 @@ def lasso_pcr(task):
 def logistic(task):
     penalties = load_machine("logistic").classification.values * task.x.var(axis=0).sum()
     model = LogisticRegressionCV(Cs=1 / (len(task.y) * penalties), cv=task.folds, scoring="roc_auc")
-    return model.set_params(class_weight="balanced").fit(task.x, task.y).decision_function(task.new)
+    return (
+        model.set_params(class_weight="balanced", solver="newton-cholesky")
+        .fit(task.x, task.y)
+        .decision_function(task.new)
+    )
 
 
 def space_net(penalty, l1_ratio, task):

@@ -5,6 +5,7 @@ Without that, a lone voxel would go unpenalised.
 """
 
 from functools import partial
+from itertools import count
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +15,9 @@ from bids_painpredict.machines.paths import Solver, Split
 from bids_painpredict.machines.proximal import minimise, pull_at_zero, soft_threshold
 from bids_painpredict.study import Array
 
-# With much fewer, the outer momentum amplifies what they leave undone, and never settles.
-DUAL_STEPS = 12
+# Early outer steps are long, so a rough dual will do. Later, with much fewer than 12, the outer
+# momentum amplifies what they leave undone, and never settles.
+FIRST_DUAL_STEPS, MOST_DUAL_STEPS, CALLS_PER_DUAL_STEP = 3, 14, 6
 # BLAS works on four candidates at a time.
 SHARES = np.geomspace(0.2, 0.003, 4)
 GRAPH_NET_SMOOTHNESS = 10.0
@@ -47,13 +49,15 @@ def total_variation_path(split: Split, shares: Array, l1_ratio: float) -> Array:
     l1 = l1_ratio / (1 - l1_ratio) * 2 + rim[:, None] * np.ones_like(alpha)
     flow = np.zeros((forward.shape[0], len(alpha)), split.x.dtype)
     ascent = (forward / (2 * faces)).astype(forward.dtype)
+    calls = count()
 
     def shrink(point: Array, step: Array) -> Array:
         # Accelerated ascent on the dual. It goes on from the last call, so a few steps suffice.
         nonlocal flow
         unit = step * fusion + np.finfo(point.dtype).tiny
         point, ahead = point / unit, flow
-        for age in range(DUAL_STEPS):
+        steps = min(FIRST_DUAL_STEPS + next(calls) // CALLS_PER_DUAL_STEP, MOST_DUAL_STEPS)
+        for age in range(steps):
             weights = soft_threshold(point - backward @ ahead, l1)
             previous, flow = flow, np.clip(ahead + ascent @ weights, -1, 1)
             ahead = flow + age / (age + 3) * (flow - previous)

@@ -7,7 +7,7 @@ from bids_painpredict.machines.splitting import minimise_loss
 from bids_painpredict.study import Array
 
 EPSILON = 0.1  # in standard deviations of the rating
-CURVATURE = 1.5
+CURVATURE = 2.0  # of the splitting, which converges fastest near this
 
 
 def support_vector_regression(folded: Folded, penalties: Array) -> Array:
