@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.outputs.provenance import Fate, VisibleDataset
+from bids_painpredict.outputs.run_status import InputFile
 from bids_painpredict.outputs.status import Record
 from bids_painpredict.settings import Selection
 
@@ -60,9 +61,7 @@ def changes_since(records: Sequence[Record], dataset: VisibleDataset) -> list[st
         Path(file.path).name: None
         for record in records
         for file in record.provenance.files
-        if file.role == "ratings"
-        and record.participant in dataset.people
-        and dataset.fate(file) in (Fate.CHANGED, Fate.MISSING)
+        if file.role == "ratings" and _was_altered(file, record.participant, dataset)
     }
     stored = {record.participant for record in records if record.provenance.has_folder}
     absent = stored.difference(dataset.people)
@@ -78,3 +77,8 @@ def changes_since(records: Sequence[Record], dataset: VisibleDataset) -> list[st
             "analysed all the same. To leave them out, remove their folders from OUTPUT_DIR."
         )
     return sentences
+
+
+def _was_altered(file: InputFile, participant: str, dataset: VisibleDataset) -> bool:
+    fate = dataset.fate(file)
+    return fate is Fate.CHANGED or (fate is Fate.MISSING and participant in dataset.people)

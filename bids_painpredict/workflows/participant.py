@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
-from bids_painpredict.errors import MissingInputError, UserError
+from bids_painpredict.errors import MissingInputError, NothingSelectedError, UserError
 from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.ratings.events import SkippedRun
 from bids_painpredict.inputs.selection import bold_query
@@ -16,7 +16,7 @@ from bids_painpredict.outputs.provenance import VisibleDataset
 from bids_painpredict.outputs.run_update import announce
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.staging import sweep
-from bids_painpredict.outputs.status import read_records, run_prefix
+from bids_painpredict.outputs.status import Record, read_records, run_prefix
 from bids_painpredict.parallel import run_jobs, usable_cpus
 from bids_painpredict.settings import Execution, Settings
 from bids_painpredict.study import Atlas
@@ -24,7 +24,7 @@ from bids_painpredict.workflows.extraction.attempt import Attempts, OnRun, Outco
 from bids_painpredict.workflows.extraction.image_runs import find_images
 from bids_painpredict.workflows.extraction.other_study import refuse_other_study
 from bids_painpredict.workflows.extraction.scan_runs import find_scans
-from bids_painpredict.workflows.extraction.work import FoundRun, Work
+from bids_painpredict.workflows.extraction.work import FoundRun, Input, Work
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def run_participants(
     # One file inflates on one CPU, so people go side by side. Registration has its own threads.
     at_once = min(usable_cpus(settings.execution.nprocs), MOST_PEOPLE_AT_ONCE)
     execution = Execution(at_once if found.people_side_by_side else 1)
-    attempts = Attempts(settings, dataset, found.kind, on_run)
+    attempts = Attempts(settings, dataset, found, on_run)
     finished = run_jobs(_attempt_person, attempts, people, execution, "participants")
     outcomes: dict[str, Outcome] = {}
     for (participant, _), own in zip(people, finished, strict=True):
@@ -102,11 +102,22 @@ def _attempt_person(
         announce(settings.output_dir, run.entities, settings.command)
     query, present = bold_query(settings.selection), {layout.run_key(r.entities) for r in found}
     vanished = [
-        FoundRun(record.entities, _no_scan)
+        FoundRun(record.entities, _not_listed if _is_unlisted(record, attempts.found) else _no_scan)
         for record in read_records(settings.output_dir, participant)
         if query.matches_run(record.entities) and layout.run_key(record.entities) not in present
     ]
     return {layout.run_name(run.entities): attempts.attempt(run) for run in (*found, *vanished)}
+
+
+def _is_unlisted(record: Record, found: Input) -> bool:
+    """A table of one person, as an array job may get, says nothing about the others."""
+    if not (found.is_listed and record.has_results and record.done.input == found.kind):
+        return False
+    return bool(found.runs.get(record.participant)) or sum(map(bool, found.runs.values())) > 1
+
+
+def _not_listed() -> Work:
+    raise SkippedRun(NothingSelectedError("The table of images no longer lists this run."))
 
 
 def _no_scan() -> Work:

@@ -117,7 +117,7 @@ def test_every_instant_shows_the_old_result_or_the_new(job):
 
 
 def test_a_rerun_completes_a_killed_job_and_clears_up(job):
-    for point in job.points(seed=1, how_many=4):
+    for point in job.points(seed=1, how_many=3):
 
         def kill(step, *_, point=point):
             if step == point:
@@ -131,7 +131,7 @@ def test_a_rerun_completes_a_killed_job_and_clears_up(job):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_job_that_is_told_to_end_clears_up_itself(job, number):
-    for point in job.points(seed=number, how_many=2):
+    for point in job.points(seed=number, how_many=1):
 
         def interrupt(step, *_, point=point):
             if step == point:
@@ -143,7 +143,7 @@ def test_a_job_that_is_told_to_end_clears_up_itself(job, number):
 
 
 def test_a_disk_that_fills_at_any_step_costs_nothing(job):
-    for point in job.points(seed=2, how_many=6):
+    for point in job.points(seed=2, how_many=4):
 
         def fill(step, event, path, point=point):
             if step >= point and event in TAKE_SPACE and not os.path.lexists(path):

@@ -2,15 +2,20 @@
 
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from bids_painpredict import load_study
+from bids_painpredict.cli.main import main
 from bids_painpredict.cli.parser import parse
 from bids_painpredict.errors import DataError
 from bids_painpredict.outputs.cohort import read_cohort
+from bids_painpredict.outputs.integrity import read_arrays
+from bids_painpredict.outputs.results import Results
+from tests.images.builders import ImageStudy
 from tests.participant.builders import TinyStudy, rows, write, write_image
 from tests.storage.folders import visible
 
@@ -206,3 +211,51 @@ def test_what_the_user_adds_to_the_description_stays(study, three):
     before = visible(study.out)
     assert study.run() == 0
     assert visible(study.out) == before
+
+
+def test_a_table_of_images_says_who_is_in_the_study(tmp_path):
+    images, other = ImageStudy(tmp_path, people=3), ImageStudy(tmp_path / "other", people=2)
+    assert images.participant() == 0
+    before = visible(images.out)
+    assert images.participant(images=[other.table]) == 64
+    assert visible(images.out) == before
+    fewer = write(images.folder / "fewer.tsv", images.rows.query("participant_id != 'sub-02'"))
+    assert images.participant(images=[fewer]) == 0
+    assert load_study(images.out).participants == ["sub-01", "sub-03"]
+    write(fewer, images.rows)
+    (sentence,) = read_cohort(parse([str(images.folder), str(images.out), "group"])[1]).changes
+    assert "fewer.tsv" in sentence
+
+
+def test_a_saved_model_is_not_applied_where_it_was_trained(study, three, tmp_path, caplog):
+    assert main(study.words(level="group")) == 0
+    model = next(study.out.glob("group/*_model.npz"))
+    for path in (model, tmp_path / "moved.npz"):
+        model = model.rename(path)
+        before = visible(study.out)
+        assert study.run("--apply-model", model) == 64
+        assert "was trained on the runs in" in caplog.text
+        assert visible(study.out) == before
+
+
+def test_an_analysis_of_format_1_is_replaced_without_the_users_files(tmp_path):
+    results = Results(tmp_path, "pain", "main")
+    ours = ["analysis.json", "nulls.tsv", "features-regions_machine-mkl_stat-weightt_statmap.json"]
+    theirs = ["summary_annotated.xlsx", "summary.tsv.bak", "old_summary.tsv"]
+    for ending in ours + theirs:
+        write(results.path(ending), "")
+    with results.replacing() as new:
+        write(new.path("summary.tsv"), "")
+    left = set(tmp_path.glob("group/task-*"))
+    assert left == {results.path(ending) for ending in [*theirs, "summary.tsv"]}
+
+
+def test_any_damage_to_an_archive_is_noticed_or_harmless(tmp_path):
+    path, arrays = tmp_path / "model.npz", {"weights": np.arange(3.0), "whitening": np.eye(2)}
+    np.savez(path, **arrays)
+    for place in range(0, path.stat().st_size, 2):
+        flip(path, place)
+        with suppress(DataError):
+            np.testing.assert_equal(read_arrays(path, "damaged"), arrays)
+        flip(path, place)
+    np.testing.assert_equal(read_arrays(path, "damaged"), arrays)

@@ -34,7 +34,7 @@ from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.status import Record
 from bids_painpredict.settings import Settings
 from bids_painpredict.study import Run
-from bids_painpredict.workflows.extraction.work import FoundRun, Work
+from bids_painpredict.workflows.extraction.work import FoundRun, Input, Work
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ PASSING_FAULTS = (MissingInputError, OutOfMemoryError, OutputCreationError, Outp
 class Attempts:
     settings: Settings
     dataset: VisibleDataset
-    kind: str
+    found: Input
     on_run: OnRun | None
 
     @cached_property
@@ -150,7 +150,7 @@ class Attempts:
             return str(fault)
         if self.dataset.has_dropped(old.provenance, old.participant):
             return f"{old.participant} has left the dataset."
-        if old.done.input != self.kind:
+        if old.done.input != self.found.kind:
             return None
         if altered := self.dataset.altered_file(old.provenance, old.participant):
             return f"{altered} {fault}"

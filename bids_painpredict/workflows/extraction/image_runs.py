@@ -94,7 +94,7 @@ def _input(listing: Listing, settings: Settings, model_atlas: Atlas | None) -> I
         # So that the stored runs of someone who has left the table are marked.
         found |= {p: [] for p in Dataset(settings.output_dir).participants() if p not in found}
     outside = derivative if derivative != settings.bids_dir else None
-    return Input("images", outside, found, people_side_by_side=True)
+    return Input("images", outside, found, people_side_by_side=True, is_listed=not derivative)
 
 
 def _refuse_options_for_scans(settings: Settings) -> None:

@@ -3,7 +3,6 @@
 import filecmp
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +31,7 @@ def refuse_other_study(output_dir: Path, dataset: VisibleDataset, found: Input) 
     if stranger:
         raise UsageError(
             f"{output_dir} holds another study: {stranger.prefix.name} there was not made from "
-            f"the files in {dataset.root}, nor was any other run. Nothing was changed. Give each "
+            "this input, nor was any other run. Nothing was changed. Give each "
             "study its own OUTPUT_DIR, and join them at the group level with --pool."
         )
 
@@ -56,33 +55,50 @@ def _own_digests(output_dir: Path) -> Iterator[str]:
     if not any(output_dir.glob("group/*_analysis.json")):
         return
     reader = RunReader(output_dir)
-    for participant in layout.Dataset(output_dir).participants():
-        with suppress(UserError):
-            for record in read_records(output_dir, participant):
-                predicted = run_file(record.prefix, "desc-prediction_timeseries.tsv").exists()
-                if record.has_results and not predicted:
-                    yield reader.run(record).digest
+    for record in _finished(output_dir):
+        if not run_file(record.prefix, "desc-prediction_timeseries.tsv").exists():
+            with suppress(UserError):
+                yield reader.run(record).digest
 
 
 def _verdicts(
     output_dir: Path, dataset: VisibleDataset, found: Input
 ) -> Iterator[tuple[Record, bool]]:
-    people = sorted(layout.Dataset(output_dir).participants(), key=lambda p: p not in found.runs)
-    format_1 = {}
-    for participant in people:
-        with suppress(UserError):
-            for record in read_records(output_dir, participant):
-                if record.has_results and not record.done.provenance:
-                    format_1[layout.run_key(record.entities)] = record
-                elif record.has_results and (is_same := _came_from(record, dataset)) is not None:
-                    yield record, is_same
-    runs = (run for runs in found.runs.values() for run in runs)
-    pairs = (
-        (format_1[key], run) for run in runs if (key := layout.run_key(run.entities)) in format_1
-    )
-    for record, run in islice(pairs, MOST_TRIAL_RUNS):
+    runs = {layout.run_key(run.entities): run for own in found.runs.values() for run in own}
+    format_1 = []
+    for record in _finished(output_dir, first=found.runs):
+        run, is_same = runs.get(layout.run_key(record.entities)), None
+        if not record.done.provenance:
+            format_1 += [(record, run)] if run else []
+        elif not found.is_listed:
+            is_same = _came_from(record, dataset)
+        elif run:
+            with suppress(UserError, SkippedRun):
+                is_same = _lists_the_same(record, run, dataset)
+        if is_same is not None:
+            yield record, is_same
+    for record, run in format_1[:MOST_TRIAL_RUNS]:
         with suppress(UserError, SkippedRun, MemoryError):
             yield record, _comes_out_alike(output_dir, record, run)
+
+
+def _finished(output_dir: Path, first: Collection[str] = ()) -> Iterator[Record]:
+    for participant in sorted(
+        layout.Dataset(output_dir).participants(), key=lambda p: p not in first
+    ):
+        with suppress(UserError):
+            yield from (r for r in read_records(output_dir, participant) if r.has_results)
+
+
+def _lists_the_same(record: Record, run: FoundRun, dataset: VisibleDataset) -> bool:
+    with collected_notes():
+        then, now = record.provenance, dataset.describe(record.participant, run.plan().inputs)
+    digests = {file.digest for file in then.files} - {None}
+    images = [f for f in now.files if f.role != "ratings" and not f.path.endswith(".hdr")]
+    shares_image = any(file.digest in digests for file in images)
+    # The very same table, in the same place, may list images that were estimated again.
+    same_table = any(file in then.files for file in now.files if file.role == "ratings")
+    return shares_image or (same_table and now.location == then.location)
 
 
 def _came_from(record: Record, dataset: VisibleDataset) -> bool | None:

@@ -31,3 +31,5 @@ class Input:
     derivative: Path | None  # the scans' dataset, unless that is BIDS_DIR
     runs: Mapping[str, Sequence[FoundRun]]  # of each selected participant
     people_side_by_side: bool
+    # A table says what the study consists of, so files that lie beside it prove nothing.
+    is_listed: bool = False
