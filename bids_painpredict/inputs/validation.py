@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from bids_painpredict.errors import UserError
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import listed
 
@@ -22,7 +24,8 @@ def check_layout(dataset: Dataset, people: Iterable[str]) -> None:
         if name.startswith("sub-") and name not in known and "." not in name
     ]
     for person in people:
-        faults += _misfiled(dataset, dataset.root / person, person)
+        with suppress(UserError):  # a closed folder matters only once it is needed
+            faults += _misfiled(dataset, dataset.root / person, person)
     if faults:
         log.warning(
             "%s is not laid out as BIDS asks, so these may be left out or mismatched: %s. Rename "

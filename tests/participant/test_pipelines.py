@@ -158,6 +158,25 @@ def test_joined_runs_do_not_count_again(study, caplog):
     assert "all of them joined" in caplog.text
 
 
+def test_events_that_name_no_run_do_not_make_joined_runs_a_run(study):
+    runs = [study.add_parcels(f"sub-01_task-pain{run}") for run in ("", "_run-1", "_run-2")]
+    for run in runs[1:]:
+        run.events.unlink()
+    assert study.run() == 0
+    assert [run.entities["run"] for run in load_study(study.out).runs] == ["1", "2"]
+
+
+def test_signatures_stay_on_the_clock_too(study, tmp_path):
+    run = study.add()
+    left = as_xcp_d(study, run, DUMMIES, remove=True)
+    blank_scan(run.raw / f"{run.name}_bold.nii.gz")
+    weights = run.rng.normal(size=run.data.shape[:3]).astype("f4")
+    assert study.run("--signature", write_image(tmp_path / "map.nii.gz", weights)) == 0
+    dots = load_study(study.out).runs[0].projections.dots[left, 0]
+    expected = np.tensordot(weights, run.data.astype(float), 3)[left]
+    np.testing.assert_allclose(dots - dots.mean(), expected - expected.mean(), atol=0.05)
+
+
 def test_an_atlas_file_chooses_xcp_d_volumes_over_its_series(study):
     run = study.add()
     left = as_xcp_d(study, run)

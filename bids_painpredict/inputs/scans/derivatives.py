@@ -1,5 +1,6 @@
 """The derivatives below a folder: which of them can be read, and what the others hold."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -26,8 +27,12 @@ def datasets_below(folder: Path, depth: int = DEPTH) -> Iterator[Dataset]:
         if depth < DEPTH:
             return
     for name in dataset.names_in(folder) if depth else []:
-        if not name.startswith("sub-") and name not in NO_DATASETS and (folder / name).is_dir():
-            yield from datasets_below(folder / name, depth - 1)
+        path = folder / name
+        if name.startswith("sub-") or name in NO_DATASETS or not path.is_dir():
+            continue
+        # A closed folder may be the derivative, but hardly one that lies deeper.
+        if depth == DEPTH or os.access(path, os.R_OK | os.X_OK):
+            yield from datasets_below(path, depth - 1)
 
 
 def _holds_no_signals(folder: Path) -> bool:

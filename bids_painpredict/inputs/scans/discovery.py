@@ -105,7 +105,7 @@ def _runs_of(person: str, origin: Origin, query: Query, space: str) -> list[Cand
         origin.is_scan, origin.scans.select(person, query.without(run_names.OMITTED))
     ):
         if origin.kind.is_denoised(file):
-            if run_names.is_joined(file, scans, acquired):
+            if run_names.is_joined(file, scans, raw_files):
                 log.info("%s joins several runs, which are read singly instead.", file.path.name)
                 continue
             file = run_names.with_full_name(file, acquired)

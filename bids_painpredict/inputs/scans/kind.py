@@ -1,5 +1,6 @@
 """A kind of input: which files are its scans, and how one of them becomes signals."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from bids_painpredict.inputs.scans.discovery import Source
 
 MAX_SIGNAL_BYTES = 8 * 2**30
+# By XCP-D, tedana or ICA-AROMA. Confounds from before that would bring the noise back.
+DENOISED = re.compile("denoised|residual|interpolated|aroma", re.I)
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class InputKind(ABC):
 
     def is_denoised(self, file: BidsFile) -> bool:
         """Such a scan is denoised again only if --denoise is given."""
-        return False
+        return bool(DENOISED.search(file.entities.get("desc") or file.entities.get("variant", "")))
 
     @abstractmethod
     def open(self, source: "Source", atlases: "Atlases", settings: Settings) -> Scan:

@@ -4,6 +4,7 @@ A row out of place would put every later rating on the wrong volume.
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -35,10 +36,7 @@ def place_rows(source: Source, count: int) -> Placement:
     outliers = source.companion("_outliers.tsv") if source.is_denoised else None
     flagged = np.zeros(count, bool)
     if outliers:
-        table = read_table(outliers)
-        # The exact_N columns pick random subsets for XCP-D's matrices.
-        columns = [numbers(table[name]) > 0 for name in table if not name.startswith("exact_")]
-        flagged = np.any([np.zeros(len(table), bool), *columns], axis=0)
+        flagged = read_outliers(outliers)
         if count not in (len(flagged), (~flagged).sum()):
             raise _unknown_times(source, count, f"{outliers.name} keeps {(~flagged).sum()}")
     elif scrubbed := json_number(source.metadata(), GIGA_SCRUBBED, source.file.path):
@@ -47,6 +45,13 @@ def place_rows(source: Source, count: int) -> Placement:
     dropped = _dropped_at_start(source, len(present), outliers is not None)
     rows = (np.cumsum(np.pad(present, (dropped, 0))) - 1).clip(0)
     return Placement(rows, np.pad(flagged, (dropped, 0), constant_values=True), dropped)
+
+
+def read_outliers(path: Path) -> Array:
+    """Whether XCP-D flagged each volume. Its exact_N columns only pick subsets for matrices."""
+    table = read_table(path)
+    names = [name for name in table if not name.lower().startswith("exact")]
+    return np.any([np.zeros(len(table)), *(numbers(table[name]) > 0 for name in names)], axis=0)
 
 
 def _dropped_at_start(source: Source, count: int, has_outliers: bool) -> int:

@@ -29,12 +29,21 @@ def runs_named_by(scan: Entities, acquired: Sequence[Entities]) -> list[Entities
     return [run for run in fitting if layout.run_key(run) == layout.run_key(scan)] or fitting
 
 
-def is_joined(file: BidsFile, scans: Sequence[BidsFile], acquired: Sequence[Entities]) -> bool:
+def is_joined(file: BidsFile, scans: Sequence[BidsFile], raw_files: Sequence[BidsFile]) -> bool:
     """XCP-D also writes a task's runs end to end, under their name without run- or dir-."""
     own, key = layout.run_entities(file.entities), layout.run_key(file.entities)
-    parts = [scan for scan in scans if layout.run_key(scan.entities) != key]
-    has_parts = any(layout.applies_to(own, part.entities) for part in parts)
-    return has_parts and key not in map(layout.run_key, acquired)
+    parts = [
+        scan
+        for scan in scans
+        if layout.run_key(scan.entities) != key and layout.applies_to(own, scan.entities)
+    ]
+    # Events that name no run are inherited by the numbered ones, so they show no run of their own.
+    numbered = "run" not in own and any("run" in part.entities for part in parts)
+    signs = ("bold",) if numbered else ("bold", "events")
+    return bool(parts) and not any(
+        raw.suffix in signs and raw.extension != ".json" and layout.run_key(raw.entities) == key
+        for raw in raw_files
+    )
 
 
 def with_full_name(file: BidsFile, acquired: Sequence[Entities]) -> BidsFile:

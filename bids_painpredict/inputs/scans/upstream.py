@@ -16,6 +16,7 @@ from bids_painpredict.inputs.tables import read_table
 
 # XCP-D's series have almost nothing in their own sidecars.
 DENOISED_SIDECARS = tuple(f"desc-{name}_bold.json" for name in ("denoised", "residual"))
+CLOCK = ("StartTime", "RepetitionTime")
 CONFOUNDS = ("desc-confounds_timeseries.tsv", "desc-confounds_regressors.tsv")
 
 
@@ -42,18 +43,15 @@ def recorded_metadata(source: Source) -> dict[str, Any]:
         for file in _preprocessed_files(source):
             if file.path.name.endswith("desc-preproc_bold.json") and file.path.exists():
                 before = read_json(file.path)
-                return {
-                    k: before[k] for k in ("StartTime", "RepetitionTime") if k in before
-                } | metadata
+                return {key: before[key] for key in CLOCK if key in before} | metadata
     return metadata
 
 
 def acquired_volumes(source: Source) -> tuple[int, Path] | None:
     """How many volumes the run had, and the file that shows it."""
-    raw = source.origin.raw
     files = [
         file
-        for file in raw.files_of(source.participant)
+        for file in source.origin.raw.files_of(source.participant)
         if file.suffix == "bold"
         and _is_of_run(file, source)
         and not {"space", "desc"} & {*file.entities}
@@ -67,11 +65,7 @@ def acquired_volumes(source: Source) -> tuple[int, Path] | None:
             if file.path.name.endswith(CONFOUNDS):
                 return len(read_table(file.path)), file.path
             is_image = file.suffix == "bold" and file.extension in IMAGE_EXTENSIONS
-            if (
-                is_image
-                and file.path != source.file.path
-                and (count := open_image(file.path).count) > 1
-            ):
+            if is_image and (count := open_image(file.path).count) > 1:
                 return count, file.path
     return None
 

@@ -44,8 +44,8 @@ class DenseSeries(InputKind):
         return Preference.OTHER
 
     def is_denoised(self, file: BidsFile) -> bool:
-        description = file.entities.get("desc", "")
-        return description.startswith(("denoised", "filtered")) or file.suffix == "clean"
+        filtered = file.entities.get("desc", "").startswith("filtered")
+        return super().is_denoised(file) or filtered or file.suffix == "clean"
 
     def open(self, source: Source, atlases: Atlases, settings: Settings) -> Scan:
         file = cifti.open_cifti(source.file.path, "dtseries")

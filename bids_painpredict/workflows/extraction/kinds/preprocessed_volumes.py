@@ -1,6 +1,5 @@
 """Volumes that a pipeline such as fMRIPrep has realigned and resampled."""
 
-import re
 from pathlib import Path
 
 from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, BidsFile
@@ -22,9 +21,6 @@ from bids_painpredict.settings import Settings
 from bids_painpredict.signals.projection import Spool
 from bids_painpredict.signals.resampling import Resampler, sample_volumes
 
-# By XCP-D, tedana or ICA-AROMA. Confounds from before that would bring the noise back.
-DENOISED = re.compile("denoised|residual|interpolated|aroma", re.I)
-
 
 class PreprocessedVolumes(InputKind):
     name = "volumes"
@@ -40,9 +36,6 @@ class PreprocessedVolumes(InputKind):
         if file.entities.get("desc", "preproc") == "preproc":
             return Preference.PREPROCESSED
         return Preference.OTHER
-
-    def is_denoised(self, file: BidsFile) -> bool:
-        return bool(DENOISED.search(file.entities.get("desc") or file.entities.get("variant", "")))
 
     def open(self, source: Source, atlases: Atlases, settings: Settings) -> Scan:
         image, atlas = open_image(source.file.path), atlases.for_run(source)
