@@ -3,7 +3,7 @@
     python -m benchmarks.participant [speed] [startup] [long]
 
 speed    the whole command against a script that runs nilearn's NiftiLabelsMasker alone
-startup  one participant of a dataset of 1,000, against a dataset of one
+startup  one participant of a dataset of 1,000, against a dataset of one; and finding all
 long     3,000 volumes against 300
 """
 
@@ -30,6 +30,13 @@ MASKER = """
 import sys, numpy
 from nilearn.maskers import NiftiLabelsMasker
 numpy.save(sys.argv[3], NiftiLabelsMasker(sys.argv[1], standardize=None).fit_transform(sys.argv[2]))
+"""
+FINDER = """
+import sys
+from bids_painpredict.cli.parser import parse
+from bids_painpredict.workflows.extraction.scan_runs import find_scans
+_, settings = parse([sys.argv[1], sys.argv[1] + "-out", "participant"])
+assert len(find_scans(settings, None).runs) == 1000
 """
 
 
@@ -101,6 +108,8 @@ def startup(folder):
         f"| One participant of 1,000 | {among[0]:.2f} s ({among[0] - alone[0]:+.2f} s) | "
         f"{among[1]:.0f} MB |"
     )
+    time, memory = measure("-c", FINDER, bids)
+    print(f"| Finding the runs of all 1,000 | {time:.1f} s | {memory:.0f} MB |")
 
 
 def long(folder):

@@ -32,6 +32,7 @@ class Selection(Options):
     """Which runs to read. Labels have no `sub-`, `ses-` or `task-` prefix."""
 
     derivatives: Path | None = None
+    ignore_derivatives: bool = False
     images: tuple[Path, ...] = ()
     pool: tuple[Path, ...] = ()
     participant_label: tuple[str, ...] = ()

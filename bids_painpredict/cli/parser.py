@@ -70,6 +70,8 @@ def _option(group: Any, flags: str, text: str, metavar: Any = None, **details: A
 def _add_input(add: Callable[..., None]) -> None:
     add("--derivatives", "volumes, CIFTI, parcel series or effect maps; without it, "
         "the one usable dataset in BIDS_DIR/derivatives, else the raw images", "PATH", type=Path)
+    add("--ignore-derivatives", "preprocess the raw images, whatever BIDS_DIR/derivatives holds",
+        action="store_true")
     add("--images", "a table with a row for each beta or contrast image: participant_id, image and "
         "any other columns; or a row for each volume of the 4D IMAGE that follows", "TABLE",
         nargs="+", type=Path)

@@ -31,6 +31,8 @@ def test_the_nested_fmriprep_layout_is_found_and_named(study, caplog):
     assert study.run() == 0
     assert run.status["Input"] == "volumes"
     assert f"Reading preprocessed volumes from {nested}" in caplog.text
+    assert kind_read(study, "--ignore-derivatives") == "raw"
+    assert study.run("--ignore-derivatives", "--derivatives", nested) == 64
 
 
 @pytest.mark.parametrize(
@@ -54,6 +56,7 @@ def test_raw_images_never_stand_in_for_an_unusable_derivative(study, caplog, pat
     write(study.bids / "derivatives" / path, "")
     assert study.run() == 66
     assert words in caplog.text
+    assert "--ignore-derivatives" in caplog.text
     assert not study.out.exists()
 
 

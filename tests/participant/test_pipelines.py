@@ -7,9 +7,11 @@ from importlib import metadata
 import numpy as np
 import pandas as pd
 import pytest
+from nibabel.cifti2 import SeriesAxis
 
 from bids_painpredict import load_study
 from bids_painpredict.inputs.scans.atlases import read_atlas
+from tests.images import test_cifti
 from tests.participant.builders import (
     LITERAL,
     MOTION,
@@ -79,6 +81,17 @@ def test_xcp_d_dummy_scans_and_outliers(study, caplog, kind, witness, remove):
     assert "first 5 volumes" in caplog.text
     assert run.status["MeanFramewiseDisplacement"] == 0.25
     assert run.status["Regressors"] == []
+
+
+def test_xcp_d_dummy_scans_in_cifti(study):
+    run = test_cifti.add(study, ending="space-fsLR_den-91k_desc-denoised_bold")
+    axes = SeriesAxis(0, 2.0, 60 - DUMMIES), test_cifti.PLACES
+    test_cifti.save(run.path, run.data[DUMMIES:], *axes)
+    write(run.derived / f"{run.name}_outliers.tsv", pd.DataFrame({"fd": [0] * (60 - DUMMIES)}))
+    blank_scan(run.raw / f"{run.name}_bold.nii.gz")
+    assert study.run("--lag", "0") == 0
+    means = np.column_stack([part.mean(axis=1) for part in np.split(run.data, [26, 52], axis=1)])
+    assert_on_the_clock(study, means, np.arange(60) >= DUMMIES)
 
 
 def test_xcp_d_confounds_stay_beside_their_volumes(study):

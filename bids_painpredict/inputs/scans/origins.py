@@ -64,6 +64,10 @@ def has_scans(folder: Path, settings: Settings, kinds: Sequence[InputKind]) -> b
 def _derivative(settings: Settings, kinds: Sequence[InputKind]) -> tuple[Path, InputKind] | None:
     """The one to read. Raw images never stand in for one that cannot be used."""
     named = settings.selection.derivatives
+    if settings.selection.ignore_derivatives:
+        if named:
+            raise UsageError("Give --derivatives or --ignore-derivatives, but not both.")
+        return None
     if named and not named.is_dir():
         raise MissingInputError(f"--derivatives {named} is no folder. Check the path.")
     folder = named or settings.bids_dir / "derivatives"
@@ -84,7 +88,9 @@ def _derivative(settings: Settings, kinds: Sequence[InputKind]) -> tuple[Path, I
             "XCP-D or giga_connectome.",
         )
     if fault := unusable_derivative(folder):
-        raise MissingInputError(f"{fault}")
+        raise MissingInputError(
+            f"{fault} To preprocess the raw images instead, give --ignore-derivatives."
+        )
     return None
 
 

@@ -42,6 +42,8 @@ def find_images(settings: Settings, model_atlas: Atlas | None) -> Input | None:
         raise MissingInputError(f"BIDS_DIR {settings.bids_dir} is no folder. Check the path.")
     if selection.images:
         return _input(read_image_table(selection.images, selection.task), settings, model_atlas)
+    if selection.ignore_derivatives:
+        return None
     for folder in [named] if named else [settings.bids_dir / "derivatives", settings.bids_dir]:
         if has_scans(folder, settings, INPUT_KINDS):
             return None
