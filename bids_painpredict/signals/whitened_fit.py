@@ -17,6 +17,7 @@ ROUNDS = 2
 SAY_OF_UNFITTED = 0.3
 PEAK = 1.5  # times the usual power; below this, frequencies count alike
 MOST_LEVERAGE = 0.98
+COMPARABLE, TEMPERED = 3, 0.5
 
 
 def whitened_estimator(basis: Array, probes: Array) -> Array:
@@ -28,8 +29,10 @@ def whitened_estimator(basis: Array, probes: Array) -> Array:
     design, spectra = (fft.dct(each, axis=0, norm="ortho")[1:] for each in (basis, probes))
     unfitted = _quietness(spectra**2)
     rest = _fit(design, spectra, unfitted)[1]
+    firmness = TEMPERED if _has_quick_response(rest, basis.shape[1]) else 1.0
     for _ in range(ROUNDS):
         weights = unfitted**SAY_OF_UNFITTED * _quietness(_power(rest, 3)) ** (1 - SAY_OF_UNFITTED)
+        weights **= firmness
         solver, rest = _fit(design, spectra, weights)
     # The slopes along these mixtures of the confounds have independent errors.
     directions = np.linalg.eigh(design.T * weights @ design)[1]
@@ -39,6 +42,15 @@ def whitened_estimator(basis: Array, probes: Array) -> Array:
     trust = 1 - (by_chance / np.maximum(evidence, by_chance)) ** 2
     solver = directions * trust @ solver
     return np.asarray(fft.idct(np.pad(solver.T, ((1, 0), (0, 0))), axis=0, norm="ortho"))
+
+
+def _has_quick_response(spectra: Array, confounds: int) -> bool:
+    """Whether a rhythm that so many wandering curves cannot mimic rivals the slow changes.
+
+    The slow ones are then more likely drift than pain, and need not be shunned so firmly.
+    """
+    quietness = _quietness(spectra**2)
+    return bool((quietness[2 * confounds :] < COMPARABLE * quietness.min()).any())
 
 
 def _fit(design: Array, spectra: Array, weights: Array) -> tuple[Array, Array]:
