@@ -13,12 +13,12 @@ from bids_painpredict.inputs import layout
 from bids_painpredict.outputs.status import root_of, run_file, run_prefix
 from bids_painpredict.outputs.writing import (
     atomic,
-    write_image,
-    write_json,
+    write_map,
     write_table,
     write_text,
 )
 from bids_painpredict.study import Array
+from bids_painpredict.study.spaces.grid import nifti_image
 
 RAS_TO_LPS = np.diag([-1, -1, 1, 1])
 WARP_STEP_MM = 1 / 64
@@ -107,18 +107,16 @@ def anatomy_prefix(prefix: Path, t1w: Path) -> Path:
 
 
 def write_anatomy(prefix: Path, space: str, volume: Array, affine: Array) -> Path:
-    stem = f"space-{space}_desc-preproc_T1w"
-    sidecar = {"Description": "The T1w after nonlinear registration.", "SkullStripped": False}
-    write_json(run_file(prefix, f"{stem}.json"), sidecar)
-    path = run_file(prefix, f"{stem}.nii.gz")
-    write_image(path, volume, affine)
+    path = run_file(prefix, f"space-{space}_desc-preproc_T1w.nii.gz")
+    image, text = nifti_image(volume, affine, space), "The T1w after nonlinear registration."
+    write_map(path, image, space, Description=text, SkullStripped=False)
     return path
 
 
 def write_tissues(
     prefix: Path, space: str, labels: Array, affine: Array, names: dict[int, str]
 ) -> None:
-    write_image(run_file(prefix, f"space-{space}_dseg.nii.gz"), labels, affine)
+    image, text = nifti_image(labels, affine, space), "The T1w's tissues, by their brightness."
+    write_map(run_file(prefix, f"space-{space}_dseg.nii.gz"), image, space, Description=text)
     table = pd.DataFrame(names.items(), columns=["index", "name"])
-    sidecar = {"Description": "The T1w's tissues, by their brightness."}
-    write_table(run_file(prefix, f"space-{space}_dseg.tsv"), table, sidecar)
+    write_table(run_file(prefix, f"space-{space}_dseg.tsv"), table, None)

@@ -93,9 +93,9 @@ def write_table(path: Path, table: pd.DataFrame, sidecar: Mapping[str, Any] | No
         protected(table).to_csv(partial, sep="\t", na_rep="n/a", index=False, lineterminator="\n")
 
 
-def write_image(path: Path, volume: Array, affine: Array, space: str | None = None) -> None:
+def write_image(path: Path, volume: Array, affine: Array) -> None:
     with atomic(path) as partial:
-        nifti_image(volume, affine, space).to_filename(partial)
+        nifti_image(volume, affine, None).to_filename(partial)
 
 
 def write_map(path: Path, image: Any, space: str | None, **sidecar: Any) -> None:
@@ -107,12 +107,11 @@ def write_map(path: Path, image: Any, space: str | None, **sidecar: Any) -> None
 
 
 def space_entries(space: str | None) -> dict[str, str]:
-    """BIDS asks for a reference wherever a file's name has no space- entity."""
-    if space in (None, "orig", "boldref", "func", "run"):
-        return {"Space": space or "orig", "SpatialReference": "orig"}
+    """In BIDS, "orig" says that an image is aligned with the scan that it was made from."""
+    reference = "orig"
     if space in TEMPLATEFLOW_SPACES:
-        return {"Space": space, "SpatialReference": f"https://github.com/templateflow/tpl-{space}"}
-    return {"Space": str(space)}
+        reference = f"https://github.com/templateflow/tpl-{space}"
+    return {"Space": space or "orig", "SpatialReference": reference}
 
 
 def _builtin(value: Any) -> Any:
