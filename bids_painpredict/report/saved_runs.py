@@ -9,6 +9,7 @@ import pandas as pd
 
 from bids_painpredict.inputs.reading import opening
 from bids_painpredict.inputs.scans.images import read_volume
+from bids_painpredict.outputs.spreadsheets import unprotected
 from bids_painpredict.outputs.status import Record, run_file
 from bids_painpredict.study import Array, Run
 
@@ -37,7 +38,7 @@ class SavedRun:
         if not (path := self.file(ending)).is_file():
             return pd.DataFrame()
         with opening(path):
-            return pd.read_csv(path, sep="\t", na_values="n/a", keep_default_na=False)
+            return unprotected(pd.read_csv(path, sep="\t", na_values="n/a", keep_default_na=False))
 
     @property
     def has_stimuli(self) -> bool:

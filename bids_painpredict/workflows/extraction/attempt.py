@@ -44,6 +44,11 @@ Outcome = UserError | SkippedRun | None
 PASSING_FAULTS = (MissingInputError, OutOfMemoryError, OutputCreationError, OutputWriteError)
 
 
+def _is_news(status: Skipped | Failed, old: Record) -> bool:
+    """A damaged record stays so until it is repaired, since its arrays may be sound."""
+    return not isinstance(old.status, Damaged) and status.reason != old.fault
+
+
 @dataclass(frozen=True)
 class Attempts:
     settings: Settings
@@ -77,7 +82,7 @@ class Attempts:
             with updating(self.settings.output_dir, run.entities) as update:
                 if update.old.has_results:
                     self._keep(update, fault.reason if isinstance(fault, SkippedRun) else fault)
-                elif not isinstance(update.old.status, Damaged):
+                elif _is_news(status, update.old):
                     update.replace(status)
         except (OutputCreationError, OutputWriteError) as output_error:
             return output_error
