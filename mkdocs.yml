@@ -8,7 +8,7 @@ validation:
 nav:
   - index.md
   - tutorial.md
-  - Input: [inputs.md, ratings.md, atlas.md, preprocessing.md]
+  - Input: [inputs.md, images.md, ratings.md, atlas.md, preprocessing.md]
   - Analysis: [method.md, scores.md, machines.md, maps.md, saved-models.md]
   - Output: [participant-outputs.md, group-outputs.md, reports.md]
   - Running: [options.md, containers.md, clusters.md, python.md]

@@ -11,7 +11,7 @@ TABLES = {
     "predictions": "Held-out predictions, a row for each rated sample and model.",
     "prediction": "The predictions of a saved model, a row for each sample.",
     "responses": "Each sample's response to each whole signature. An image or a denoised volume "
-    "counts as it is; a trial as its change from the run's baseline, in per cent.",
+    "counts as it is; a trial as its change from the run's mean, in per cent.",
     "external": "The scores of a saved model on this run.",
     "training": "Each sample's mean prediction over the folds that trained on it. No accuracy.",
     "metrics": "Scores for each held-out person, and for their fold's training people pooled.",

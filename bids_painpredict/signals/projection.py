@@ -33,18 +33,20 @@ class PlacedMaps:
         return np.sqrt(np.einsum("ij,ij->i", self.weights, self.weights, dtype=float))
 
     def projections(
-        self, dots: Array, levels: Array, squares: Array, coverage: Array
+        self, dots: Array, levels: Array, squares: Array, coverage: Array, places: float
     ) -> Projections:
         lengths, coverage = (np.tile(each, (len(dots), 1)) for each in (self.lengths, coverage))
-        sizes = np.full(len(dots), self.voxel_mm3)
-        return Projections(self.digests, dots, levels, lengths, coverage, squares, sizes)
+        counts, sizes = np.full(len(dots), places), np.full(len(dots), self.voxel_mm3)
+        return Projections(self.digests, dots, levels, lengths, coverage, squares, counts, sizes)
 
     def project_image(self, volume: Array, present: Array) -> Projections:
         """`present` tells which voxels have data."""
         values, present = volume.ravel(order="F"), present.ravel(order="F").astype(np.float32)
         squares = np.array([values @ values], float)
         dots = (self.weights @ values).astype(float)[None]
-        return self.projections(dots, np.zeros_like(dots), squares, self.shares @ present)
+        return self.projections(
+            dots, np.zeros_like(dots), squares, self.shares @ present, present.sum()
+        )
 
 
 class SeriesProjector:
@@ -58,6 +60,7 @@ class SeriesProjector:
         self._levels = np.zeros_like(self._dots)
         self._products = np.zeros((volumes + 1, volumes + 1))
         self._coverage = np.zeros(len(maps.digests))
+        self._places = 0
 
     def add(self, start: int, block: Array) -> None:
         """`block` is (places, volumes). A place with gaps of its own counts as zero throughout."""
@@ -75,6 +78,7 @@ class SeriesProjector:
         self._dots += parts @ self._maps.weights[:, places].T
         self._levels += parts @ self._maps.shares[:, places].T
         self._coverage += self._maps.shares[:, places] @ present
+        self._places += int(np.count_nonzero(present))
         parts = parts if present.all() else parts[:, present]
         self._products += parts @ parts.T
 
@@ -84,7 +88,9 @@ class SeriesProjector:
 
         products = with_level(with_level(self._products).T)
         levels = with_level(self._levels) / np.maximum(self._coverage, 1e-12)
-        return self._maps.projections(with_level(self._dots), levels, products, self._coverage)
+        return self._maps.projections(
+            with_level(self._dots), levels, products, self._coverage, self._places
+        )
 
 
 def project_series(maps: PlacedMaps, series: Array) -> Projections:

@@ -27,10 +27,18 @@ class Projections:
     lengths: Array  # (volumes, maps), of each map on the volume's grid
     coverage: Array  # (volumes, maps), the share of the absolute weight that lies on data
     squares: Array  # (volumes,), or (volumes, volumes) with the products between them too
+    places: Array  # (volumes,), how many voxels have data
     voxel_mm3: Array  # (volumes,); NaN off a grid
 
     def column(self, digest: str) -> int:
         return self.digests.tolist().index(digest)
+
+    def unit(self, digest: str, kept: Array) -> float:
+        """One per cent of a scan's level under a map or, where that was removed, its noise."""
+        products = self.squares[kept][:, kept]
+        noise = np.sqrt(max(products.diagonal().mean() - products.mean(), 0) / self.places[0])
+        level = self.levels[kept, self.column(digest)].mean()
+        return float(level / 100 if level > 5 * noise else noise) or 1.0
 
     def at(self, volumes: Array) -> Self:
         """Some of the volumes, in any order."""

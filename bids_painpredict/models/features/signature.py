@@ -1,6 +1,6 @@
 """A published weight map as a model. Training only puts its response on the target's scale."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.recipe import BrainLearner
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis
+from bids_painpredict.signals.scaling import signal_unit
 from bids_painpredict.study import Array, Run, Study
 from bids_painpredict.targets.kind import TargetKind
 
@@ -32,22 +33,22 @@ class Signature(FeatureSet):
 
     def series(self, study: Study, run: Run) -> Array:
         assert run.projections is not None
-        return run.projections.dots[:, [run.projections.column(self.digest)]]
-
-    def of_run(self, study: Study, run: Run) -> Array:
-        return super().of_run(study, _under_the_map(run, self.digest))
+        dots = run.projections.dots[:, [run.projections.column(self.digest)]]
+        return dots * _to_own_unit(run, self.digest)
 
 
-def _under_the_map(run: Run, digest: str) -> Run:
-    """The run with the map as its one region, so that the atlas does not set its unit."""
+def _to_own_unit(run: Run, digest: str) -> float:
+    """Sampling divides a scan by a unit from the atlas, on which a signature must not depend."""
     assert run.projections is not None
-    return replace(run, regions=run.projections.levels[:, [run.projections.column(digest)]])
+    if not design_of(run).has_time_series:
+        return 1.0
+    return signal_unit(run) / run.projections.unit(digest, run.kept)
 
 
 def responses_of(run: Run, digest: str, window: Window) -> Array:
     """Each sample's dot product, cosine and coverage, as (samples, 3).
 
-    A volume or an image counts as it is. A trial's image is its change from the run's baseline.
+    A volume or an image counts as it is. A trial's image is its change from the run's mean.
     """
     found, design = run.projections, design_of(run)
     assert found is not None
@@ -58,7 +59,7 @@ def responses_of(run: Run, digest: str, window: Window) -> Array:
     else:
         # Sampling is linear, so what it makes of each single volume says how it mixes them.
         sampling = design.sampling(window, Signature.signals)
-        mixing = design.samples(np.eye(len(run.kept)), _under_the_map(run, digest), sampling)
+        mixing = design.samples(np.eye(len(run.kept)) * _to_own_unit(run, digest), run, sampling)
         dots = np.where(sampler.any(axis=1), mixing @ found.dots[:, column], np.nan)
         squares, places = np.vecdot(mixing @ found.squares, mixing), sampler.argmax(axis=1)
     lengths = np.sqrt(squares.clip(0)) * found.lengths[places, column]

@@ -38,6 +38,8 @@ def export_signature(
         "AppliesTo": applies_to,
         "Intercept": intercept if len(intercept) > 1 else intercept[0],
     }
+    if model.anchor:
+        about["Anchor"] = "The model then shifts each run to fit its pain-free stretch."
     if names:
         about |= {"Volumes": names} if len(names) > 2 else {"PositiveClass": names[1]}
     write_map(
@@ -73,5 +75,5 @@ def _describe_samples(model: BrainModel, study: Study, fwhm: float) -> str:
     if design.has_time_series:
         standardised = model.extractor.sampling.standardise
         unit = "each signal's own deviation" if standardised else "per cent of the run's level"
-        steps += ["denoised", f"and taken as a change from the run's baseline, in {unit}"]
+        steps += ["denoised", f"and taken as a change from the run's mean, in {unit}"]
     return f"{design.sample_noun.capitalize()}, {', '.join(steps)}."
