@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from bids_painpredict.signals.whitened_fit import whitened_estimator
 from bids_painpredict.study import Array
 
 DRIFT_SECONDS = 128
@@ -43,6 +42,8 @@ def denoise(signals: Array, regressors: Array, kept: Array, probes: Array | None
         return
     estimator = basis
     if probes is not None and probes.size and basis.size:
+        from bids_painpredict.signals.whitened_fit import whitened_estimator  # slow to import
+
         estimator = whitened_estimator(basis, probes[kept])
     good, bad = np.flatnonzero(kept), np.flatnonzero(~kept)
     place = np.interp(bad, good, np.arange(len(good)))

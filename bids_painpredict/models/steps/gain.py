@@ -25,7 +25,7 @@ class Gain(Step):
 
     @classmethod
     def fit(cls, batch: Batch) -> tuple[Self, Batch]:
-        step = cls(cls.gain_for(batch))
+        step = cls(cls.gain_for(batch).astype(np.float32))
         return step, replace(batch, x=step.apply(batch.x), mean=step.apply(batch.mean))
 
     def apply(self, x: Array) -> Array:

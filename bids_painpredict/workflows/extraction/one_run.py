@@ -24,6 +24,7 @@ from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.notes import note
 from bids_painpredict.outputs import run_tables
 from bids_painpredict.outputs.consistency import atlas_label
+from bids_painpredict.outputs.integrity import checksum
 from bids_painpredict.outputs.run_status import Role
 from bids_painpredict.outputs.runs import write_run
 from bids_painpredict.outputs.usable_runs import too_much_motion
@@ -105,7 +106,7 @@ def file_identity(path: Path) -> object:
         facts = path.stat()
         if facts.st_size > LARGEST_HASHED_BYTES:
             return facts.st_size, facts.st_mtime_ns
-        return hashlib.sha256(path.read_bytes()).hexdigest()
+    return facts.st_size, checksum(path)
 
 
 def _insists(plan: Plan, settings: Settings) -> bool:
