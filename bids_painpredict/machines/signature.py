@@ -9,16 +9,13 @@ from bids_painpredict.machines.tuning import Fit, Problem
 
 
 @dataclass(frozen=True)
-class Signature:
+class Rescaling:
+    keeps_sign: bool = True  # so that a signature which predicts backwards shows it
     regresses: bool = True
     classifies: bool = True
     needs_voxels: bool = False
 
     def fit(self, problem: Problem) -> Fit:
-        # The slope stays positive, so that a signature which predicts backwards shows it.
         y = problem.y.reshape(len(problem.x), -1)
-        slopes = np.abs(problem.x.T @ y) / np.square(problem.x).sum()
-        return Fit(Predictor(np.zeros(y.shape[1]), slopes))
-
-
-SIGNATURE = Signature()
+        slopes = problem.x.T @ y / np.square(problem.x).sum()
+        return Fit(Predictor(np.zeros(y.shape[1]), np.abs(slopes) if self.keeps_sign else slopes))

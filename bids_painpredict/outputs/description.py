@@ -77,12 +77,19 @@ def check_output_dir(output_dir: Path, *inputs: Path) -> None:
     for folder in inputs:
         if output.is_relative_to(folder.resolve()):
             parts = (folder.resolve().name, *output.relative_to(folder.resolve()).parts)
-            if "derivatives" not in parts[:-1] or any(p.startswith("sub-") for p in parts[1:]):
+            # Beside a table of images, any new folder will do.
+            has_place = "derivatives" in parts[:-1] or (len(parts) > 1 and not _is_dataset(folder))
+            if not has_place or any(p.startswith("sub-") for p in parts[1:]):
                 raise UsageError(f"OUTPUT_DIR {output_dir} lies in the input {folder}. {fix}")
     # Our jobs write the description before anything else, so it is looked for last.
     in_use = any(output.glob("sub-*/**/sub-*.*")) or (output / "dataset_description.json").is_file()
     if in_use and not is_our_output(output) and not _lost_its_description(output):
         raise UsageError(f"OUTPUT_DIR {output_dir} holds a dataset of another origin. {fix}")
+
+
+def _is_dataset(folder: Path) -> bool:
+    signs = ("dataset_description.json", "sub-*/func", "sub-*/ses-*/func")
+    return any(any(folder.glob(pattern)) for pattern in signs)
 
 
 def _lost_its_description(output_dir: Path) -> bool:

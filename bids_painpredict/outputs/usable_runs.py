@@ -32,8 +32,8 @@ class Criteria:
             return f"{record.participant} has left the dataset."
         if self.needs_ratings and not done.rated_samples and done.design not in self.may_be_unrated:
             return (
-                "It has no ratings. Give the participant level's --target-column or "
-                "--target-participants here too, or run that level again without."
+                "It has no ratings. Give the participant level's --target-column, "
+                "--target-participants or --signature here too, or run that level again without."
             )
         space = (self.selection.space or "").partition(":")[0]
         if space and done.space not in (None, space):

@@ -22,7 +22,7 @@ class ImageStudy:
     """Each person has a mild and a hot image in each of two sessions."""
 
     def __init__(self, folder, people=5, repeats=1):
-        self.folder, self.out = folder / "betas", folder / "out"
+        self.folder, self.out = folder / "betas", folder / "betas" / "out"
         rng = np.random.default_rng(people)
         index = pd.MultiIndex.from_product(
             [[f"sub-{n:02}" for n in range(1, people + 1)], ["a", "b"], ["mild", "hot"] * repeats],

@@ -76,6 +76,13 @@ def test_ratings_add_a_summary_row_beside_the_unrated_images(images, tmp_path):
     assert len(table(images.out, "responses")) == len(images.rows)
 
 
+def test_the_names_of_two_classes_do_not_reverse_a_signature(images, tmp_path):
+    options = "--signature", write_image(tmp_path / "source.nii", SOURCE, AFFINE)
+    assert images.participant(*options) == 0
+    assert images.group(*options, "--target-column", "condition", "--features", "regions") == 0
+    assert table(images.out, "summary", machine="source")["balanced_accuracy"].item() > 0.9
+
+
 def test_outputs_that_lack_the_maps_voxels_are_refused(few_images, brain_map, capsys):
     assert few_images.participant() == 0
     assert few_images.group("--signature", brain_map) == 64

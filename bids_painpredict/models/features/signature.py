@@ -7,7 +7,7 @@ import numpy as np
 
 from bids_painpredict.designs.design import Window
 from bids_painpredict.designs.registry import design_of
-from bids_painpredict.machines.signature import SIGNATURE
+from bids_painpredict.machines.signature import Rescaling
 from bids_painpredict.machines.tuning import Machine
 from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.recipe import BrainLearner
@@ -84,7 +84,8 @@ class SignatureRecipe(BrainLearner):
 
     @property
     def loaded_machine(self) -> Machine:
-        return SIGNATURE
+        # Other classes come in the order of the alphabet, which says nothing about pain.
+        return Rescaling(keeps_sign=self.kind.names in ((), ("low", "high")))
 
     def extractors(self, training: Training) -> list[FeatureSet]:
         sampling = training.design.sampling(training.window, Signature.signals)
