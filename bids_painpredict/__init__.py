@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "NuMethodRegressor": "machines.estimator",
     "leave_one_subject_out": "machines.loso",
+    "analyse": "notebook",
     "Analysis": "settings",
     "Recipe": "models.recipe",
     "cross_validate": "evaluation.crossval",

@@ -75,6 +75,11 @@ class Target(Options):
     target_participants: str | None = None
     rating_threshold: float | None = None
 
+    @property
+    def predicts_ratings(self) -> bool:
+        """As numbers, or as high and low."""
+        return not (self.target_column or self.target_participants)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         chosen = [flag(name) for name, value in vars(self).items() if value is not None]

@@ -96,11 +96,10 @@ def _ending_in_order() -> Iterator[None]:
 
 def _run(level: str, settings: Settings) -> None:
     if level == "group":
-        from bids_painpredict.outputs.cohort import holding_runs
+        from bids_painpredict.workflows.analysis.terminal import terminal_text
         from bids_painpredict.workflows.group import run_group
 
-        with holding_runs(settings):
-            return run_group(settings)
+        return print(terminal_text(*run_group(settings)), flush=True)
     if settings.apply_model:
         from bids_painpredict.workflows.apply_model import predict_participants
 

@@ -1,30 +1,18 @@
 """The options, and how they become settings."""
 
 import argparse
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import fields
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 from bids_painpredict import __version__
 from bids_painpredict import settings as s
-from bids_painpredict.errors import UsageError, did_you_mean, near_match
+from bids_painpredict.errors import UsageError, did_you_mean
 from bids_painpredict.machines.registry import MACHINES
 from bids_painpredict.models.features.registry import FEATURE_SETS
-from bids_painpredict.option_rules import CHOICES, LABEL, MAPS, NUMBERS, flag
-
-GROUPS = {
-    "selection": s.Selection,
-    "ratings": s.Ratings,
-    "signals": s.Signals,
-    "target": s.Target,
-    "analysis": s.Analysis,
-    "execution": s.Execution,
-}
-DEFAULTS = {field.name: field.default for group in GROUPS.values() for field in fields(group)}
-NAMES = {"features": tuple(FEATURE_SETS), "machine": tuple(MACHINES)}
+from bids_painpredict.option_rules import CHOICES, LABEL, MAPS, NUMBERS
+from bids_painpredict.workflows.request import DEFAULTS, NAMES, make_settings
 
 
 class Offered(tuple[str, ...]):
@@ -202,41 +190,11 @@ def parse(arguments: Sequence[str]) -> tuple[str, s.Settings]:
         for name, value in vars(namespace).items()
     }
     faults = [_unknown_option(word, parser) for word in unknown]
-    groups: dict[str, Any] = {}
-    if given.get("preset"):
-        with _collecting(faults):
-            s.refuse_against_preset(given)
-        given |= s.PAPER
-    for name, group in GROUPS.items():
-        with _collecting(faults):
-            groups[name] = group(
-                **{f.name: given[f.name] for f in fields(group) if f.name in given}
-            )
-    for option, choices in NAMES.items():
-        unknown = [name for name in given.get(option, ()) if name not in choices]
-        faults += [str(near_match(flag(option), name, choices)) for name in unknown]
-    if "measures" in given.get("features", ()) and "measures" not in given:
-        faults.append("--features measures needs its table. Give --measures FILE.")
-    if "pool" in given and "measures" in given:
-        faults.append("--measures lists one study's people, so it cannot go with --pool.")
-    if faults:
-        parser.error("\n".join(faults))
-    return given["analysis_level"], s.Settings(
-        given["bids_dir"],
-        given["output_dir"],
-        apply_model=given.get("apply_model"),
-        command=(parser.prog, *arguments),
-        given=frozenset(given),
-        **groups,
-    )
-
-
-@contextmanager
-def _collecting(faults: list[str]) -> Iterator[None]:
+    level, folders = given.pop("analysis_level"), (given.pop("bids_dir"), given.pop("output_dir"))
     try:
-        yield
+        return level, make_settings(*folders, given, (parser.prog, *arguments), faults)
     except UsageError as error:
-        faults.append(str(error))
+        parser.error(str(error))
 
 
 def _unknown_option(word: str, parser: Parser) -> str:

@@ -36,7 +36,7 @@ class Trials(Design):
         if analysis.trial_window:
             return analysis.trial_window
         columns = ("onset", "duration", "rating_onset")
-        start, end = default_window(*(study.samples[c].to_numpy(float)[train] for c in columns))
+        start, end = default_window(*(study.as_given[c].to_numpy(float)[train] for c in columns))
         # Rounding down lets most folds agree on a window, and so share their features.
         return start, max(float(np.floor(end * 2) / 2), start + 0.5)
 

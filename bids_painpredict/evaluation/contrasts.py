@@ -1,7 +1,7 @@
 """Contrasts: whether a model's predictions differ between two conditions, as the ratings do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,12 @@ from bids_painpredict.evaluation.estimates import (
     mean_estimate,
     pseudo_values,
 )
-from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.models.anchor import shows_pain
 from bids_painpredict.models.training import independent_units
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Study, groups_of
+from bids_painpredict.targets.kind import TargetKind
+from bids_painpredict.targets.numbers import Numbers
 
 NO_LEVEL = (
     "BOLD has no zero, so activity in one continuous run cannot be compared with that in another "
@@ -59,7 +60,10 @@ class Values:
     values: Array
     no_level: str | None = None  # why runs cannot be compared by them, if they cannot
     anchor: Array | None = None  # the stretches on which they are anchored
-    scores: Scores | None = None  # of the model that predicted them, where it has targets
+    targets: Array | None = None  # what they predict, for each row
+    kind: TargetKind = field(default_factory=Numbers)
+    shares_training: bool = False  # whether people's values come from models of each other
+    personal: bool = False
     circular: bool = False
     note: str | None = None
 
@@ -81,26 +85,20 @@ class Compared:
     refusal: str | None = None
 
 
-def compare(study: Study, contrast: Contrast, measured: Values) -> Compared:
+def compare(
+    study: Study, contrast: Contrast, measured: Values, with_slope: bool = False
+) -> Compared:
     head = {"contrast": contrast.text} | measured.identity
+    tail = {"circular": measured.circular, "note": measured.note}
     fault = measured.level_fault(study, contrast.sides)
     found = difference(study, measured.values, contrast.sides, within_runs=bool(fault))
-    scores, tail = measured.scores, {"circular": measured.circular, "note": measured.note}
-    if (
-        found
-        and scores
-        and scores.statistic.personal
-        and found.unit == "person"
-        and not found.paired
-    ):
+    if found and measured.personal and found.unit == "person" and not found.paired:
         found, fault = None, PERSONAL
     if found is None:
         note = fault or measured.note or "One of the two conditions has no value."
         return Compared(head | tail | {"note": note}, pd.DataFrame(), fault)
-    slope = Estimate()
-    if scores:
-        found = replace(found, variance_ratio=_variance_ratio(scores, contrast.sides))
-        slope = _held_out_slope(scores, contrast.sides)
+    found = replace(found, variance_ratio=_variance_ratio(study, contrast.sides, measured))
+    slope = _held_out_slope(study, contrast.sides, measured) if with_slope else Estimate()
     row = head | found.statistics() | {"paired": found.paired, "unit": found.unit}
     runs = [study.runs[run] for run in study.run_of_row[found.means["row"]]]
     means = pd.DataFrame(head | {"participant_id": [run.participant for run in runs]})
@@ -110,32 +108,32 @@ def compare(study: Study, contrast: Contrast, measured: Values) -> Compared:
     return Compared(row | slope.columns("slope") | tail, means)
 
 
-def _variance_ratio(scores: Scores, sides: Array) -> float:
+def _variance_ratio(study: Study, sides: Array, measured: Values) -> float:
     """Folds depend on each other as far as each learnt from this very difference in the others."""
-    statistic, study = scores.statistic, scores.statistic.study
-    rated = np.flatnonzero(np.isfinite(statistic.targets))
-    if not scores.shares_training or not len(rated):
+    if measured.targets is None or not measured.shares_training:
         return 1.0
-    y = statistic.kind.encode(statistic.targets[rated])
-    groups = design_of(study).learning_groups(study, rated, y, statistic.kind)
+    rated = np.flatnonzero(np.isfinite(measured.targets))
+    y = measured.kind.encode(measured.targets[rated])
+    groups = design_of(study).learning_groups(study, rated, y, measured.kind)
     y, x = centre_within(y, groups), centre_within(sides[rated].astype(float), groups)
     explained = np.square(x @ y).sum() * y.shape[1] / ((x @ x) * np.square(y).sum() or 1)
     return 1 + (FOLD_DEPENDENCE - 1) * min(float(explained), 1)
 
 
-def _held_out_slope(scores: Scores, sides: Array) -> Estimate:
+def _held_out_slope(study: Study, sides: Array, measured: Values) -> Estimate:
     """The rise in the prediction for each point of the rating, within a person and a condition.
 
     So the contrast itself has no part in it, unless the ratings vary in nothing else.
     """
-    statistic, study = scores.statistic, scores.statistic.study
-    rows = scores.rows
-    if statistic.kind.classifies or len(rows) < 3:
+    if measured.targets is None or measured.kind.classifies:
         return Estimate()
-    both = np.column_stack([statistic.targets[rows], scores.levelled[rows]])
-    people = (study.person_of_row if scores.validation.keeps_level else study.run_of_row)[rows]
+    both = np.column_stack([measured.targets, measured.values])
+    rows = np.flatnonzero(np.isfinite(both).all(axis=1))
+    if len(rows) < 3:
+        return Estimate()
+    people = (study.run_of_row if measured.no_level else study.person_of_row)[rows]
     for cells in (3 * people + sides[rows], people, np.zeros(len(rows))):
-        y, f = centre_within(both, groups_of(cells)).T
+        y, f = centre_within(both[rows], groups_of(cells)).T
         if y.any():
             break
 
@@ -143,7 +141,7 @@ def _held_out_slope(scores: Scores, sides: Array) -> Estimate:
         return np.array([y[kept] @ f[kept] / (y[kept] @ y[kept] or np.nan)])
 
     values = pseudo_values(slope, groups_of(independent_units(study, rows)))
-    return mean_estimate(values[:, 0], FOLD_DEPENDENCE if scores.shares_training else 1)
+    return mean_estimate(values[:, 0], FOLD_DEPENDENCE if measured.shares_training else 1)
 
 
 COLUMNS = (

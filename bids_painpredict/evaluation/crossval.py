@@ -51,6 +51,7 @@ class Validation:
     decisions: Array
     study: Study
     keeps_level: bool = True  # whether runs can be compared by them
+    anchor: Array | None = None  # the pain-free stretches, of the first fold
 
     @property
     def predictions(self) -> Array:
@@ -110,7 +111,7 @@ def cross_validate(
     for fold, result in zip(folds, results, strict=True):
         decisions[fold.test] = result.test
     keeps_level = all(result.keeps_level for result in results)
-    return Validation(recipe, folds, results, decisions, study, keeps_level)
+    return Validation(recipe, folds, results, decisions, study, keeps_level, results[0].anchor)
 
 
 def fit_fold(study: Study, learner: Learner, fold: Fold, targets: Array) -> list[Model]:

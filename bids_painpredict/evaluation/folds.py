@@ -92,3 +92,17 @@ def _within_people(study: Study, kind: str) -> list[Fold]:
         for places in groups_of(unit_of_row[rows]):
             folds.append(Fold(np.delete(rows, places), rows[places], personal=True))
     return folds
+
+
+def refuse_uniform_training(folds: Sequence[Fold], targets: Array, study: Study, kind: str) -> None:
+    """A model that has seen one value gets every other one wrong, whatever the brain holds."""
+    for fold in folds:
+        trained, tested = (
+            {*targets[rows][np.isfinite(targets[rows])]} for rows in (fold.train, fold.test)
+        )
+        if len(trained) == 1 and tested - trained:
+            held_out = study.runs[study.run_of_row[fold.test[0]]].name
+            raise UsageError(
+                f"With --folds {kind}, the fold that holds out {held_out} would learn from one "
+                "value of the target alone. Choose other --folds, or add data."
+            )

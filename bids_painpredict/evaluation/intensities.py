@@ -17,7 +17,7 @@ BINS = 5  # for intensities that were calibrated for each person
 
 def intensities_of(study: Study, column: str) -> dict[str, Array]:
     """Each intensity's rows, as a mask, from the lowest."""
-    cells = study.samples[column]
+    cells = study.as_given[column]
     numeric = pd.api.types.is_numeric_dtype(cells)
     if cells.nunique() > MOST_INTENSITIES:
         if not numeric:

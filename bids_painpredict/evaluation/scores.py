@@ -113,6 +113,11 @@ class Scores:
     def interval(self, values: Array, metric: str, jackknifed: bool = False) -> Estimate:
         return mean_estimate(values, self.variance_ratio, BOUNDS.get(metric, (0, np.inf)))
 
+    def own_estimate(self, rows: Array, metric: str) -> Estimate:
+        """A personal model's score, with an interval over its held-out sessions or runs."""
+        values = self.over_own_folds(rows)[metric].to_numpy()
+        return mean_estimate(values, FOLD_DEPENDENCE, BOUNDS[metric])
+
     def estimate(self, metric: str) -> Estimate:
         values = self.contributions[metric].to_numpy()
         if metric not in self.statistic.kind.with_intervals:

@@ -56,6 +56,13 @@ class Statistic:
         runs = rated_rows(self.study.run_of_row, self.targets)
         return not self.across_people and any(np.ptp(self.targets[rows]) for rows in runs)
 
+    @property
+    def varies_only_between_runs(self) -> bool:
+        """So only a model that knows each run's level can predict the target."""
+        return not self.varies_within_runs and any(
+            np.ptp(self.targets[rows]) for rows in self.groups
+        )
+
     @cached_property
     def groups(self) -> list[Array]:
         """The sets of rows that get a score each."""

@@ -1,5 +1,7 @@
 """The tables that one row of results contributes to."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -7,14 +9,40 @@ import pandas as pd
 
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.evaluation.scores import Scores
-from bids_painpredict.study import Array
+from bids_painpredict.study import Array, Study
 from bids_painpredict.targets.classes import Classes
 
+RESULT_COLUMNS = ("features", "machine", "prediction", "decision", "circular", "training_mean")
 MOST_SAVED_DRAWS = 1000  # of a null that needs no refit
 
 
+def own_columns(study: Study, taken: Sequence[str]) -> pd.DataFrame:
+    """Each sample's participant, entities and columns as given, apart from the names `taken`."""
+    table = study.samples.assign(**study.as_given.drop(columns="participant_id", errors="ignore"))
+    return table.rename(columns={name: f"{name}_given" for name in taken})
+
+
 def predictions_table(scores: Scores) -> pd.DataFrame:
-    return _samples_table(scores, scores.validation.decisions)
+    rows, validation = listed_rows(scores), scores.validation
+    table = _samples_table(scores, validation.decisions, rows)
+    if validation.folds and scores.statistic.kind.outputs == 1:
+        levels = np.zeros(len(validation.decisions))
+        for fold, result in zip(validation.folds, validation.results, strict=True):
+            levels[fold.test] = np.ravel(result.level)[0]
+        table["training_mean"] = _on_own_scale(scores, levels[rows], rows)
+    study = scores.statistic.study
+    return table if design_of(study).one_target_per_person else _with_others(table, study, rows)
+
+
+def unscored_predictions(scores: Scores) -> pd.DataFrame:
+    """Those of a saved model, where no sample has a target."""
+    study, rows = scores.statistic.study, np.arange(len(scores.validation.decisions))
+    return _with_others(_samples_table(scores, scores.validation.decisions, rows), study, rows)
+
+
+def _with_others(table: pd.DataFrame, study: Study, rows: Array) -> pd.DataFrame:
+    others = own_columns(study, RESULT_COLUMNS).iloc[rows].reset_index(drop=True)
+    return table.join(others.drop(columns=list(table), errors="ignore"))
 
 
 def training_table(scores: Scores) -> pd.DataFrame:
@@ -23,7 +51,7 @@ def training_table(scores: Scores) -> pd.DataFrame:
     for fold, result in zip(scores.validation.folds, scores.validation.results, strict=True):
         total[fold.train] += result.train
         count[fold.train] += 1
-    return _samples_table(scores, total / np.where(count, count, np.nan))
+    return _samples_table(scores, total / np.where(count, count, np.nan), listed_rows(scores))
 
 
 def listed_rows(scores: Scores) -> Array:
@@ -33,21 +61,42 @@ def listed_rows(scores: Scores) -> Array:
     return np.concatenate(scores.statistic.people)
 
 
-def _samples_table(scores: Scores, decisions: Array) -> pd.DataFrame:
+def _on_own_scale(scores: Scores, values: Array, rows: Array) -> Array:
+    statistic = scores.statistic
+    return values if statistic.kind.classifies else statistic.study.on_own_scales(values, rows)
+
+
+def _samples_table(scores: Scores, decisions: Array, rows: Array) -> pd.DataFrame:
     study, kind = scores.statistic.study, scores.statistic.kind
-    rows = listed_rows(scores)
-    runs = pd.DataFrame([{"participant_id": r.participant, **r.entities} for r in study.runs])
-    table = runs.iloc[study.run_of_row[rows]].reset_index(drop=True)
-    if design_of(study).one_target_per_person:
-        table = table[["participant_id"]]
+    entities = dict.fromkeys(key for run in study.runs for key in run.entities)
+    keys = ["participant_id", *(() if design_of(study).one_target_per_person else entities)]
+    table = study.samples[keys].iloc[rows].reset_index(drop=True)
     for place, (name, value) in enumerate(scores.identity.items(), start=1):
         table.insert(place, name, value)
-    table["onset"] = study.samples.reindex(columns=["onset"])["onset"].to_numpy()[rows]
-    table["rating"] = kind.labels(scores.statistic.targets[rows])
-    table["prediction"] = kind.labels(kind.decode(decisions[rows]))
+    table["onset"] = study.onsets[rows]
+    for name, values in (
+        ("rating", scores.statistic.targets),
+        ("prediction", kind.decode(decisions)),
+    ):
+        table[name] = kind.labels(_on_own_scale(scores, values[rows], rows))
     if len(kind.names) == 2:
         table["decision"] = decisions[rows, 0]
     return table.assign(circular=scores.learner.circular)
+
+
+def studies_table(scores: Scores) -> pd.DataFrame:
+    """The scores in each of several pooled studies. Errors are on the common scale."""
+    statistic, study = scores.statistic, scores.statistic.study
+    names, records = np.array([run.study or "" for run in study.runs])[study.run_of_row], []
+    for name in filter(None, dict.fromkeys(names[scores.rows])):
+        own = replace(statistic, targets=np.where(names == name, statistic.targets, np.nan))
+        part = Scores(own, scores.validation)
+        record = {"study": name} | scores.identity | {"n_participants": len(part.people)}
+        for metric in part.contributions:
+            found = part.estimate(metric)
+            record |= found.columns(metric) if metric == statistic.name else {metric: found.value}
+        records.append(record)
+    return pd.DataFrame(records)
 
 
 def metrics_table(scores: Scores) -> pd.DataFrame:
@@ -62,6 +111,9 @@ def metrics_table(scores: Scores) -> pd.DataFrame:
         head |= scores.identity
         test = {"split": "test", **scores.per_person.iloc[index], "n_samples": len(rows)}
         test["p_value"] = np.nan if tested is None else tested[index]
+        if scores.statistic.personal:
+            name = scores.statistic.name
+            test |= scores.own_estimate(rows, name).columns(name)
         test["note"] = scores.why_undefined(index)
         own_folds = [fold for fold in np.unique(fold_of_row[rows]) if fold >= 0]
         if len(own_folds) == 1 and (tuning := validation.results[own_folds[0]].tuning):

@@ -31,6 +31,16 @@ MACHINES = {
     "kernel-fisher": "fisher:KERNEL_FISHER",
     "logistic": "logistic:LOGISTIC",
 }
+_ON_KERNELS = (
+    *("nu-method", "landweber", "kernel-ridge", "svr", "rvr", "gaussian-process", "mkl", "svm"),
+    "kernel-fisher",
+)
+MACHINES_THAT_TAKE = {
+    "kernel": _ON_KERNELS,
+    "sigmas": tuple(name for name in _ON_KERNELS if name != "mkl"),
+    "nu": ("nu-method",),
+    "max_iter": ("nu-method", "landweber"),
+}
 
 
 def load_machine(machine: object) -> Machine:

@@ -44,6 +44,12 @@ def rows_within(stretches: Array, study: Study, rows: Array) -> Array:
     return whole[inside.any(axis=1) & (counts[study.run_of_row[whole]] >= LEAST_VOLUMES)]
 
 
+def covers(stretches: Array, study: Study, rows: Array) -> bool:
+    """Whether every run of `rows` can be anchored."""
+    anchored = study.run_of_row[rows_within(stretches, study, rows)]
+    return bool(np.isin(study.run_of_row[rows], anchored).all())
+
+
 def no_pain(study: Study) -> float:
     return study.scale[0] if np.isfinite(study.scale[0]) else 0.0
 

@@ -53,6 +53,10 @@ class Learner(ABC):
         """Why it cannot be fitted to this study, if it cannot."""
         return None
 
+    def keeps_level(self, study: Study, targets: Array) -> bool:
+        """Whether runs could be compared by its predictions."""
+        return True
+
     def check(self, study: Study, targets: Array, rows: int) -> None:
         if targets.shape != (rows,):
             raise UsageError(f"Give one target for each of the {rows} rows, not {targets.shape}.")

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.machines.tuning import Tuning
-from bids_painpredict.models.anchor import Anchor, rows_within
+from bids_painpredict.models.anchor import Anchor, covers
 from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.steps.step import Step
 from bids_painpredict.signals.scaling import centre_within
@@ -47,10 +47,13 @@ class Model(ABC):
         """Values (rows, target columns, outputs). Ratings are on the study's common scale."""
         values = design_of(study).pooled(self.values(study, rows), study, rows)
         if self.scale != NO_SCALE:
-            both = is_declared(self.scale) and is_declared(study.scale)
-            scale = study.scale if both else self.scale
+            scale = self.scale_in(study)
             values = np.clip(converted(values, self.scale, scale), *scale)
         return values.reshape(len(rows), values.shape[1] // self.kind.outputs, self.kind.outputs)
+
+    def scale_in(self, study: Study) -> Scale:
+        """The scale of its values for this study: the study's own, if both are declared."""
+        return study.scale if is_declared(self.scale) and is_declared(study.scale) else self.scale
 
     @abstractmethod
     def values(self, study: Study, rows: Array) -> Array:
@@ -89,8 +92,7 @@ class BrainModel(Model):
     def keeps_level(self, study: Study, rows: Array) -> bool:
         if self.anchor is None:
             return not self.within_runs and design_of(study).keeps_level(self.extractor.signals)
-        anchored = study.run_of_row[rows_within(self.anchor.stretches, study, rows)]
-        return bool(np.isin(study.run_of_row[rows], anchored).all())
+        return covers(self.anchor.stretches, study, rows)
 
     def values(self, study: Study, rows: Array) -> Array:
         if not any(self.anchors):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import UsageError
 from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.machines.registry import load_machine, machine_name
@@ -49,6 +50,16 @@ class BrainLearner(Learner):
     def fault(self, study: Study) -> str | None:
         return self.feature_set.fault(study, self.kind, self.analysis)
 
+    def keeps_level(self, study: Study, targets: Array) -> bool:
+        if design_of(study).keeps_level(self.feature_set.signals):
+            return True
+        everyone = self.training(study, np.arange(len(targets)), targets[:, None])
+        return self._anchors and everyone.pain_free(0) is not None
+
+    @property
+    def _anchors(self) -> bool:
+        return self.can_anchor and not self.analysis.preset
+
     def extractors(self, training: Training) -> list[FeatureSet]:
         return self.feature_set.learn(training)
 
@@ -88,9 +99,9 @@ class BrainLearner(Learner):
             level=0.0 if self.kind.classifies else batch.offset.ravel(),
             scale=NO_SCALE if self.analysis.preset else training.scale,
         )
-        if training.design.keeps_level(extractor.signals) or self.analysis.preset:
+        if training.design.keeps_level(extractor.signals) or not self._anchors:
             return model
-        return _anchored(model, training) if self.can_anchor else model
+        return _anchored(model, training)
 
     def _problem(
         self, training: Training, extractor: FeatureSet, batch: Batch, columns: Array

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.errors import DataError, MissingInputError, NothingSelectedError, UsageError
+from bids_painpredict.errors import (
+    DataError,
+    MissingInputError,
+    NothingSelectedError,
+    UsageError,
+    near_match,
+)
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected
@@ -111,15 +117,31 @@ def _read_pool(settings: Settings, read: Callable[..., Cohort]) -> Cohort:
 
 
 def load_study(output_dir: str | Path, **selection: Any) -> Study:
-    """The participant level's outputs. Keywords are those of `Selection`, such as task="pain"."""
+    """Read the participant level's outputs.
+
+    Parameters
+    ----------
+    output_dir : str or Path
+    **selection
+        The options that select runs: `task`, `participant_label`, `session_label`, `space`,
+        `bids_filter_file` and `max_fd`.
+
+    Returns
+    -------
+    Study
+    """
+    for name in selection.keys() - (known := [each.name for each in fields(Selection)]):
+        raise near_match("A keyword of load_study", name, known)
     for name, key in (("participant_label", "sub-"), ("session_label", "ses-")):
         labels = selection.get(name, ())
         labels = [labels] if isinstance(labels, str) else labels
         selection[name] = tuple(label.removeprefix(key) for label in labels)
-    if path := selection.get("bids_filter_file"):
-        selection["bids_filter_file"] = Path(path)
     with locked(Path(output_dir), shared=True):
-        return _read(Path(output_dir), Selection(**selection), needs_ratings=False).study
+        cohort = _read(Path(output_dir), Selection(**selection), needs_ratings=False)
+    ratings = cohort.ratings
+    if not cohort.rating_column_given:
+        ratings = replace(ratings, rating_column=None)
+    return replace(cohort.study, made_with=(ratings, cohort.signals))
 
 
 def _read(

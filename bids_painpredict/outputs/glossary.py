@@ -17,6 +17,11 @@ TABLES = {
     "metrics": "Scores for each held-out person, and for their fold's training people pooled.",
     "summary": "Means over held-out people, a row for each model and baseline.",
     "comparisons": "Paired differences over people, each model less another or less a baseline.",
+    "contrasts": "A minus B, for the ratings, each model and each signature.",
+    "conditions": "The means under A and B that each contrast tests, a row for each unit.",
+    "intensities": "The mean over people at each intensity of the stimulus.",
+    "discrimination": "Each intensity of the stimulus less each lower one.",
+    "studies": "The scores in each pooled study. Errors are on the common scale.",
     "tuning": "The inner folds' loss over the grid, averaged over the outer folds. No accuracy.",
     "nulls": "The statistic under each null, beside its observed value.",
     "confusion": "Counts of held-out samples by true and predicted class.",
@@ -62,13 +67,29 @@ COLUMNS = {
     "less the training mean.",
     "interval_coverage": "The share of a person's ratings inside the 90% interval that the other "
     "people's residuals give.",
-    "p_value": "One-sided. In the summary it is the largest over the nulls.",
+    "p_value": "Two-sided for a contrast. For a score, one-sided and the largest over the nulls.",
     "p_method": "How p_value was found, and under which nulls.",
-    "baseline": "The row that the gains are measured against.",
+    "refitted": "True if p_value comes from permutations that refit the model.",
+    "within_run_r": "r within a person, once each run's mean is taken off both sides.",
+    "between_run_r": "r of the runs' means, each around its person's mean, pooled over people.",
+    "between_session_r": "The same, of the sessions' means.",
+    "training_mean": "The fold's share in the value. Scores across folds are taken without it.",
+    "contrast": "COLUMN=A,B, which stands for A minus B.",
+    "n": "The number of independent units: people, or one person's sessions, runs or samples.",
+    "unit": "What counts as independent.",
+    "paired": "True if each unit has both conditions; else two groups are compared.",
+    "effect_size": "Cohen's d: of the paired differences, or with the groups' pooled deviation.",
+    "forced_choice": "The share of units with A above B; between groups, the AUC.",
+    "slope": "The rise in the held-out value for each point of the rating. 1 is no shrinkage.",
+    "a": "The mean under A.",
+    "b": "The mean under B.",
+    "intensity": "The stimulus's value; the median of a fifth of the samples, if there are many.",
+    "mean": "The mean of the people's means.",
+    "baseline": "What the best row with no brain, which the gains are measured against, knows.",
     "gain_pearson_r": "The paired rise in r over the baseline alone.",
     "gain_mse": "The paired fall in MSE from the baseline alone.",
     "gain_balanced_accuracy": "The paired rise in balanced accuracy over the baseline alone.",
-    "difference": "The mean paired difference in the metric.",
+    "difference": "The mean difference over people.",
     "sigma": "The kernel's width; the weighted median where models are averaged.",
     "n_iter": "The number of iterations; the weighted median where models are averaged.",
     "on_edge": "The tuned parameters that lie on the edge of their grid.",
@@ -105,6 +126,8 @@ def _describe(column: str) -> str | None:
     for ending, end in ENDS.items():
         if column.endswith(ending):
             return f"The {end} end of the 95% interval over people."
+    if column.startswith(("within_", "between_")) and column.endswith("_p"):
+        return "The one-sided p-value of r at this level, with the predictions held fixed."
     if column.startswith("train_"):
         return "The same score on the training people. No accuracy."
     if column.startswith("p_") and column not in COLUMNS:

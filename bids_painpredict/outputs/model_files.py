@@ -1,7 +1,8 @@
 """Saved models: versioned arrays and JSON in one .npz, with no pickles."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ import msgspec
 import numpy as np
 
 from bids_painpredict import __version__
-from bids_painpredict.designs.design import Sampling
+from bids_painpredict.designs.design import Sampling, Window
 from bids_painpredict.designs.registry import DESIGNS
-from bids_painpredict.errors import DataError
+from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.machines.kernels import Kernel
 from bids_painpredict.machines.predictor import Expansion, Predictor
@@ -26,6 +27,7 @@ from bids_painpredict.outputs.integrity import read_arrays
 from bids_painpredict.outputs.writing import atomic, plain
 from bids_painpredict.settings import Design, Ratings, Signals, Target
 from bids_painpredict.study import Array, Atlas, Study
+from bids_painpredict.study.scales import NO_SCALE, Scale, converted
 from bids_painpredict.study.spaces.registry import restore_atlas
 from bids_painpredict.targets.registry import target_kind
 
@@ -48,6 +50,7 @@ class SavedModel:
     training_runs: tuple[str, ...]  # their digests, to recognise a run that is not new
     usual_peak: float | None = None  # the training people's median largest rating
     personal: bool = False  # whether it is one person's own model
+    rating_scale: Scale = NO_SCALE  # as the training ratings declared it
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -60,6 +63,29 @@ class SavedModel:
     def predict(self, study: Study) -> Array:
         """A rating, or a position in `classes`, for each sample. Ratings are not read."""
         return self.model.predict(self.accept(study))
+
+    def interval(self, predictions: Array, study: Study) -> tuple[Array, Array] | None:
+        """The ends of the 90% prediction interval, within the scale; None for classes."""
+        if self.margin is None:
+            return None
+        scale = self.model.scale_in(study)
+        margin = np.ptp(converted(np.array([0, self.margin]), self.model.scale, scale))
+        return np.clip(predictions - margin, *scale), np.clip(predictions + margin, *scale)
+
+    def anchored_on(self, stretch: Window | None) -> "SavedModel":
+        """The model, with the pain-free stretch of a new study in place of its own."""
+        model = self.model
+        if stretch is None or DESIGNS[self.design].keeps_level(self.extractor.signals):
+            return self
+        if model.within_runs or (model.kind.classifies and model.anchor is None):
+            raise UsageError(
+                "This model was trained with no anchor, and cannot take one. Leave out "
+                "--pain-free, or train it again with that option."
+            )
+        least = self.rating_scale[0] if np.isfinite(self.rating_scale[0]) else 0.0
+        own = model.anchor or Anchor(np.empty(0), np.array([least]), least)
+        anchor = replace(own, stretches=np.array([stretch], float))
+        return replace(self, model=replace(model, anchors=[anchor]))
 
     def save(self, path: str | Path) -> None:
         """Write the model as one `.npz`, which `load_model` and `--apply-model` read."""
@@ -127,6 +153,7 @@ def save_model(path: Path, saved: SavedModel) -> None:
         "training_runs",
         "usual_peak",
         "personal",
+        "rating_scale",
     )
     header |= {name: getattr(saved, name) for name in simple}
     arrays: dict[str, Any] = {"header": json.dumps(plain(header)), **saved.atlas.arrays}
@@ -184,7 +211,7 @@ def _build(header: dict[str, Any], arrays: dict[str, Array]) -> SavedModel:
         expansions.append(Expansion(Kernel(**shape), arrays[f"coefficients_{index}"], columns))
     header = _tuples(header)
     learnt = _tuples(header["learnt"]) | _starting_with("features_", arrays)
-    anchor, (low, high) = header["anchor"], header["scale"]
+    anchor = header["anchor"]
     model = BrainModel(
         load_feature_set(header["features"])(
             sampling=msgspec.convert(header["sampling"], Sampling), **learnt
@@ -195,7 +222,7 @@ def _build(header: dict[str, Any], arrays: dict[str, Array]) -> SavedModel:
         anchors=[_anchor(**anchor)] if anchor else (),
         within_runs=header["within_runs"],
         centre_runs=header["centre_runs"],
-        scale=(-np.inf if low is None else low, np.inf if high is None else high),
+        scale=_scale(header["scale"]),
         kind=target_kind(header["classes"]),
     )
     return SavedModel(
@@ -211,7 +238,13 @@ def _build(header: dict[str, Any], arrays: dict[str, Array]) -> SavedModel:
         header["training_runs"],
         header["usual_peak"],
         header["personal"],
+        _scale(header["rating_scale"]),
     )
+
+
+def _scale(ends: Sequence[float | None]) -> Scale:
+    low, high = ends
+    return -np.inf if low is None else low, np.inf if high is None else high
 
 
 def _anchor(stretches: list[list[float]], value: list[float], least: float | None) -> Anchor:

@@ -25,7 +25,7 @@ def migrate(header: dict[str, Any], arrays: dict[str, Array]) -> None:
     # Its values hold the training mean, and its margin is about as far as ratings reach above that.
     is_rating = header["margin"] is not None and design != "none"
     peak = float(arrays["intercept"][0]) + header["margin"] if is_rating else None
-    header |= {"usual_peak": peak, "personal": False}
+    header |= {"usual_peak": peak, "personal": False, "rating_scale": [None, None]}
     header["learnt"] = {"columns": header["columns"]} if features == "measures" else {}
     arrays["features_included"] = arrays["included"]
     if "voxel_values" in arrays:

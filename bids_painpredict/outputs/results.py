@@ -27,11 +27,11 @@ from bids_painpredict.outputs.staging import staging
 from bids_painpredict.outputs.writing import write_json, write_map, write_table, write_text
 from bids_painpredict.study import Array, Atlas
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "analysis.json"
 TEXT_COLUMNS = ("participant_id", "features", "machine", "ses", "run", "class", "predicted_class")
 PARTICIPANTS_SIDECAR = {"Description": "The people who have a folder here."}
-NAME_COLUMNS = ("study", "region", "signal", "component")
+NAME_COLUMNS = ("study", "region", "signal", "component", "contrast", "intensity", "unit")
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,9 @@ class Results:
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
         words = {True: "true", False: "false"}
-        table = table.assign(**{c: table[c].map(words) for c in table.select_dtypes(bool)})
+        table = table.assign(
+            **{c: table[c].map(words) for c in table.select_dtypes([bool, "boolean"])}
+        )
         sidecar = glossary.sidecar(name, table.columns)
         if is_pooled(table):
             table, sidecar = with_study_column(table), sidecar | {"study": STUDY_COLUMN}

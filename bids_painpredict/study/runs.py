@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bids_painpredict.errors import UsageError
-from bids_painpredict.settings import Design
+from bids_painpredict.settings import Design, Ratings, Signals
 from bids_painpredict.study.arrays import Array, groups_of
 from bids_painpredict.study.projections import Projections
 from bids_painpredict.study.scales import NO_SCALE, Scale, common_scale, converted
@@ -52,6 +52,15 @@ class Run:
     study: str | None = None  # the name of its study, where several are pooled
     tables_dir: Path | None = None  # holds that study's participants.tsv, unless BIDS_DIR does
 
+    def __repr__(self) -> str:
+        return f"Run({self.name}, {len(self.kept)} volumes, {len(self.samples)} samples)"
+
+    @property
+    def name(self) -> str:
+        return "_".join(
+            [self.participant, *(f"{key}-{label}" for key, label in self.entities.items())]
+        )
+
     @property
     def seconds_per_volume(self) -> float:
         """`tr`, for a step that needs a clock."""
@@ -83,11 +92,22 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """Runs sorted by participant, and their samples as consecutive rows."""
+    """Runs sorted by participant, and their samples as consecutive rows.
+
+    Attributes
+    ----------
+    samples : DataFrame
+        A row for each sample. The rating is NaN where there is none.
+    ratings, person_of_row, run_of_row : ndarray
+        One value for each of those rows.
+    runs : sequence of Run
+        Each has `regions`, as (volumes, regions), and `voxels()`, as (voxels, volumes).
+    """
 
     runs: Sequence[Run]
     # Per-person measures such as cortical thickness, indexed by participant.
     measures: pd.DataFrame | None = None
+    made_with: tuple[Ratings, Signals] | None = None  # the participant level's settings
 
     @property
     def design(self) -> Design:
@@ -132,7 +152,7 @@ class Study:
     @cached_property
     def onsets(self) -> Array:
         """NaN for samples that have no time."""
-        return self.samples.reindex(columns=["onset"])["onset"].to_numpy(float)
+        return self.as_given.reindex(columns=["onset"])["onset"].to_numpy(float)
 
     def whole_runs(self, rows: Array) -> Array:
         """All rows of the runs that `rows` lie in."""
@@ -150,8 +170,22 @@ class Study:
         return given
 
     @cached_property
-    def samples(self) -> pd.DataFrame:
+    def as_given(self) -> pd.DataFrame:
+        """The runs' own tables of samples, in which the events' columns are text."""
         return pd.concat([run.samples for run in self.runs], ignore_index=True)
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        """A row for each sample: its participant, its run's entities, and its own columns."""
+        runs = pd.DataFrame([{"participant_id": r.participant, **r.entities} for r in self.runs])
+        owners = runs.iloc[self.run_of_row].reset_index(drop=True)
+        own = self.as_given.drop(columns=owners.columns.intersection(self.as_given.columns))
+        return owners.join(own.apply(_as_numbers) if len(own) else own)
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.participants)} people, {len(self.runs)} runs, {len(self.run_of_row)}"
+        atlas = f"{len(self.atlas.regions)} regions of {self.atlas.name}"
+        return f"Study({counts} samples, design {self.design}, {atlas})"
 
     @cached_property
     def scale(self) -> Scale:
@@ -160,7 +194,7 @@ class Study:
 
     @cached_property
     def ratings(self) -> Array:
-        """Each row's rating, on `scale`. `samples` has them as they were given."""
+        """Each row's rating, on `scale`. `samples` has each on its own."""
         own = [(run.samples["rating"].to_numpy(float), run.scale) for run in self.runs]
         ratings = np.concatenate([converted(*each, self.scale) for each in own])
         ratings.flags.writeable = False
@@ -179,3 +213,11 @@ class Study:
         for places in groups_of(owners):
             index = owners[places[0]]
             yield self.runs[index], places, rows[places] - np.searchsorted(self.run_of_row, index)
+
+
+def _as_numbers(cells: pd.Series) -> pd.Series:
+    """A column of text as numbers, if each of its values is one."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells
+    numbers = pd.to_numeric(cells.astype("string").str.replace(",", "."), errors="coerce")
+    return numbers.astype(float) if numbers.count() == cells.count() else cells

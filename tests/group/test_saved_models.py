@@ -63,7 +63,10 @@ def test_unrated_people_on_another_grid_and_tr(continuous, tmp_path):
     held_out = table(continuous[1], "predictions", features="clusters")
     errors = (held_out["rating"] - held_out["prediction"]).abs()
     half_width = errors.quantile(0.9) * np.sqrt(8 / 7)
-    np.testing.assert_allclose(found["upper"] - found["lower"], 2 * half_width)
+    for name, sign in (("lower", -1), ("upper", 1)):
+        np.testing.assert_allclose(
+            found[name], (found["prediction"] + sign * half_width).clip(0, 100)
+        )
     (scored,) = (tmp_path / "new").glob("*/func/*_metrics.tsv")
     assert scored.name.startswith("sub-02") and pd.read_csv(scored, sep="\t")["pearson_r"][0] > 0.8
 

@@ -40,7 +40,7 @@ def clinic(tmp_path_factory):
     measures.to_csv(folder / "measures.tsv", sep="\t", index=False, decimal=",")
     people["group"] = ["control", "Patient", "CONTROL ", "patient."] * 4
     people["site"] = ["a"] * 8 + ["b"] * 8
-    people["score"] = [*(10 * thickness[:15]), "n/a"]
+    people["score"] = [*(10 * thickness[:15] + rng.normal(0, 0.3, 15)), "n/a"]
     people.to_csv(bids / "participants.tsv", sep="\t", index=False)
     options = ["--target-participants", "group", *own_atlas(bids)]
     assert run(bids, folder / "out", "participant", *options) == 0

@@ -42,13 +42,13 @@ def read_targets(
         high = np.where(np.isnan(study.ratings), np.nan, study.ratings >= target.rating_threshold)
         return Targets(study, high, Classes(("low", "high")))
     if target.target_column:
-        column = tables.find_column(study.samples, target.target_column)
+        column = tables.find_column(study.as_given, target.target_column)
         if design_of(study).samples_between_stimuli or column is None:
             raise UsageError(
                 f'The stored samples have no column "{target.target_column}". They have: '
-                f"{listed(study.samples)}. Run the participant level with this --target-column."
+                f"{listed(study.as_given)}. Run the participant level with this --target-column."
             )
-        return _classes(study, study.samples[column], classes)
+        return _classes(study, study.as_given[column], classes)
     if not target.target_participants:
         return Targets(study, study.ratings)
     study = study.by_run(design_of(study).per_person)
@@ -115,7 +115,7 @@ def read_measures(path: Path, people: Sequence[str]) -> pd.DataFrame:
 
 def with_parsed_column(study: Study, column: str) -> Study:
     """The study with one events column as numbers, or as labels that ignore letter case."""
-    numeric = tables.is_numeric(study.samples[column])
+    numeric = tables.is_numeric(study.as_given[column])
     parse = tables.as_number if numeric else tables.same_label
     runs = []
     for run in study.runs:

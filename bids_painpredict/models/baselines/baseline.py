@@ -18,12 +18,13 @@ class Baseline(Learner):
     feat: ClassVar[str] = ""
     # What it knows. A gain is measured against the best baseline that knows the same.
     knows: ClassVar[str | None] = None
+    brief: ClassVar[bool] = True  # whether the terminal's short table has it
     varies: ClassVar[bool] = True  # False if it predicts one value, which no null can test
 
     @property
     def label(self) -> tuple[str, str]:
         return self.names
 
-    def wanted(self) -> bool:
-        """False if it needs an option that was not given."""
-        return True
+    def was_asked_for(self) -> bool:
+        """Whether an option asks for it. The others come with every analysis."""
+        return False

@@ -96,6 +96,7 @@ class MeanCurve(ClockAlone):
     """The mean curve as it is."""
 
     names = "none", "mean-curve"
+    brief = False
     title = "Mean curve"
     description = "the training data's usual course over a run, with no fit"
     feat = ""

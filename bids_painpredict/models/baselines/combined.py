@@ -68,6 +68,9 @@ class Combined(Learner):
         features, machine = self.recipe.label
         return f"{self.baseline.knows}+{features}", machine
 
+    def keeps_level(self, study: Study, targets: Array) -> bool:
+        return self.recipe.keeps_level(study, targets)
+
     def fit_one(self, training: Training) -> CombinedModel:
         baseline = self.baseline.fit_one(training)
         # Every baseline is joined to the same fits of the brain.

@@ -17,7 +17,7 @@ class MeanRating(Baseline):
     names = "none", "mean-rating"
     title = "Training mean"
     description = "one value for every sample"
-    varies = False
+    varies = brief = False
 
     def fit_one(self, training: Training) -> Constant:
         return Constant(kind=self.kind, level=training.y[:, 0].mean(axis=0))

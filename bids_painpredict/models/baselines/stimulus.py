@@ -20,7 +20,7 @@ class Stimulus:
     usual: Array
 
     def values(self, study: Study, rows: Array) -> Array:
-        given = study.samples[self.column].iloc[rows]
+        given = study.as_given[self.column].iloc[rows]
         if self.levels:
             indicators = given.to_numpy(object, na_value=None)[:, None] == np.array(
                 self.levels, object
@@ -38,14 +38,14 @@ class StimulusAlone(LinearBaseline):
     feat = "add to the stimulus"
     knows = "stimulus"
 
-    def wanted(self) -> bool:
+    def was_asked_for(self) -> bool:
         return bool(self.analysis.stimulus_column)
 
     def fault(self, study: Study) -> str | None:
         column = self.analysis.stimulus_column
         if not column:
             return "No --stimulus-column was given."
-        if column != "rating" and column in study.samples and study.samples[column].notna().any():
+        if column != "rating" and column in study.as_given and study.as_given[column].notna().any():
             return None
         fault = f'The samples have no stimulus values in a column "{column}".'
         if design_of(study).samples_between_stimuli:
@@ -54,7 +54,7 @@ class StimulusAlone(LinearBaseline):
 
     def covariate(self, training: Training) -> Stimulus:
         column = str(self.analysis.stimulus_column)
-        seen = training.study.samples[column].iloc[training.rows].dropna()
+        seen = training.study.as_given[column].iloc[training.rows].dropna()
         if pd.api.types.is_numeric_dtype(seen):
             return Stimulus(column, (), np.array([seen.mean() if len(seen) else 0.0]))
         shares = seen.value_counts(normalize=True).sort_index()

@@ -1,14 +1,27 @@
 """Which models and baselines a group analysis fits. Every refusal comes before any work."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from bids_painpredict.designs.registry import design_of
-from bids_painpredict.errors import UsageError
-from bids_painpredict.inputs.ratings.targets import Targets, read_measures, with_parsed_column
+from bids_painpredict.errors import DataError, UsageError
+from bids_painpredict.evaluation.contrasts import NO_LEVEL
+from bids_painpredict.evaluation.folds import (
+    Fold,
+    make_folds,
+    names_a_column,
+    refuse_uniform_training,
+)
+from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.inputs.ratings.targets import (
+    Targets,
+    fold_labels,
+    read_measures,
+)
 from bids_painpredict.inputs.signatures import load_signatures
-from bids_painpredict.inputs.tables import find_column
+from bids_painpredict.inputs.tables import same_label
 from bids_painpredict.machines.registry import load_machine
 from bids_painpredict.models.baselines.combined import Combined
 from bids_painpredict.models.baselines.registry import BASELINES, JOINED
@@ -18,22 +31,40 @@ from bids_painpredict.models.features.signature import SignatureRecipe
 from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.recipe import BrainLearner, Recipe
-from bids_painpredict.settings import Analysis, Signals
+from bids_painpredict.settings import Analysis, Settings, Signals
+from bids_painpredict.targets.numbers import pearson_r
+
+COPY = 0.99999  # the correlation of a rounded copy
+ONLY_BETWEEN_RUNS = "The target varies only between runs, and these signals have no level there."
 
 
-def prepare(targets: Targets, analysis: Analysis) -> tuple[Targets, Analysis]:
-    """Read the analysis's own inputs into the study, and settle the defaults that depend on it."""
-    study = targets.study
-    column = analysis.stimulus_column and find_column(study.samples, analysis.stimulus_column)
-    if column and column != "rating":
-        study = with_parsed_column(study, column)
-        analysis = replace(analysis, stimulus_column=column)
+def prepare(targets: Targets, settings: Settings) -> tuple[Targets, Analysis]:
+    """Read the measures into the study, and settle the defaults that depend on the data."""
+    study, analysis = targets.study, settings.analysis
     if analysis.measures:
         study = replace(study, measures=read_measures(analysis.measures, study.participants))
+        _refuse_target_among_measures(replace(targets, study=study), settings)
     if not analysis.features:
         analysis = replace(analysis, features=(_default_features(targets, analysis),))
     included_regions(study.atlas, analysis.exclude_regions)
     return replace(targets, study=study), analysis
+
+
+def _refuse_target_among_measures(targets: Targets, settings: Settings) -> None:
+    study, name = targets.study, settings.target.target_participants
+    if study.measures is None or not name:
+        return
+    y = targets.values
+    for column, values in study.measures.iloc[study.person_of_row].items():
+        x = values.to_numpy()
+        # A code for each class, or the score in other units, is the target under another name.
+        recodes = len(set(zip(x, y, strict=True))) == len(set(x)) == len(set(y))
+        is_copy = recodes if targets.kind.classifies else abs(pearson_r(x, y)) > COPY
+        if is_copy or same_label(column) == same_label(name):
+            raise DataError(
+                f'Column "{column}" of {settings.analysis.measures} is the target "{name}" itself, '
+                "so it would predict it perfectly. Remove the column from that table."
+            )
 
 
 def _default_features(targets: Targets, analysis: Analysis) -> str:
@@ -75,3 +106,33 @@ def plan_rows(targets: Targets, analysis: Analysis, signals: Signals) -> list[Le
         if not (baseline.fault(study) or model.fault(study) or model.circular)
     ]
     return [*models, *(kind(**shared) for kind in BASELINES.values()), *combined]
+
+
+def plan_folds(targets: Targets, settings: Settings) -> list[Fold]:
+    study, analysis = targets.study, settings.analysis
+    labels = []
+    if names_a_column(analysis.folds):
+        labels = fold_labels(study, settings.bids_dir, analysis.folds)
+    folds = make_folds(study, analysis, labels)
+    refuse_uniform_training(folds, targets.values, study, analysis.folds)
+    return folds
+
+
+def unanswerable(learners: Sequence[Learner], statistic: Statistic) -> dict[Learner, str]:
+    """The rows that cannot be scored, and why. It stops if no model of the brain is left."""
+    study = statistic.study
+    if statistic.personal and statistic.across_people:
+        raise UsageError(
+            "The target varies only between people, so a person's own runs cannot teach it. Hold "
+            "people out with other --folds."
+        )
+    reasons = {each: fault for each in learners if (fault := each.fault(study))}
+    if not statistic.varies_only_between_runs:
+        return reasons
+    fault = f"{ONLY_BETWEEN_RUNS} {NO_LEVEL}"
+    for learner in learners:
+        if learner not in reasons and not learner.keeps_level(study, statistic.targets):
+            reasons[learner] = fault if learner.uses_brain_alone else ONLY_BETWEEN_RUNS
+    if all(each in reasons for each in learners if each.role == "model"):
+        raise UsageError(fault)
+    return reasons

@@ -2,35 +2,64 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 
+import msgspec
 import numpy as np
 import pandas as pd
 
 from bids_painpredict import __version__
-from bids_painpredict.evaluation import margins, tables
+from bids_painpredict.evaluation import tables
 from bids_painpredict.evaluation.scores import Scores
-from bids_painpredict.inputs.layout import run_name
-from bids_painpredict.inputs.ratings.targets import Targets
-from bids_painpredict.machines.registry import machine_name
-from bids_painpredict.models.model import BrainModel
-from bids_painpredict.models.recipe import Recipe
+from bids_painpredict.machines.registry import MACHINES, machine_name
 from bids_painpredict.outputs.analysis_record import AnalysisRecord, AtlasRecord
-from bids_painpredict.outputs.cohort import Cohort
-from bids_painpredict.outputs.model_files import SavedModel, save_model
+from bids_painpredict.outputs.description import describe_dataset
 from bids_painpredict.outputs.pool import pooled_folders
-from bids_painpredict.outputs.results import FORMAT_VERSION, Results, model_entities
+from bids_painpredict.outputs.results import (
+    FORMAT_VERSION,
+    Results,
+    write_participants,
+)
+from bids_painpredict.outputs.summary_rows import summary_table
 from bids_painpredict.outputs.writing import plain
-from bids_painpredict.settings import Settings
+from bids_painpredict.report.files import link_participant_pages
 from bids_painpredict.study import groups_of
 from bids_painpredict.targets.classes import Classes
 from bids_painpredict.targets.kind import TargetKind
 from bids_painpredict.workflows.analysis.exported_maps import export_signature
-from bids_painpredict.workflows.analysis.summary import Scored, comparisons_table
+from bids_painpredict.workflows.analysis.findings import Findings
+from bids_painpredict.workflows.analysis.summary import Scored, comparisons_table, summary_rows
 
 
-def write_tables(results: Results, scored: Scored, kind: TargetKind) -> None:
+def publish(findings: Findings) -> Results:
+    """Write all files aside, the report too, and then put them in the older ones' place."""
+    settings, kind = findings.settings, findings.targets.kind
+    summary = summary_rows(findings.learners, findings.scored, findings.unscored)
+    describe_dataset(settings.output_dir, settings.bids_dir)
+    results = Results(settings.output_dir, findings.cohort.task, settings.analysis.analysis_label)
+    with results.replacing() as new:
+        if findings.maps:
+            findings.maps.write(new)
+        _write_models(new, findings)
+        _write_scores(new, findings.scored, kind)
+        for name, table in findings.tables.items():
+            new.write_table(name, table)
+        if summary:
+            new.write_table("summary", summary_table(summary, kind.with_intervals))
+        new.write_record(msgspec.to_builtins(analysis_record(findings)))
+        if not settings.execution.no_report:
+            from bids_painpredict.report.group import write_group_report  # slow to import
+
+            write_group_report(new)
+    write_participants(settings.output_dir)
+    link_participant_pages(settings.output_dir)
+    for path in findings.checkpoints:
+        path.unlink(missing_ok=True)
+    return results
+
+
+def _write_scores(results: Results, scored: Scored, kind: TargetKind) -> None:
     def write(name: str, make: Callable[[Scores], pd.DataFrame], among: Iterable[Scores]) -> None:
         if parts := [part for scores in among if len(part := make(scores))]:
             results.write_table(name, pd.concat(parts, ignore_index=True))
@@ -39,6 +68,7 @@ def write_tables(results: Results, scored: Scored, kind: TargetKind) -> None:
     trained = [scores for scores in models if scores.validation.folds]
     write("predictions", tables.predictions_table, scored.values())
     write("metrics", tables.metrics_table, scored.values())
+    write("studies", tables.studies_table, scored.values())
     write("training", tables.training_table, trained)
     write("tuning", tables.tuning_table, trained)
     write("nulls", tables.nulls_table, models)
@@ -64,42 +94,19 @@ def _write_selection(results: Results, scores: Scores) -> None:
         )
 
 
-def write_models(
-    results: Results,
-    models: dict[Recipe, BrainModel],
-    scored: Scored,
-    cohort: Cohort,
-    targets: Targets,
-    settings: Settings,
-) -> None:
-    """The first model has the plain name; the others say which they are."""
-    study, ratings = targets.study, cohort.ratings
-    if not cohort.rating_column_given:
-        ratings = replace(ratings, rating_column=None)
-    for index, (recipe, model) in enumerate(models.items()):
-        saved = SavedModel(
-            model,
-            recipe.label[1],
-            study.design,
-            study.atlas,
-            study.has_personal_atlases,
-            ratings,
-            cohort.signals,
-            settings.target,
-            None if targets.kind.classifies else margins.margin(scored[recipe].residuals),
-            tuple(sorted(digest for run in study.runs for digest in run.identities)),
-        )
-        entities = f"{model_entities(*recipe.label)}_" * bool(index)
-        save_model(results.path(f"{entities}model.npz"), saved)
-        export_signature(results, entities, model, study, cohort.signals.smoothing_fwhm)
+def _write_models(results: Results, findings: Findings) -> None:
+    for entities, saved in findings.models.items():
+        if saved.machine in MACHINES:  # a scikit-learn estimator could be stored only as a pickle
+            saved.save(results.path(f"{entities}model.npz"))
+            fwhm = saved.signals.smoothing_fwhm
+            export_signature(results, entities, saved.model, findings.targets.study, fwhm)
 
 
-def analysis_record(
-    cohort: Cohort, targets: Targets, scored: Scored, settings: Settings, folds: str
-) -> AnalysisRecord:
-    """With nothing scored, the analysis consists of signatures' responses."""
+def analysis_record(findings: Findings) -> AnalysisRecord:
+    """With nothing scored, the analysis consists of responses, predictions or contrasts."""
+    cohort, targets, settings = findings.cohort, findings.targets, findings.settings
+    scored, folds, analysis = findings.scored, findings.folds, settings.analysis
     study, first = targets.study, next(iter(scored.values()), None)
-    analysis = first.learner.analysis if first else settings.analysis
     people = first.people if first else groups_of(study.person_of_row)
     fold_count = len(first.validation.folds) if first else 0
     options = asdict(cohort.ratings) | asdict(cohort.signals) | asdict(settings.target)
@@ -113,6 +120,7 @@ def analysis_record(
         approximations.add("groups of people held out together")
     if analysis.n_permutations and not analysis.exact:
         approximations.add("faster fits in the permutation test, of observed and permuted data")
+    anchor = first.validation.anchor if first else None
     return AnalysisRecord(
         format_version=FORMAT_VERSION,
         version=__version__,
@@ -122,7 +130,7 @@ def analysis_record(
         classes=targets.kind.names,
         participants=tuple(study.participants[study.person_of_row[r[0]]] for r in people),
         runs=len(study.runs),
-        run_names=tuple(f"{r.participant}_{run_name(r.entities)}".rstrip("_") for r in study.runs),
+        run_names=tuple(run.name for run in study.runs),
         samples=len(tables.listed_rows(first) if first else study.run_of_row),
         repetition_times=tuple(sorted({float(run.tr) for run in study.runs if run.tr})),
         atlas=AtlasRecord(
@@ -145,5 +153,7 @@ def analysis_record(
             name: os.path.relpath(folder.resolve(), settings.output_dir.resolve())
             for name, folder in pooled_folders(settings).items()
         },
+        anchor=None if anchor is None else tuple(map(tuple, anchor.tolist())),
+        keeps_level=first.validation.keeps_level if first else True,
         across_people=bool(first and first.statistic.across_people),
     )

@@ -9,11 +9,11 @@ import pandas as pd
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import UsageError
 from bids_painpredict.evaluation.folds import LEAST_PEOPLE
+from bids_painpredict.evaluation.tables import own_columns
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.signatures import Signatures, load_signatures
 from bids_painpredict.models.features.feature_set import without_shared_voxels
 from bids_painpredict.models.features.signature import responses_of
-from bids_painpredict.outputs.results import Results
 from bids_painpredict.settings import Analysis, Settings, Target
 from bids_painpredict.signals.projection import PlacedMaps, project_series
 from bids_painpredict.study import Run, Study
@@ -121,18 +121,12 @@ def signature_responses(study: Study, analysis: Analysis) -> dict[str, pd.DataFr
     return responses
 
 
-def write_responses(results: Results, study: Study, responses: dict[str, pd.DataFrame]) -> None:
+def responses_table(study: Study, responses: dict[str, pd.DataFrame]) -> pd.DataFrame:
     if not responses:
-        return
-    runs = pd.DataFrame([{"participant_id": r.participant, **r.entities} for r in study.runs])
-    owners = runs.iloc[study.run_of_row].reset_index(drop=True)
-    if any(run.study for run in study.runs):
-        owners["study"] = [study.runs[index].study for index in study.run_of_row]
-    taken = ["signature", "dot", "cosine", "coverage"]
-    own = study.samples.rename(columns={name: f"{name}_given" for name in taken})
-    samples = owners.drop(columns=own.columns.intersection(owners.columns)).join(own)
+        return pd.DataFrame()
+    samples = own_columns(study, ["signature", "dot", "cosine", "coverage"])
     parts = [samples.assign(signature=name).join(found) for name, found in responses.items()]
-    results.write_table("responses", pd.concat(parts, ignore_index=True))
+    return pd.concat(parts, ignore_index=True)
 
 
 def why_no_models(study: Study, settings: Settings) -> str | None:

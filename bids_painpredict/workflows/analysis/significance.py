@@ -1,7 +1,8 @@
 """P-values for each model and baseline."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from bids_painpredict.evaluation.inference import Test, fixed_prediction_test
 from bids_painpredict.evaluation.permutation import Refits, permutation_test
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.models.baselines.baseline import Baseline
+from bids_painpredict.outputs.description import describe_dataset
 from bids_painpredict.outputs.results import Checkpoint, Results
-from bids_painpredict.settings import Execution
+from bids_painpredict.settings import Settings
 from bids_painpredict.study import fingerprint
 
 log = logging.getLogger(__name__)
@@ -26,18 +28,31 @@ def cheap_test(statistic: Statistic, validation: Validation) -> Test | None:
     return fixed_prediction_test(statistic, validation.levelled, recipe.analysis.random_seed)
 
 
-def refitted_test(
-    statistic: Statistic, validation: Validation, checkpoint: Checkpoint, execution: Execution
-) -> Test:
-    if finished := checkpoint.load():
-        log.info("Resuming the permutations of %s %s.", *validation.learner.label)
-    refits = Refits(statistic, validation.learner)
-    test = permutation_test(refits, execution, finished, checkpoint.save)
-    cheap = cheap_test(statistic, validation)
-    return replace(test, per_person=cheap.per_person if cheap else None)
+@dataclass(frozen=True)
+class Tester:
+    statistic: Statistic
+    task: str
+    settings: Settings
+    checkpoints: list[Path] = field(default_factory=list)
+
+    def test(self, validation: Validation) -> Test | None:
+        """By refitting, if permutations are asked for and the model is of the brain alone."""
+        settings, learner = self.settings, validation.learner
+        cheap = cheap_test(self.statistic, validation)
+        if not (settings.analysis.n_permutations and learner.uses_brain_alone):
+            return cheap
+        describe_dataset(settings.output_dir, settings.bids_dir)
+        results = Results(settings.output_dir, self.task, settings.analysis.analysis_label)
+        checkpoint = _checkpoint(results, self.statistic, validation)
+        self.checkpoints.append(checkpoint.path)
+        if finished := checkpoint.load():
+            log.info("Resuming the permutations of %s %s.", *learner.label)
+        refits = Refits(self.statistic, learner)
+        test = permutation_test(refits, settings.execution, finished, checkpoint.save)
+        return replace(test, per_person=cheap.per_person if cheap else None)
 
 
-def checkpoint_for(results: Results, statistic: Statistic, validation: Validation) -> Checkpoint:
+def _checkpoint(results: Results, statistic: Statistic, validation: Validation) -> Checkpoint:
     """Other data, folds or options never resume from it; more permutations do."""
     recipe = validation.learner
     options = __version__, recipe.label, replace(recipe.analysis, n_permutations=0), recipe.signals

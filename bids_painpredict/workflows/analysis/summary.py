@@ -15,13 +15,15 @@ from bids_painpredict.models.baselines.baseline import Baseline
 from bids_painpredict.models.baselines.combined import Combined
 from bids_painpredict.models.learner import Learner
 from bids_painpredict.outputs.summary_rows import SummaryRow
-from bids_painpredict.study import Study
 
 Scored = Mapping[Learner, Scores]
+WITHIN_RUNS = "Its predictions are relative to each run, so runs and people cannot be compared."
 CIRCULAR = "Circular: each person's own ratings picked their voxels, so this is no accuracy."
 
 
-def summary_rows(learners: Sequence[Learner], scored: Scored, study: Study) -> list[SummaryRow]:
+def summary_rows(
+    learners: Sequence[Learner], scored: Scored, unscored: Mapping[Learner, str]
+) -> list[SummaryRow]:
     rows = []
     for learner in learners:
         features, machine = learner.label
@@ -31,7 +33,7 @@ def summary_rows(learners: Sequence[Learner], scored: Scored, study: Study) -> l
         if learner in scored:
             rows.append(_filled(row, scored[learner], scored))
         else:
-            rows.append(replace(row, note=learner.fault(study)))
+            rows.append(replace(row, note=unscored[learner]))
     return rows
 
 
@@ -75,12 +77,19 @@ def _note(scores: Scores) -> str | None:
     people, results = len(scores.people), scores.validation.results
     reasons = Counter(filter(None, map(scores.why_undefined, range(people))))
     notes += [f"For {count} of {people} people: {reason}" for reason, count in reasons.items()]
-    edges = Counter(name for result in results if result.tuning for name in result.tuning.on_edge)
+    if not scores.validation.keeps_level and scores.learner.uses_brain_alone:
+        notes.append(WITHIN_RUNS)
     notes += [
         f"In {count} of {len(results)} folds, {name} is on the edge of its grid."
-        for name, count in edges.items()
+        for name, count in edge_counts(scores).items()
     ]
     return " ".join(notes) or None
+
+
+def edge_counts(scores: Scores) -> Counter[str]:
+    """In how many folds each tuned parameter lies on the edge of its grid."""
+    tunings = filter(None, (result.tuning for result in scores.validation.results))
+    return Counter(name for tuning in tunings for name in tuning.on_edge)
 
 
 def comparisons_table(scored: Scored) -> pd.DataFrame:

@@ -1,12 +1,30 @@
-"""What the group level prints."""
+"""What the group level prints: the verdict, a short table, and where the rest is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from bids_painpredict.evaluation.estimates import Estimate
-from bids_painpredict.outputs.summary_rows import SummaryRow
+from bids_painpredict.models.baselines.baseline import Baseline
+from bids_painpredict.outputs.results import Results
+from bids_painpredict.outputs.summary_rows import read_summary
+from bids_painpredict.report.names import label_name, name_of
+from bids_painpredict.report.terminal import verdict_text
+from bids_painpredict.workflows.analysis.findings import Findings
+from bids_painpredict.workflows.analysis.summary import edge_counts
+
+# The option that widens the grid of each tuned parameter.
+GRIDS = {"sigma": "sigmas", "n_iter": "max_iter"}
+
+
+def terminal_text(findings: Findings, results: Results) -> str:
+    places = [f"Results: {results.path('*')}"]
+    if not findings.settings.execution.no_report:
+        places.append(f"Report: {results.path('report.html')}")
+    parts = [verdict_text(results), _table(findings, results)]
+    parts += ["\n".join(_remarks(findings)), "\n".join(places)]
+    return "\n\n".join(filter(None, parts))
 
 
 def _shown(estimate: Estimate) -> str:
@@ -16,16 +34,39 @@ def _shown(estimate: Estimate) -> str:
     return f"{estimate.value:.2f}{ends}"
 
 
-def terminal_table(rows: Sequence[SummaryRow], statistic: str) -> str:
-    table = pd.DataFrame(
+def _table(findings: Findings, results: Results) -> str:
+    kind = findings.targets.kind
+    shown = {each.label for each in findings.scored if not isinstance(each, Baseline) or each.brief}
+    records = [
         {
-            "features": row.features + (" (circular)" if row.circular else ""),
-            "machine": row.machine,
-            f"held-out {statistic} [95%]": _shown(row.score(statistic)),
+            "": name_of(row),
+            f"held-out {kind.score_name} [95%]": _shown(row.score(kind.statistic)),
             "p": "n/a" if row.p_value is None else f"{row.p_value:.2g}",
-            "brain adds": _shown(row.score(f"gain_{statistic}")) if row.baseline else "",
+            "brain adds": _shown(row.score(f"gain_{kind.statistic}")) if row.baseline else "",
         }
-        for row in rows
-    )
-    notes = [f"{row.features} {row.machine}: {row.note}" for row in rows if row.note]
-    return "\n".join([table.to_string(index=False), "", *notes])
+        for row in read_summary(results)
+        if row.label in shown
+    ]
+    if not records:
+        return ""
+    table = pd.DataFrame(records)
+    table[""] = table[""].str.ljust(table[""].str.len().max())
+    text = table.loc[:, (table != "").any()].to_string(index=False)
+    return "\n".join(line.rstrip() for line in text.splitlines())
+
+
+def _remarks(findings: Findings) -> Iterator[str]:
+    """Only what the user can act on. The summary's notes have the rest."""
+    for learner, reason in findings.unscored.items():
+        if not isinstance(learner, Baseline) or learner.was_asked_for():
+            yield f"{label_name(*learner.label)}: n/a. {reason}"
+    for learner, scores in findings.scored.items():
+        for name, count in edge_counts(scores).items():
+            # The default grids reach as far as is useful, so only a user's own can be too narrow.
+            is_own = GRIDS.get(name) in findings.settings.given and learner.role == "model"
+            if is_own and 2 * count > len(scores.validation.results):
+                option = GRIDS[name].replace("_", "-")
+                yield (
+                    f"{label_name(*learner.label)}: {name} is on the edge of its grid in {count} "
+                    f"folds. Widen --{option}."
+                )

@@ -1,0 +1,154 @@
+"""A whole analysis in one call, for notebooks and scripts."""
+
+import shutil
+import tempfile
+import weakref
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bids_painpredict.errors import UsageError, near_match
+from bids_painpredict.outputs.cohort import Cohort
+from bids_painpredict.outputs.consistency import refuse_contradictions
+from bids_painpredict.outputs.description import check_output_dir
+from bids_painpredict.outputs.model_files import SavedModel
+from bids_painpredict.outputs.results import Results
+from bids_painpredict.report.terminal import verdict_text
+from bids_painpredict.settings import Selection, Settings
+from bids_painpredict.study import Study
+from bids_painpredict.workflows.analysis.findings import Findings
+from bids_painpredict.workflows.analysis.saving import publish
+from bids_painpredict.workflows.apply_model import predict_participants
+from bids_painpredict.workflows.group import analyse_cohort, run_group
+from bids_painpredict.workflows.participant import run_participants
+from bids_painpredict.workflows.request import make_settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class _Scratch:
+    """A folder that is removed when nothing refers to it any longer."""
+
+    def __init__(self) -> None:
+        self.name = tempfile.mkdtemp(prefix="bids_painpredict-")
+        weakref.finalize(self, shutil.rmtree, self.name, ignore_errors=True)
+
+
+class Result:
+    """What `analyse` found. It shows itself as the verdict.
+
+    Attributes
+    ----------
+    summary, predictions, contrasts : DataFrame
+        The tables of those names. One that the analysis does not have is empty.
+    models : dict of SavedModel
+        The models fitted on everyone, and on each person under personal folds.
+    """
+
+    def __init__(self, findings: Findings, results: Results, scratch: "_Scratch | None") -> None:
+        self._results, self._scratch = results, scratch  # the folder lasts as long as this does
+        self.models = {name.rstrip("_") or "first": m for name, m in findings.models.items()}
+        self.summary, self.predictions, self.contrasts = map(
+            results.read_table, ("summary", "predictions", "contrasts")
+        )
+
+    def __repr__(self) -> str:
+        return verdict_text(self._results)
+
+    @property
+    def model(self) -> SavedModel:
+        """The first model, fitted on everyone. It has `predict(study)` and `save(path)`."""
+        if not self.models:
+            raise UsageError("This analysis trained no model that could predict new people.")
+        return self.models["first"]
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Any table of the group outputs.
+
+        Parameters
+        ----------
+        name : str
+            The end of its file's name, such as "metrics" or "intensities".
+        """
+        names = [
+            path.stem.rpartition("_")[2] for path in self._results.files() if path.suffix == ".tsv"
+        ]
+        if name not in names:
+            raise near_match("The table", name, names)
+        return self._results.read_table(name)
+
+    @property
+    def plots(self) -> list[str]:
+        """The names that `plot` takes."""
+        from bids_painpredict.report.plots import figure_names  # slow to import
+
+        return figure_names(self._results)
+
+    def plot(self, name: str = "predictions") -> "Figure":
+        """A figure of the report.
+
+        Parameters
+        ----------
+        name : str
+            One of `plots`, or its last word, such as "differences" or "scores".
+        """
+        from bids_painpredict.report.plots import plot  # slow to import
+
+        return plot(self._results, name)
+
+
+def analyse(
+    data: Study | str | Path, output_dir: str | Path | None = None, **options: Any
+) -> Result:
+    """Run an analysis as the command line does, with its baselines, tests and contrasts.
+
+    Parameters
+    ----------
+    data : Study, str or Path
+        A BIDS_DIR, on which both levels run; runs that are up to date are not read again. Or a
+        study from `load_study`, with the option `bids_dir` if participants.tsv is needed.
+    output_dir : str or Path, optional
+        Where the files and the reports go. Without it, nothing is kept.
+    **options
+        The command line's, with underscores: `contrast="ses=drug,placebo"`. `machine` may be a
+        scikit-learn estimator.
+
+    Returns
+    -------
+    Result
+
+    Raises
+    ------
+    UserError
+        For any fault that the command line would report.
+    """
+    scratch = None if output_dir else _Scratch()
+    folder = Path(scratch.name if scratch else str(output_dir))
+    options = {"no_report": bool(scratch)} | {k: v for k, v in options.items() if v is not None}
+    if isinstance(data, Study):
+        bids_dir = Path(options.pop("bids_dir", folder / "no-bids_dir-given"))
+        findings = _of_study(data, make_settings(bids_dir, folder, options))
+        return Result(findings, publish(findings), scratch)
+    settings = make_settings(Path(data), folder, options)
+    (predict_participants if settings.apply_model else run_participants)(settings)
+    return Result(*run_group(settings), scratch)
+
+
+def _of_study(study: Study, settings: Settings) -> Findings:
+    if settings.apply_model or settings.selection != Selection():
+        raise UsageError(
+            "A Study is analysed whole. Select its runs in load_study; or give BIDS_DIR instead, "
+            "which apply_model and pool need too."
+        )
+    check_output_dir(settings.output_dir, settings.bids_dir)
+    # Signals that were made in memory count as they are.
+    ratings, signals = study.made_with or (
+        settings.ratings,
+        replace(settings.signals, denoise="none"),
+    )
+    refuse_contradictions(settings, ratings, signals)
+    task = study.runs[0].entities.get("task", "none")
+    return analyse_cohort(Cohort(study, task, ratings, signals, []), settings)
