@@ -21,7 +21,6 @@ from bids_painpredict.study import Array
 from bids_painpredict.study.spaces.grid import nifti_image
 
 RAS_TO_LPS = np.diag([-1, -1, 1, 1])
-WARP_STEP_MM = 1 / 64
 
 
 def write_confounds(prefix: Path, confounds: pd.DataFrame) -> Path:
@@ -71,9 +70,8 @@ def _itk_affine(matrix: Array) -> sitk.Transform:
 
 
 def _itk_field(shifts: Array, affine: Array) -> sitk.Transform:
-    # Round numbers pack into a fraction of the space.
-    rounded = np.round(shifts / WARP_STEP_MM) * WARP_STEP_MM * np.diag(RAS_TO_LPS)[:3]
-    field = sitk.GetImageFromArray(rounded.swapaxes(0, 2), isVector=True)
+    in_lps = shifts * np.diag(RAS_TO_LPS)[:3]
+    field = sitk.GetImageFromArray(in_lps.swapaxes(0, 2), isVector=True)
     grid, zooms = RAS_TO_LPS @ affine, voxel_sizes(affine)
     field.SetOrigin(grid[:3, 3])
     field.SetSpacing(zooms)

@@ -8,8 +8,8 @@ MIN_FIT = Fit(interior=0.2, whole=0.3)
 EXACT_OUTLINE = 0.85
 # Interior fits. Real heads have about 0.6, both to the template and between their own scans.
 WEAK_T1W, WEAK_BOLD, BEYOND_DOUBT = 0.4, 0.3, 0.75
-# A person's own T1w explains their BOLD over 1.5 times as well as the template, and another's less.
-OWN_ADVANTAGE = 1.15
+# On a real BOLD, the own T1w fitted 1.7 times as well as the template, and others up to 1.1 times.
+OWN_ADVANTAGE = 1.3
 
 
 def require_fit(scan: Volume, fit: Fit, target: str) -> None:
