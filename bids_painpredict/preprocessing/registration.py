@@ -12,7 +12,7 @@ import numpy as np
 import SimpleITK as sitk
 from nibabel.affines import apply_affine, from_matvec
 
-from bids_painpredict.preprocessing.fit import Target
+from bids_painpredict.preprocessing.fit import INTERIOR_MM, Target
 from bids_painpredict.preprocessing.polish import polish
 from bids_painpredict.preprocessing.volume import Volume, rigid
 from bids_painpredict.study import Array
@@ -24,6 +24,7 @@ HISTOGRAM_BINS = 32
 STARTS_REFINED = 4
 # Most brains are smaller than the template's, and a start that is too large settles on the scalp.
 STARTING_SIZES = (0.8, 0.95)
+SHRUNKEN = (0.83, 0.9)
 
 
 @dataclass(frozen=True)
@@ -108,15 +109,26 @@ def register(
     first_model = sitk.Similarity3DTransform if scaling else model
     judge = target.thinned(4.0)
 
-    def attempt(start: Array) -> tuple[float, Array]:
-        pose = coarse.refine(start, first_model)
+    def judged(pose: Array) -> tuple[float, Array]:
         # Mutual information is mostly about the outline, and the scalp has a good one too.
-        return sum(judge.fit(scan, pose)), pose
+        fit = judge.fit(scan, pose)
+        return 2 * fit.interior + fit.whole, pose
+
+    def attempt(matcher: Matcher, start: Array) -> tuple[float, Array]:
+        return judged(matcher.refine(start, first_model))
 
     with ThreadPoolExecutor(threads) as pool:
-        _, pose = max(pool.map(attempt, starts), key=itemgetter(0))
-    pose = Matcher(target, scan, MEDIUM).refine(pose, model)
-    return polish(target, scan, pose, scaling=scaling)
+        best = max(pool.map(partial(attempt, coarse), starts), key=itemgetter(0))
+        if scaling:
+            # Every start may have grown until it met the scalp, which at least centred it.
+            inner = Matcher(Target(target.image, target.depth_mm - INTERIOR_MM), scan, COARSE)
+            smaller = [
+                best[1] @ from_matvec(s * np.eye(3), (1 - s) * target.centre) for s in SHRUNKEN
+            ]
+            rivals = [*map(judged, smaller), *pool.map(partial(attempt, inner), smaller)]
+            best = max([best, *rivals], key=itemgetter(0))
+    finer = judged(Matcher(target, scan, MEDIUM).refine(best[1], model))
+    return polish(target, scan, max(best, finer, key=itemgetter(0))[1], scaling=scaling)
 
 
 def starting_poses(centre: Array, scan: Volume, linear: Array) -> Sequence[Array]:
