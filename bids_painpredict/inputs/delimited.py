@@ -48,14 +48,16 @@ def _delimiter(header: str) -> str:
 
 def _split(lines: list[str], delimiter: str, first_number: int) -> dict[int, list[str]]:
     gaps = lines[0].count(delimiter)
-    if all(line.count(delimiter) >= gaps for line in lines if line.strip()):
+    quoted = any('"' in line for line in lines)
+    if quoted and all(line.count(delimiter) >= gaps for line in lines if line.strip()):
         # Each line is a whole row, so a quotation mark that it never closes is a slip of the hand.
         unclosed = re.compile(f'(^|{delimiter}) *"(?=[^"]*$)')
         lines = [unclosed.sub(r"\1", line) if line.count('"') % 2 else line for line in lines]
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     rows = {}
     for number, cells in enumerate(reader, start=first_number):
-        if any("\n" in cell and ("\t" in cell or cell.count(delimiter) >= gaps) for cell in cells):
+        broken = [cell for cell in cells if "\n" in cell] if quoted else []
+        if any("\t" in cell or cell.count(delimiter) >= gaps for cell in broken):
             raise csv.Error(f"a quotation mark in line {number} is never closed")
         if any(stripped := [cell.strip() for cell in cells]):
             rows[number] = stripped

@@ -136,8 +136,8 @@ def numbers(cells: pd.Series) -> Array:
     except ValueError:
         values = np.array([as_number(cell) for cell in text], float)
         _refuse_thousands(cells, ",")
-    # Only a column that has values near both 1 and 1,000 can hide thousands behind a point.
-    if (np.abs(values) < 2).any() and (np.abs(values) > 500).any():
+    # Only beside large whole numbers can a point mark thousands.
+    if (values[values > 500] % 1 == 0).any():
         _refuse_thousands(cells, ".")
     for place in np.flatnonzero(~np.isfinite(values) & pd.notna(text)).tolist():
         if text[place] not in MISSING_AMONG_NUMBERS:
@@ -148,8 +148,10 @@ def numbers(cells: pd.Series) -> Array:
 def _refuse_thousands(cells: pd.Series, mark: str) -> None:
     text = [str(cell) for cell in cells.dropna()]
     marked = [cell for cell in text if mark in cell]
+    if not marked or (mark == "." and not all(map(THOUSANDS.fullmatch, marked))):
+        return
     largest = max((int(cell) for cell in text if cell.isdecimal()), default=0)
-    sizes = [1000 * abs(as_number(cell)) for cell in marked] or [np.inf]
+    sizes = [1000 * abs(as_number(cell)) for cell in marked]
     # Whole numbers that run up to 950 may well go on with 1,020. Times often have three decimals.
     size = min(sizes) if mark == "," else np.median(sizes)
     plausible = all(map(THOUSANDS.fullmatch, marked)) and size < 2 * largest < 2000
