@@ -72,6 +72,7 @@ def styled() -> Iterator[None]:
     with _quiet(), matplotlib.rc_context(), warnings.catch_warnings():
         # An SVG's text stays text, so the viewer's fonts supply the glyphs that matplotlib's lack.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        warnings.filterwarnings("ignore", "Some of the specified cut_coords")  # in a thin slab
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(STYLE)  # type: ignore[arg-type, unused-ignore]
         yield

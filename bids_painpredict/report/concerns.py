@@ -37,6 +37,8 @@ def concerns_about(runs: Sequence[Done]) -> list[str]:
         )
     if gross := sum(len(run.gross_volumes) for run in runs):
         found.append(f"{counted(gross, 'empty or spiking volume')} set aside")
+    if gross := sum(run.gross_ratings for run in runs):
+        found.append(f"{counted(gross, 'impossible rating')} set aside")
     doubts = (doubt for run in runs if run.registration for doubt in run.registration.doubtful)
     if doubtful := joined(dict.fromkeys(doubts)):
         found.append(f"a doubtful registration ({doubtful})")

@@ -3,13 +3,21 @@
 from pathlib import Path
 
 from bids_painpredict.outputs.results import Results
-from bids_painpredict.report import group_tables, maps, people, regions, score_sections, signatures
+from bids_painpredict.report import (
+    contrast_sections,
+    group_tables,
+    maps,
+    people,
+    regions,
+    score_sections,
+    signatures,
+)
 from bids_painpredict.report.methods_group import group_methods
 from bids_painpredict.report.page import Page
 from bids_painpredict.report.questions import main_question, verdicts_on
 from bids_painpredict.report.saved_analysis import SavedAnalysis
 from bids_painpredict.report.verdict import left_out_count
-from bids_painpredict.report.words import counted, joined
+from bids_painpredict.report.words import counted, counted_units, joined
 
 
 def write_group_report(results: Results) -> Path:
@@ -39,6 +47,8 @@ def group_page(results: Results) -> Page:
     for verdict in verdicts_on(saved):
         page.add("verdict", verdict=verdict)
     sections = {
+        "the contrasts": contrast_sections.add_contrasts,
+        "the intensities": contrast_sections.add_intensities,
         "the responses": signatures.add_responses,
         "the predictions": score_sections.add_predictions,
         "the scores": score_sections.add_scores,
@@ -62,7 +72,7 @@ def group_page(results: Results) -> Page:
 
 def _subtitle(saved: SavedAnalysis) -> str:
     record = saved.record
-    size = counted(len(record.participants), "person", "people")
+    size = counted_units(len(record.participants))
     if record.atlas.regions and record.design.has_time_series:
         size += f", {counted(record.runs, 'run')}"
     if record.pool:

@@ -9,7 +9,16 @@ import numpy as np
 from bids_painpredict.report.names import name_of
 from bids_painpredict.report.page import Table
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
-from bids_painpredict.report.words import amount, estimate, heading, number, p_value
+from bids_painpredict.report.words import (
+    LEVELS,
+    amount,
+    estimate,
+    estimate_in,
+    heading,
+    number,
+    p_value,
+    sentence,
+)
 
 FURTHER_SCORES: dict[str, Callable[[Any], str]] = {
     "accuracy": number,
@@ -46,6 +55,30 @@ def _style(saved: SavedAnalysis, row: Row) -> str:
     if row is saved.primary:
         return "primary"
     return "circular" if row.circular else row.kind
+
+
+def levels_table(saved: SavedAnalysis) -> Table:
+    rows = [row for row in saved.rows if any(f"{level}_r" in row.scores for level in LEVELS)]
+    levels = [level for level in LEVELS if any(f"{level}_r" in row.scores for row in rows)]
+    if len(levels) < 2:
+        return Table([], [])
+    cells = [[name_of(row), *(estimate(row.score(f"{each}_r")) for each in levels)] for row in rows]
+    header = ["Model or baseline", *(sentence(LEVELS[level]) for level in levels)]
+    return Table(header, cells, styles=[_style(saved, row) for row in rows])
+
+
+def studies_table(saved: SavedAnalysis) -> Table:
+    rows = [
+        [
+            own["study"],
+            name_of(row),
+            estimate(estimate_in(own, saved.kind.statistic)),
+            str(own["n_participants"]),
+        ]
+        for row in saved.models
+        for own in saved.part("studies", row).to_dict("records")
+    ]
+    return Table(["Study", "Model", f"{heading(saved.kind.statistic)} [95%]", "People"], rows, 2)
 
 
 def notes_table(saved: SavedAnalysis) -> Table:

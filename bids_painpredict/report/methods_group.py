@@ -8,7 +8,8 @@ from bids_painpredict.models.steps.registry import STEPS, default_steps
 from bids_painpredict.report import names
 from bids_painpredict.report.methods_signals import describe_regions, signal_methods, software
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
-from bids_painpredict.report.words import counted, joined, span
+from bids_painpredict.report.saved_contrasts import asked_contrasts
+from bids_painpredict.report.words import counted, counted_units, joined, span
 
 MAPS = {
     "weights": "Weights and their activation patterns (Haufe et al., 2014) were averaged over the "
@@ -31,10 +32,15 @@ def group_methods(saved: SavedAnalysis) -> list[str]:
     if records := saved.run_records:
         first = signal_methods(records, describe_regions(atlas.name, len(atlas.regions)))
     paragraphs = [[_cohort, _signatures]]
+    if saved.external:
+        paragraphs[0] += [_saved_model, _levels]
+    elif saved.rows:
+        paragraphs[0] += [_samples, _features, _levels, _machines, _folds, _tuning]
     if saved.rows:
-        fitting = [_samples, _features, _machines, _folds, _tuning]
-        paragraphs[0] += [_saved_model] if saved.external else fitting
-        paragraphs += [[_scores, _tests, _baselines, _shortcuts], [_maps]]
+        paragraphs += [
+            [_scores, _tests, _baselines, _shortcuts],
+        ]
+    paragraphs += [[_contrasts], [_maps]]
     texts = (" ".join(filter(None, (part(saved) for part in parts))) for parts in paragraphs)
     return [first, *filter(None, texts)]
 
@@ -49,7 +55,7 @@ def _feature_sets(saved: SavedAnalysis) -> list[type[FeatureSet]]:
 
 def _cohort(saved: SavedAnalysis) -> str:
     record, target = saved.record, saved.record.target
-    sizes = [counted(len(record.participants), "person", "people")]
+    sizes = [counted_units(len(record.participants))]
     if record.atlas.regions and record.design.has_time_series:
         sizes.append(counted(record.runs, "run"))
     if not record.across_people:
@@ -89,9 +95,10 @@ def _samples(saved: SavedAnalysis) -> str:
 
 
 def _saved_model(saved: SavedAnalysis) -> str:
+    name = f" ({names.name_of(saved.models[0])})" if saved.models else ""
     return (
-        f"The saved model {saved.record.applied_model} ({names.name_of(saved.models[0])}) was "
-        "applied unchanged, to people whose runs it was not trained on."
+        f"The saved model {saved.record.applied_model}{name} was applied unchanged, to people "
+        "whose runs it was not trained on."
     )
 
 
@@ -110,6 +117,15 @@ def _features(saved: SavedAnalysis) -> str:
     if any(row.kind == "signature" for row in saved.rows):
         parts.append("Each signature's response was put on the target's scale inside each fold.")
     return " ".join(parts)
+
+
+def _levels(saved: SavedAnalysis) -> str:
+    if stretches := saved.record.anchor:
+        times = joined(f"{start:g}-{end:g} s" for start, end in stretches)
+        return f"Each run's predictions were anchored on a pain-free stretch ({times})."
+    if saved.record.keeps_level and not saved.record.across_people:
+        return "Held-out data were not centred, so predictions keep the differences between runs."
+    return ""
 
 
 def _machines(saved: SavedAnalysis) -> str:
@@ -198,8 +214,29 @@ def _baselines(saved: SavedAnalysis) -> str:
     return text
 
 
+def _contrasts(saved: SavedAnalysis) -> str:
+    rows = [row for contrast in asked_contrasts(saved) for row in contrast.rows if row.n]
+    tests = {
+        "a paired t test" if row.paired else "Welch's t test" for row in rows if row.p_value >= 0
+    }
+    if not tests:
+        return ""
+    units = joined(dict.fromkeys(row.unit for row in rows), "or")
+    text = (
+        f"Conditions were compared on each {units}'s mean in each, by "
+        f"{joined(sorted(tests), 'or')} (two-sided), with Cohen's d and forced-choice accuracy."
+    )
+    if saved.rows and not saved.external:
+        text += " Predictions were held out, and the variance allowed for the folds' dependence."
+    return text
+
+
 def _maps(saved: SavedAnalysis) -> str:
-    chosen = [name for name in MAPS if name in saved.record.analysis.maps and not saved.external]
+    chosen = [
+        name
+        for name in MAPS
+        if name in saved.record.analysis.maps and saved.rows and not saved.external
+    ]
     sentences = [MAPS[name].format(**saved.record.settings) for name in chosen]
     if set(chosen) - {"weights"}:
         sentences.append(

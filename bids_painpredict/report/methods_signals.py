@@ -61,6 +61,7 @@ def signal_methods(records: Sequence[Record], regions: str) -> str:
         _by_run(records, _denoising),
         _censoring(runs),
         _by_run(records, _ratings),
+        _set_aside(runs),
     ]
     return " ".join(filter(None, sentences))
 
@@ -154,6 +155,11 @@ def _ratings(done: Done) -> str:
     text = f"Each sample was {design.sample_noun}, paired with the rating"
     text += f' (column "{done.ratings.rating_column}")'
     return f"{text} {lag:g} s earlier." if lag and design.samples_between_stimuli else f"{text}."
+
+
+def _set_aside(runs: Sequence[Done]) -> str:
+    count = sum(done.gross_ratings for done in runs)
+    return f"Values that could be no rating ({count:,}) were treated as missing." if count else ""
 
 
 def _own_clusters(done: Done) -> str:

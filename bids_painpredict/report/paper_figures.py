@@ -1,6 +1,8 @@
 """The figures that pain papers print: responses by level, with a line per person, and the ROC."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from textwrap import fill
 
 import numpy as np
 import pandas as pd
@@ -21,22 +23,42 @@ def levels_figure(
 ) -> Figure:
     """`values` has a row for each unit and a column for each level: a number, or a name."""
     sheet, axes = canvas.panel(*titles, labels, {f"a {unit}": GREY, "mean and 95% interval": BLUE})
-    places = np.arange(values.shape[1], dtype=float)
-    if pd.api.types.is_numeric_dtype(values.columns):
-        places = values.columns.to_numpy(float)
-    else:
-        room = int(2.65 / canvas.LETTER / len(places))
-        axes.set_xticks(places, [shortened(str(name), room) for name in values.columns])
-        axes.set_xlim(-0.4, len(places) - 0.6)
+    places = _places(axes, values.columns)
     shown = values.iloc[spread(len(values), MOST_LINES)].to_numpy(float)
     xs = np.tile(places, (len(shown), 1))
     if (np.isfinite(shown).sum(axis=1) <= 1).all():  # separate groups: no line tells them apart
         xs += _jitter(len(shown))[:, None] * 0.4
     _draw_lines(axes, xs, shown, marker="o", markersize=2.5, mew=0)
-    means = np.array([mean_estimate(column) for column in values.to_numpy(float).T])
-    axes.vlines(places, means[:, 1], means[:, 2], color=BLUE, linewidth=1.6, zorder=3)
-    axes.plot(places, means[:, 0], "o-", color=BLUE, linewidth=1.6, markersize=4.5, zorder=3)
+    _draw_means(axes, places, [mean_estimate(column) for column in values.to_numpy(float).T])
     return sheet.figure
+
+
+def means_figure(titles: Titles, labels: Titles, means: Mapping[str, Estimate]) -> Figure:
+    sheet, axes = canvas.panel(*titles, labels)
+    levels = pd.Index(list(means))
+    with suppress(ValueError):
+        levels = levels.astype(float)
+    _draw_means(axes, _places(axes, levels), list(means.values()))
+    return sheet.figure
+
+
+def _places(axes: Axes, levels: pd.Index) -> Array:
+    """Numbers lie on their own scale, and names side by side."""
+    if pd.api.types.is_numeric_dtype(levels):
+        return np.asarray(levels, float)
+    places, room = np.arange(len(levels), dtype=float), int(2.65 / canvas.LETTER / len(levels))
+    names = [
+        fill(shortened(str(name), 2 * room), room, max_lines=2, placeholder="…") for name in levels
+    ]
+    axes.set_xticks(places, names)
+    axes.set_xlim(-0.4, len(places) - 0.6)
+    return places
+
+
+def _draw_means(axes: Axes, places: Array, means: Sequence[Estimate]) -> None:
+    values, lows, highs = np.transpose(means)
+    axes.vlines(places, lows, highs, color=BLUE, linewidth=1.6, zorder=3)
+    axes.plot(places, values, "o-", color=BLUE, linewidth=1.6, markersize=4.5, zorder=3)
 
 
 def differences_figure(

@@ -12,7 +12,15 @@ from bids_painpredict.report.files import participant_page
 from bids_painpredict.report.names import name_of
 from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
-from bids_painpredict.report.words import amount, heading, joined, number, p_value
+from bids_painpredict.report.words import (
+    amount,
+    estimate,
+    estimate_in,
+    heading,
+    joined,
+    number,
+    p_value,
+)
 
 MOST_ROWS = 6000  # in all of a page's tables of people
 BELOW_CHANCE = 0.1
@@ -66,6 +74,9 @@ def _scores(saved: SavedAnalysis, row: Row, concerns: list[list[str]]) -> tuple[
         elif score < saved.kind.chance - BELOW_CHANCE:
             found.append(f"{saved.kind.score_name} = {number(score)}, which is below chance")
     columns = {f"Test {heading(name)}": test[name].map(number) for name in saved.scores}
+    if saved.personal:
+        own = (estimate_in(cells, saved.kind.statistic) for cells in test.to_dict("records"))
+        columns[f"Test {heading(saved.kind.statistic)}"] = pd.Series(map(estimate, own))
     if test["p_value"].notna().any():
         columns["p"] = test["p_value"].map(p_value)
     columns["Samples"] = test["n_samples"].map(amount)
@@ -95,7 +106,10 @@ def _quality(people: Sequence[Sequence[Done]]) -> Columns:
     if any(each.notna().any() for each in motion):
         columns["Mean FD (mm)"] = [number(each.mean()) for each in motion]
     columns["Lost regions"] = [str(len(lost_regions(own))) if own else "n/a" for own in people]
-    outliers = [f"{sum(run.censored_volumes for run in own):,}" if own else "n/a" for own in people]
+    outliers = [
+        f"{sum(r.censored_volumes + r.gross_ratings for r in own):,}" if own else "n/a"
+        for own in people
+    ]
     return columns | {"Outliers": outliers}
 
 

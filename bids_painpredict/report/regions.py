@@ -56,12 +56,10 @@ def add_signal_weights(page: Page, saved: SavedAnalysis, row: Row, stable: str) 
 
 
 def add_ranking(page: Page, saved: SavedAnalysis) -> None:
-    if (ranking := saved.results.read_table("ranking")).empty:
+    if (ranking := saved.table("ranking")).empty:
         return
     page.section("Regions")
-    sets = {
-        row["features"]: row for row in saved.results.read_table("sufficient").to_dict("records")
-    }
+    sets = {row["features"]: row for row in saved.table("sufficient").to_dict("records")}
     for features, table in ranking.groupby("features", sort=False):
         _ranking(page, saved, str(features), table)
         page.text(_sufficient_set(saved, sets[features]))

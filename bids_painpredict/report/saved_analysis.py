@@ -11,10 +11,10 @@ from bids_painpredict.errors import DataError
 from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.evaluation.folds import PERSONAL
 from bids_painpredict.outputs.analysis_record import AnalysisRecord, read_analysis
-from bids_painpredict.outputs.pool import SEPARATOR
+from bids_painpredict.outputs.pool import SEPARATOR, analysed_records
 from bids_painpredict.outputs.results import Results, model_entities
 from bids_painpredict.outputs.runs import RunReader
-from bids_painpredict.outputs.status import Record, read_records, root_of
+from bids_painpredict.outputs.status import Record, root_of
 from bids_painpredict.outputs.summary_rows import SummaryRow as Row
 from bids_painpredict.outputs.summary_rows import read_summary
 from bids_painpredict.report.words import estimate_in
@@ -31,7 +31,8 @@ def entities_of(row: Row) -> str:
 @dataclass(frozen=True, eq=False)
 class SavedAnalysis:
     results: Results
-    _tables: dict[str, dict[Any, pd.DataFrame]] = field(default_factory=dict)
+    _whole: dict[str, pd.DataFrame] = field(default_factory=dict)
+    _parts: dict[str, dict[Any, pd.DataFrame]] = field(default_factory=dict)
 
     @cached_property
     def record(self) -> AnalysisRecord:
@@ -47,8 +48,8 @@ class SavedAnalysis:
 
     @property
     def models(self) -> list[Row]:
-        """The rows that use the brain alone, the circular ones last."""
-        rows = [row for row in self.rows if row.kind in ("model", "signature")]
+        """The scored rows that use the brain alone, the circular ones last."""
+        rows = [r for r in self.rows if r.kind in ("model", "signature") and r.n_participants]
         return sorted(rows, key=lambda row: row.circular)
 
     @property
@@ -69,14 +70,11 @@ class SavedAnalysis:
 
     def part(self, table: str, row: Row) -> pd.DataFrame:
         """One summary row's share of a table; empty if it has none."""
-        if table not in self._tables:
-            # A table of samples is long, and the models' rows come first in it.
-            by_sample = table in ("predictions", "training")
-            most = self.record.samples * len(self.models) if by_sample else None
-            whole = self.results.read_table(table, most)
+        if table not in self._parts:
+            whole = self.table(table)
             groups = whole.groupby(["features", "machine"]) if len(whole) else []
-            self._tables[table] = dict(iter(groups))
-        return self._tables[table].get(row.label, pd.DataFrame())
+            self._parts[table] = dict(iter(groups))
+        return self._parts[table].get(row.label, pd.DataFrame())
 
     def people(self, row: Row, split: str = "test") -> pd.DataFrame:
         """Each person's scores."""
@@ -113,9 +111,18 @@ class SavedAnalysis:
     def unit(self) -> str:
         return " (z within study)" if self.record.pool and not self.kind.classifies else ""
 
-    @cached_property
+    def table(self, name: str) -> pd.DataFrame:
+        """Empty if the analysis has none."""
+        if name not in self._whole:
+            # A table of samples is long, and the models' rows come first in it.
+            by_sample = name in ("predictions", "training")
+            most = self.record.samples * len(self.models) if by_sample else None
+            self._whole[name] = self.results.read_table(name, most)
+        return self._whole[name]
+
+    @property
     def responses(self) -> pd.DataFrame:
-        return self.results.read_table("responses")
+        return self.table("responses")
 
     def home_of(self, person: str) -> tuple[Path, str]:
         """A person's study's folder, from OUTPUT_DIR, and their label there."""
@@ -125,15 +132,10 @@ class SavedAnalysis:
     @cached_property
     def records_of(self) -> dict[str, list[Record]]:
         """The participant level's records of each person's analysed runs, if they are at hand."""
-        names: dict[str, set[str]] = {}
-        for name in self.record.run_names:
-            study, separator, own = name.rpartition(SEPARATOR)
-            names.setdefault(study + separator + own.partition("_")[0], set()).add(own)
-        records = {}
-        for person, runs in names.items():
-            folder, label = self.home_of(person)
-            found = read_records(self.results.output_dir / folder, label)
-            records[person] = [r for r in found if r.has_results and r.prefix.name in runs]
+        records: dict[str, list[Record]] = {}
+        pool, names = self.record.pool, self.record.run_names
+        for person, record in analysed_records(self.results.output_dir, pool, names):
+            records.setdefault(person, []).append(record)
         return records
 
     @property

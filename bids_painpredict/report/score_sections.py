@@ -70,7 +70,8 @@ def _add_roc(page: Page, saved: SavedAnalysis, row: Row) -> None:
         )
     else:
         return
-    values = samples.get("levelled", values)
+    # The training mean falls as the held-out value rises, which would tilt the curve.
+    values = values - samples.get("training_mean", 0)
     units = np.zeros(len(samples)) if saved.record.across_people else samples["participant_id"]
     pairs = [
         (own[high[own.index]].to_numpy(), own[~high[own.index]].to_numpy())
@@ -115,6 +116,12 @@ def add_scores(page: Page, saved: SavedAnalysis) -> None:
     if saved.primary:
         caption = f"The verdict rests on the bold row. {caption}"
     page.table(group_tables.summary_table(saved), caption)
+    page.table(
+        group_tables.levels_table(saved),
+        "r at each level, with its 95% interval. It is n/a where the ratings do not vary at that "
+        "level, or where the model cannot know it.",
+    )
+    page.table(group_tables.studies_table(saved), "The main score in each of the pooled studies.")
     page.table(group_tables.notes_table(saved), folded_under="Notes on these rows")
     if (gains := group_tables.gains_table(saved)).rows:
         page.section("What the brain adds")

@@ -8,7 +8,16 @@ from bids_painpredict.models.baselines.mean_rating import MeanRating
 from bids_painpredict.report.baseline_contests import Contest, contests_of
 from bids_painpredict.report.names import NULLS, name_of
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
-from bids_painpredict.report.words import LEVEL, counted, estimate, joined, p_value, sentence
+from bids_painpredict.report.words import (
+    LEVEL,
+    LEVELS,
+    counted,
+    counted_units,
+    estimate,
+    joined,
+    p_value,
+    sentence,
+)
 
 FEW_PEOPLE = 10
 # With fewer people, too few ways of swapping them exist for any p-value to reach the level.
@@ -36,13 +45,14 @@ def verdict_on(saved: SavedAnalysis) -> Verdict:
     answers = {
         "How well?": _accuracy(saved, row),
         "Better than chance?": _chance(saved, row),
+        "At which level?": _levels(row),
         **{f"Does it {contest.feat}?": contest.answer for contest in contests},
         "Keep in mind": _cautions(saved, row),
     }
     return Verdict(*_headline(saved, row, contests), answers)
 
 
-def subject_of(saved: SavedAnalysis, row: Row) -> str:
+def _subject(saved: SavedAnalysis, row: Row) -> str:
     if row.kind == "signature":
         return "the signature"
     return "the saved model" if saved.external else "the brain model"
@@ -50,7 +60,7 @@ def subject_of(saved: SavedAnalysis, row: Row) -> str:
 
 def _headline(saved: SavedAnalysis, row: Row, contests: list[Contest]) -> tuple[str, str]:
     claim = f"predicts {saved.target_name} in {saved.held_out} better than chance"
-    model, kind = subject_of(saved, row), saved.kind
+    model, kind = _subject(saved, row), saved.kind
     if row.p_value is None:
         return "unsupported", "No verdict: the predictions could not be tested."
     if row.p_value > LEVEL:
@@ -71,7 +81,7 @@ def _headline(saved: SavedAnalysis, row: Row, contests: list[Contest]) -> tuple[
 def _accuracy(saved: SavedAnalysis, row: Row) -> list[str]:
     kind, count = saved.kind, row.n_participants or 0
     if saved.record.across_people:
-        line = f"Across {counted(count, 'person', 'people')}, {kind.score_name} is"
+        line = f"Across {counted_units(count)}, {kind.score_name} is"
     elif count == 1:
         line = f"For {saved.record.participants[0]}, {kind.score_name} is"
     else:
@@ -128,6 +138,15 @@ def _chance(saved: SavedAnalysis, row: Row) -> list[str]:
     return lines
 
 
+def _levels(row: Row) -> list[str]:
+    lines = []
+    for level, where in LEVELS.items():
+        if np.isfinite((found := row.score(f"{level}_r")).value):
+            p = p_value(row.score(f"{level}_p").value)
+            lines.append(f"{sentence(where)}, r is {estimate(found)}; p = {p}.")
+    return lines if len(lines) > 1 else []
+
+
 def _cautions(saved: SavedAnalysis, row: Row) -> list[str]:
     lines, record, kind = [], saved.record, saved.kind
     if saved.personal:
@@ -136,7 +155,7 @@ def _cautions(saved: SavedAnalysis, row: Row) -> list[str]:
         lines.append("With so few people, intervals and p-values are rough.")
     if not record.across_people:
         if len(record.participants) > 1:
-            lines.append("The score compares a person's samples, not one person with another.")
+            lines.append("The main score compares a person's samples, not one person with another.")
         scores = saved.people(row)[kind.statistic]
         if missing := int(scores.isna().sum()):
             lines.append(f"{missing} of {len(scores)} people have no {kind.score_name}.")
@@ -156,5 +175,5 @@ def left_out_count(saved: SavedAnalysis) -> str:
     analysed, entries = set(saved.record.participants), saved.record.left_out
     people = {entry.participant_id for entry in entries} - analysed
     runs = sum(entry.participant_id in analysed for entry in entries)
-    counts = [counted(len(people), "person", "people")] if people else []
+    counts = [counted_units(len(people))] if people else []
     return joined([*counts, f"{counted(runs, 'run')} of people who remain"] if runs else counts)

@@ -8,6 +8,12 @@ import pandas as pd
 from bids_painpredict.evaluation.estimates import Estimate
 
 LEVEL = 0.05
+LEVELS = {
+    "within_run": "within runs",
+    "between_run": "between a person's runs",
+    "between_session": "between a person's sessions",
+    "between_person": "between people",
+}
 HEADINGS = {
     "pearson_r": "r",
     "mse": "MSE",
@@ -16,8 +22,7 @@ HEADINGS = {
     "npv": "NPV",
     "rho2": "rho2",
     "n_iter": "iterations",
-    "between_person_r": "r between people",
-    "interval_coverage": "in 90% interval",
+    "interval_coverage": "In 90% interval",
 }
 
 
@@ -72,6 +77,10 @@ def named(items: Iterable[Any], most: int = 20) -> str:
 
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def counted_units(count: int, unit: str = "person") -> str:
+    return counted(count, unit, "people" if unit == "person" else "")
 
 
 def span(values: Iterable[float], between: str = " to ") -> str:
