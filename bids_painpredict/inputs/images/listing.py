@@ -86,7 +86,10 @@ class Listing:
         return column
 
     def _other_columns(self, rating_column: str | None) -> pd.DataFrame:
-        dropped = [*(find_column(self.cells, name) for name in IN_ENTITIES), rating_column]
+        dropped = [find_column(self.cells, name) for name in IN_ENTITIES]
+        # Under any other name the ratings stay, since a column such as pain may also hold classes.
+        if rating_column and rating_column.lower() == "rating":
+            dropped.append(rating_column)
         table = self.cells.drop(columns=list(filter(None, dropped)))
         taken = [name for name in table if name.lower() == "rating"]
         table = table.rename(columns={name: f"images_{name}" for name in taken})

@@ -61,7 +61,8 @@ class Sampler:
     def take(self, location: Location) -> Sampled:
         path, volume = location
         with self._locks[path]:
-            if path not in self._waiting:
+            found = self._waiting.get(path, {})
+            if isinstance(found, dict) and volume not in found:
                 try:
                     self._waiting[path] = self._read(open_image(path), self._wanted[path])
                 except UserError as error:

@@ -1,6 +1,5 @@
 """The table of --images: a row for each 3D image, or for each volume of one 4D image."""
 
-import os
 import re
 from pathlib import Path
 
@@ -84,6 +83,6 @@ def _files(cells: pd.DataFrame, table: Path) -> list[Location]:
             raise DataError(f"Line {line} of {table} names no image. Fill it in, or remove it.")
         # SPM names one volume of a file as beta.nii,3, and Windows has backslashes.
         name, number = re.findall(r"^(.*?)(?:,(\d+))?$", cell.replace("\\", "/"), re.S)[0]
-        path = Path(os.path.normpath(table.parent / name))
+        path = table.parent / name
         locations.append(Location(path, int(number) - 1 if number else None))
     return locations

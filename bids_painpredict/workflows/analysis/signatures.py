@@ -64,15 +64,15 @@ def _on_stored_voxels(study: Study, signatures: Signatures, people: str) -> Plac
             f"--signature needs voxels, but the input was {study.atlas.holds}. Run the "
             "participant level again on volumes, with --signature."
         )
-    fault = f"The outputs of {people} were made without this --signature, and"
+    fault = f"The outputs of {people} were made without this --signature,"
     if cause := without_shared_voxels(study):
-        raise UsageError(f"{fault} {cause}. {RERUN}")
+        raise UsageError(f"{fault} and {cause}. {RERUN}")
     maps = signatures.on_atlas(study.atlas)
     for signature, share in zip(signatures.maps, maps.shares.sum(axis=1), strict=True):
         if share < LEAST_SHARE:
             raise UsageError(
-                f"{fault} their atlas {study.atlas.name} holds only {share:.0%} of the weight of "
-                f"{signature.path}. {RERUN}"
+                f"{fault} and their atlas {study.atlas.name} holds only {share:.0%} of the "
+                f"weight of {signature.path}. {RERUN}"
             )
     log.warning(
         "%s so the maps are applied to the stored voxels of %s, for everyone. For responses on "

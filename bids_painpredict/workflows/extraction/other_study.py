@@ -128,7 +128,9 @@ def _comes_out_alike(output_dir: Path, record: Record, run: FoundRun) -> bool:
 
 
 def _ratings_agree(old: Run, new: Run) -> bool:
-    first, second = (run.samples[["onset", "rating"]].dropna().round(3) for run in (old, new))
+    first, second = (
+        run.samples.reindex(columns=["onset", "rating"]).dropna().round(3) for run in (old, new)
+    )
     return len(first.merge(second)) > 0.8 * len(first) > 0
 
 
