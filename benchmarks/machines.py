@@ -2,7 +2,7 @@
 
     python -m benchmarks.machines [peers] [real] [exact]
 
-`exact` takes a quarter of an hour, so it runs only when it is named.
+`exact` takes some minutes, so it runs only when it is named.
 """
 
 import sys

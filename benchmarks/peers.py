@@ -28,12 +28,14 @@ from sklearn.linear_model import (
 from sklearn.model_selection import LeaveOneGroupOut
 from sklearn.svm import SVC, SVR
 
-from bids_painpredict.machines import filters, lasso, relevance_vectors, spatial
+from bids_painpredict.machines import filters, lasso, spatial
 from bids_painpredict.machines.kernels import kernel_grid
 from bids_painpredict.machines.options import USUAL_ITERATIONS
 from bids_painpredict.machines.registry import load_machine
 from tests.literal import nu_path
 
+# Fewer than ours may choose from, which only makes the peer quicker.
+CANDIDATES = 250
 COUNTS = np.array(filters.spaced_counts(USUAL_ITERATIONS))
 
 
@@ -97,7 +99,7 @@ def libsvm(kind, kernel, y, across, penalties):
 
 
 def relevance(kernel, y, across, _):
-    used = np.linspace(0, len(y) - 1, min(len(y), relevance_vectors.MOST_CANDIDATES), dtype=int)
+    used = np.linspace(0, len(y) - 1, min(len(y), CANDIDATES), dtype=int)
     spread = kernel[:, used].std(axis=0)
     return (
         ARDRegression(tol=1e-2)

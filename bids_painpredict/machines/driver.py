@@ -1,6 +1,7 @@
 """From a path to a linear machine: scaling, inner folds, averaging, and the limits of size."""
 
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.machines.screening import edges_among, strongest_features
 from bids_painpredict.machines.tuning import (
     Fit,
-    Machine,
     Problem,
     Tuning,
     class_boundaries,
@@ -27,11 +27,15 @@ SCREENED_FEATURES = 4500
 MOST_EXACT_SIZE = 10_000
 
 
+AnySolver = TypeVar("AnySolver")
+
+
 @dataclass(frozen=True)
-class PathMachine:
-    regression: Solver | None = None
-    classification: Solver | None = None
-    screens: bool = False  # whether it may drop the weakest of very many features
+class Solvers(Generic[AnySolver]):
+    """A machine that has a solver for ratings, for classes, or for each."""
+
+    regression: AnySolver | None = None
+    classification: AnySolver | None = None
     needs_voxels: bool = False
 
     @property
@@ -42,10 +46,20 @@ class PathMachine:
     def classifies(self) -> bool:
         return self.classification is not None
 
-    def fit(self, problem: Problem) -> Fit:
-        refuse_other_targets(self, problem)
+    def solver_for(self, problem: Problem) -> AnySolver:
         solver = self.classification if problem.classify else self.regression
-        assert solver is not None
+        if solver is None:
+            kind = "classify" if problem.classify else "predict a number"
+            raise UsageError(f"This machine cannot {kind}. Choose another --machine.")
+        return solver
+
+
+@dataclass(frozen=True)
+class PathMachine(Solvers[Solver]):
+    screens: bool = False  # whether it may drop the weakest of very many features
+
+    def fit(self, problem: Problem) -> Fit:
+        solver = self.solver_for(problem)
         if problem.options.exact:
             refuse_large(min(problem.x.shape))
         fitting = _Fitting(self, solver, problem)
@@ -53,12 +67,6 @@ class PathMachine:
         averaged = fitting.refit(weights)
         predictor = Predictor(averaged[-1] - boundaries, averaged[:-1])
         return Fit(predictor, tuning, sorted(fitting.approximations))
-
-
-def refuse_other_targets(machine: Machine, problem: Problem) -> None:
-    if not (machine.classifies if problem.classify else machine.regresses):
-        kind = "classify" if problem.classify else "predict a number"
-        raise UsageError(f"This machine cannot {kind}. Choose another --machine.")
 
 
 def refuse_large(size: int, most: int = MOST_EXACT_SIZE) -> None:

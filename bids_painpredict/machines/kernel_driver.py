@@ -7,7 +7,7 @@ import numpy as np
 
 from bids_painpredict.machines import components, landmarks
 from bids_painpredict.machines.components import Components
-from bids_painpredict.machines.driver import refuse_large, refuse_other_targets
+from bids_painpredict.machines.driver import Solvers, refuse_large
 from bids_painpredict.machines.kernels import Kernel, kernel_grid, precise_support
 from bids_painpredict.machines.predictor import kernel_predictor
 from bids_painpredict.machines.systems import working_type
@@ -60,23 +60,9 @@ class FoldedSolver:
 
 
 @dataclass(frozen=True)
-class KernelMachine:
-    regression: FoldedSolver | None = None
-    classification: FoldedSolver | None = None
-    needs_voxels: bool = False
-
-    @property
-    def regresses(self) -> bool:
-        return self.regression is not None
-
-    @property
-    def classifies(self) -> bool:
-        return self.classification is not None
-
+class KernelMachine(Solvers[FoldedSolver]):
     def fit(self, problem: Problem) -> Fit:
-        refuse_other_targets(self, problem)
-        solver = self.classification if problem.classify else self.regression
-        assert solver is not None
+        solver = self.solver_for(problem)
         kernels, support, spaces = _components(problem)
         fitting = _Fitting(problem, solver)
         if support is not None and len(support) < len(problem.x):

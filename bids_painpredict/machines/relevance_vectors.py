@@ -1,12 +1,12 @@
 """Relevance vector regression: a prior precision for each basis function, set by the evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
 
-from bids_painpredict.machines.driver import refuse_large, refuse_other_targets
+from bids_painpredict.machines.driver import Solvers, refuse_large
 from bids_painpredict.machines.kernels import Kernel, kernel_grid, kernel_matrices, precise_support
 from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.paths import thinned
@@ -15,9 +15,11 @@ from bids_painpredict.machines.spectral import KERNEL_RIDGE
 from bids_painpredict.machines.tuning import Fit, Problem, Tuning, sums_of, weigh_candidates
 from bids_painpredict.study import Array
 
-MOST_CANDIDATES = 300
+MOST_CANDIDATES = 500
 PRUNING_PRECISION = 1e6
 LEAST_NOISE = 1e-4  # as a share of the rating's variance
+
+Weights = Callable[[Array, Array, MachineOptions], Array]
 
 
 def relevance_weights(basis: Array, y: Array, tolerance: float, most_steps: int = 2000) -> Array:
@@ -59,13 +61,9 @@ def _coefficients(basis: Array, y: Array, options: MachineOptions) -> Array:
 
 
 @dataclass(frozen=True)
-class RelevanceVectors:
-    regresses: bool = True
-    classifies: bool = False
-    needs_voxels: bool = False
-
+class RelevanceVectors(Solvers[Weights]):
     def fit(self, problem: Problem) -> Fit:
-        refuse_other_targets(self, problem)
+        solve = self.solver_for(problem)
         options, rows = problem.options, len(problem.x)
         if options.exact:
             refuse_large(rows)
@@ -84,7 +82,7 @@ class RelevanceVectors:
         terms = np.zeros((len(used), len(candidates) + 1, len(shares)))
         for place, basis in enumerate(kernel_matrices(kernels, x, candidates)):
             for column in np.flatnonzero(shares[:, used[place]]):
-                fitted = _coefficients(basis, problem.y[:, column, 0], options)
+                fitted = solve(basis, problem.y[:, column, 0], options)
                 terms[place, :, column] = shares[column, used[place]] * fitted
         intercept, relevant = terms[:, -1].sum(axis=0), terms[:, :-1].any(axis=(0, 2))
         predictor = Predictor(intercept)
@@ -122,4 +120,4 @@ def _tuned_by_ridge(problem: Problem) -> tuple[Array, Tuning]:
     return np.array([each.weights for each in tunings]), tunings[0]
 
 
-RVR = RelevanceVectors()
+RVR = RelevanceVectors(regression=_coefficients)
