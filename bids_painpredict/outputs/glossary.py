@@ -48,7 +48,8 @@ COLUMNS = {
     "lower": "The lower end of the 90% prediction interval.",
     "upper": "The upper end of the 90% prediction interval.",
     "decision": "The machine's value for the second of two classes; positive predicts it.",
-    "split": "test for the held-out person, train for the training people of their fold.",
+    "split": "test for the held-out person, train for the training people of their fold. Under a "
+    "saved model, same-person for a new run of someone whom it was trained on.",
     "n_samples": "The number of scored samples.",
     "n_participants": "The number of people with a score.",
     "rho2": "The paper's relative error |y - f| / |y|. Lower is better.",

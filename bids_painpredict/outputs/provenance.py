@@ -10,13 +10,11 @@ from pathlib import Path
 
 from bids_painpredict.errors import UserError
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.reading import opening, read_json
+from bids_painpredict.inputs.file_digest import file_digest
+from bids_painpredict.inputs.reading import read_json
 from bids_painpredict.outputs.run_status import InputFile, Provenance, Role
 
-BLOCK_BYTES, MOST_BLOCKS = 2**16, 32
 MOST_COMPANIONS = 8
-# What git-annex and Git LFS leave in the place of content that is not fetched.
-PLACEHOLDERS = (b"/annex/objects/", b"version https://git-lfs")
 
 
 class Fate(Enum):
@@ -65,7 +63,7 @@ class VisibleDataset:
         root = self.root
         if self.derivative and path.is_relative_to(self.derivative) and role != "ratings":
             root = self.derivative
-        return InputFile(role, os.path.relpath(path, root), root != self.root, _digest(path))
+        return InputFile(role, os.path.relpath(path, root), root != self.root, file_digest(path))
 
     def fate(self, file: InputFile) -> Fate:
         root = self.derivative if file.in_derivative else self.root
@@ -75,7 +73,7 @@ class VisibleDataset:
         if not os.path.lexists(path):
             return Fate.UNKNOWN if _is_unfetched(root / Path(file.path).parts[0]) else Fate.MISSING
         with suppress(UserError):
-            if file.digest and (digest := _digest(path)):
+            if file.digest and (digest := file_digest(path)):
                 return Fate.SAME if digest == file.digest else Fate.CHANGED
         return Fate.UNKNOWN
 
@@ -111,19 +109,3 @@ def _is_unfetched(folder: Path) -> bool:
     with suppress(OSError):
         return not any(folder.iterdir())
     return os.path.lexists(folder)
-
-
-def _digest(path: Path) -> str | None:
-    """Of a large file only evenly spread blocks count. A .gz ends in a checksum of all of it."""
-    with opening(path), path.open("rb") as file:
-        if file.read(32).startswith(PLACEHOLDERS):
-            return None
-        size = file.seek(0, os.SEEK_END)
-        step = BLOCK_BYTES
-        if path.suffix != ".tsv":
-            step = max(BLOCK_BYTES, size // MOST_BLOCKS)
-        digest = hashlib.sha256(str(size).encode())
-        for start in (*range(0, size, step), max(0, size - BLOCK_BYTES)):
-            file.seek(start)
-            digest.update(file.read(BLOCK_BYTES))
-        return digest.hexdigest()[:16]

@@ -119,6 +119,7 @@ class Done(Status, frozen=True, kw_only=True, tag="done"):
     input: Literal["volumes", "parcels", "raw", "cifti", "images"]
     source: str
     scan_digest: str | None = None  # of the input's values; see ScanDigest
+    opening_digest: str | None = None  # of its first volumes, which is quick to check
     image_digests: tuple[str, ...] = ()  # the same for each image, where the input is images
     space: str | None
     space_assumed: bool = False  # the input names no template, and is taken to be in `space`

@@ -130,6 +130,7 @@ class RunReader:
             confounds=pd.DataFrame(arrays["confounds"], columns=columns.confounds),
             atlas=atlas,
             scan_digest=done.scan_digest,
+            opening_digest=done.opening_digest,
             image_digests=done.image_digests,
             image_grid=done.image_grid,
             projections=Projections.restore(arrays),

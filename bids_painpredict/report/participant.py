@@ -249,6 +249,8 @@ def _saved_model(page: Page, runs: Sequence[SavedRun]) -> None:
         if (path := saved.file("desc-prediction_timeseries.json")).is_file():
             about, scores = read_json(path), saved.table("desc-prediction_metrics.tsv")
             seen = "yes, so this is no test" if about["InTrainingSet"] else "no"
+            if about.get("KnownPerson") and not about["InTrainingSet"]:
+                seen = "no, but on other runs of this person"
             row = {"Run": saved.label, "Model": about["Model"], "Trained on this run": seen}
             rows.append(row | {names[c]: number(scores[c].iloc[0]) for c in names if c in scores})
     if rows:

@@ -47,6 +47,7 @@ class Run:
     # Of the input's values, so the same under any denoising, atlas or label. Format 1 has none.
     scan_digest: str | None = None
     image_digests: tuple[str, ...] = ()  # the same for each image, since a filter picks among them
+    opening_digest: str | None = None  # of the scan's first volumes alone
     image_grid: Grid | None = None  # of the input, where that is images on one grid
     projections: Projections | None = None  # on the maps of --signature
     study: str | None = None  # the name of its study, where several are pooled
@@ -80,7 +81,11 @@ class Run:
     @property
     def identities(self) -> set[str]:
         """Another run shares content with this one if it shares any of these."""
-        return {self.digest, *filter(None, [self.scan_digest]), *self.image_digests}
+        return {
+            self.digest,
+            *filter(None, [self.scan_digest, self.opening_digest]),
+            *self.image_digests,
+        }
 
     @property
     def sample_volumes(self) -> Array:

@@ -18,7 +18,7 @@ from bids_painpredict.settings import Settings
 from bids_painpredict.study import Array, Run, Study
 from bids_painpredict.workflows.analysis.unused_options import name_options_beside_model
 from bids_painpredict.workflows.extraction.other_study import refuse_training_folder
-from bids_painpredict.workflows.known_people import known_people
+from bids_painpredict.workflows.known_people import SHARED_KEY, shared_with_training, stored_digests
 from bids_painpredict.workflows.model_targets import scale_fault, targets_for
 from bids_painpredict.workflows.participant import run_participants
 
@@ -36,9 +36,10 @@ def predict_participants(settings: Settings) -> None:
     saved = load_model(settings.apply_model).anchored_on(settings.analysis.pain_free)
     refuse_training_folder(settings.output_dir, settings.apply_model, saved.training_runs)
     name_options_beside_model(settings)
-    predicting = Predicting(saved, settings_for_model(settings, saved))
+    settings = settings_for_model(settings, saved)
+    predicting = Predicting(saved, settings, shared_with_training(saved, settings))
     atlas = None if saved.personal_atlases else saved.atlas
-    run_participants(predicting.settings, atlas, predicting.write_run)
+    run_participants(settings, atlas, predicting.write_run)
     if predicting.scale_faults and all(predicting.scale_faults):
         raise DataError(f"The runs are predicted, but not scored. {predicting.scale_faults[0]}")
 
@@ -47,6 +48,7 @@ def predict_participants(settings: Settings) -> None:
 class Predicting:
     saved: SavedModel
     settings: Settings
+    shared: dict[str, set[str]]  # each person's digests that are among the training data
     scale_faults: list[str | None] = field(default_factory=list)  # one for each rated run
 
     def write_run(self, run: Run, prefix: Path) -> None:
@@ -57,9 +59,11 @@ class Predicting:
         table = table.assign(prediction=model.kind.labels(model.kind.decode(decisions)))
         if bounds := self.saved.interval(decisions[:, 0], study):
             table = table.assign(lower=bounds[0], upper=bounds[1])
-        split = self._split(run)
+        shared = self._shared_by(run)
+        split = "train" if shared & run.identities else "same-person" if shared else "test"
         about: dict[str, object] = {"Model": Path(str(self.settings.apply_model)).name}
         about |= {"InTrainingSet": split == "train", "KnownPerson": split != "test"}
+        about |= {SHARED_KEY: sorted(shared)}
         about |= {"ComparableBetweenRuns": model.keeps_level(study, rows)}
         sidecar = glossary.sidecar("prediction", table.columns) | about
         write_table(run_file(prefix, "desc-prediction_timeseries.tsv"), table, sidecar)
@@ -72,10 +76,9 @@ class Predicting:
             shown = ", ".join(f"{name} {value:.2f}" for name, value in list(scores.items())[:2])
             log.info("%s: %s.%s", prefix.name, shown, REMARKS[split])
 
-    def _split(self, run: Run) -> str:
-        if not run.identities.isdisjoint(self.saved.training_runs):
-            return "train"
-        return "same-person" if known_people(self.saved, self.settings, [run]) else "test"
+    def _shared_by(self, run: Run) -> set[str]:
+        own = run.identities | stored_digests(self.settings.output_dir, run.participant)
+        return own.intersection(self.saved.training_runs) | self.shared.get(run.participant, set())
 
     def _scores(self, study: Study, decisions: Array, name: str) -> dict[str, float]:
         targets = targets_for(self.saved, study, self.settings).values

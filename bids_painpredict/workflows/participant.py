@@ -38,7 +38,7 @@ def run_participants(
 
     `model_atlas` takes the place of --atlas. `on_run` gets each usable run and its output prefix.
     """
-    found = find_images(settings, model_atlas) or find_scans(settings, model_atlas)
+    found = find_input(settings, model_atlas)
     dataset = VisibleDataset(settings.bids_dir, found.derivative)
     sweep(settings.output_dir)
     refuse_other_study(settings.output_dir, dataset, found)
@@ -64,6 +64,10 @@ def run_participants(
     refuse_stored_duplicates(settings.output_dir, prefixes, dataset)
     _raise_faults(outcomes)
     _check_filter(settings, [name for name, _ in people], set(outcomes))
+
+
+def find_input(settings: Settings, model_atlas: Atlas | None) -> Input:
+    return find_images(settings, model_atlas) or find_scans(settings, model_atlas)
 
 
 def _check_filter(settings: Settings, people: list[str], names: set[str]) -> None:

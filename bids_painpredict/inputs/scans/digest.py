@@ -2,10 +2,16 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+from pathlib import Path
 
 import numpy as np
 
+from bids_painpredict.inputs.file_digest import file_digest
+from bids_painpredict.inputs.scans.images import open_image
 from bids_painpredict.study import Array
+
+OPENING, OPENING_VOLUMES = "opening-", 3
 
 
 class ScanDigest:
@@ -33,3 +39,18 @@ def digest_of(volumes: Iterable[Array]) -> str:
     for _ in digest.watch(volumes):
         pass
     return digest.text
+
+
+def opening_digest(path: Path) -> str:
+    """Recognises a scan without reading it all. Tables and CIFTI go by their bytes."""
+    if path.name.endswith((".tsv", "tseries.nii")):
+        return f"{OPENING}{file_digest(path)}"
+    image = open_image(path)
+    # Different scans may begin with the same empty volumes.
+    distinct = (digest for digest, _ in groupby(digest_of([each]) for each in image.volumes()))
+    opening = repr((image.count, *islice(distinct, OPENING_VOLUMES)))
+    return OPENING + hashlib.sha256(opening.encode()).hexdigest()[:16]
+
+
+def is_opening_digest(digest: str) -> bool:
+    return digest.startswith(OPENING)

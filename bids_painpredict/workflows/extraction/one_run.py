@@ -16,7 +16,7 @@ from bids_painpredict.inputs.ratings.samples import Samples, read_samples
 from bids_painpredict.inputs.reading import opening
 from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.confounds import apply_strategy, find_confounds
-from bids_painpredict.inputs.scans.digest import digest_of
+from bids_painpredict.inputs.scans.digest import digest_of, opening_digest
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.kind import Scan
 from bids_painpredict.inputs.scans.timing import read_timing, recorded_high_pass
@@ -176,6 +176,7 @@ def _describe(plan: Plan, run: Run, settings: Settings) -> dict[str, Any]:
         "Input": source.origin.kind.name,
         "Source": source.file.path.name,
         "ScanDigest": run.scan_digest,
+        "OpeningDigest": opening_digest(source.file.path),
         "Space": run.atlas.space or source.space,
         "PersonalAtlas": plan.personal_atlas,
         "InputHighPass": recorded_high_pass(source, plan.timing),

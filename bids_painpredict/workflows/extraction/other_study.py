@@ -12,10 +12,10 @@ from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.ratings.events import SkippedRun
 from bids_painpredict.notes import collected_notes
 from bids_painpredict.outputs.provenance import Fate, VisibleDataset
-from bids_painpredict.outputs.run_update import updating
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.status import Record, read_records, run_file
 from bids_painpredict.study import Run
+from bids_painpredict.workflows.extraction.trial import trial_run
 from bids_painpredict.workflows.extraction.work import FoundRun, Input
 
 MOST_TRIAL_RUNS = 3
@@ -121,9 +121,7 @@ def _came_from(record: Record, dataset: VisibleDataset) -> bool | None:
 def _comes_out_alike(output_dir: Path, record: Record, run: FoundRun) -> bool:
     """Format 1 knows no input by content, so the run is made again, aside, and compared."""
     old = RunReader(output_dir).run(record)
-    with updating(output_dir, run.entities) as update, collected_notes():
-        trial = update.describe(run.plan().process(update.prefix) | {"Fingerprint": ""})
-        new = RunReader(update.stage.root).run(trial)
+    new = trial_run(output_dir, run)
     return _ratings_agree(old, new) or _signals_agree(old, new)
 
 

@@ -43,7 +43,10 @@ def find_scans(settings: Settings, model_atlas: Atlas | None) -> Input:
         origin.kind.name,
         None if origin.scans.root == origin.raw.root else origin.scans.root,
         {
-            participant: [FoundRun(run.entities, partial(plan, run)) for run in found]
+            participant: [
+                FoundRun(run.entities, partial(plan, run), [file.path for file in run.versions])
+                for run in found
+            ]
             for participant, found in runs.items()
         },
         origin.kind.people_side_by_side,

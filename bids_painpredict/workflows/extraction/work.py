@@ -23,6 +23,7 @@ class Work:
 class FoundRun:
     entities: Entities
     plan: Callable[[], Work]
+    files: Sequence[Path] = ()  # a scan's versions, as in several spaces
 
 
 @dataclass(frozen=True)
