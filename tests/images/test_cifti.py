@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from nibabel import cifti2
 
-from bids_painpredict import load_study
+from bids_painpredict import load_model, load_study
 from tests.participant.builders import LITERAL, write
 from tests.studies import run, table
 
@@ -106,6 +106,19 @@ def test_models_maps_and_a_dscalar_signature(study, tmp_path):
     image = nib.load(path)
     assert image.header.get_axis(1) == PLACES
     assert set(np.argsort(image.get_fdata()[0])[-13:]) == set(range(13))
+
+
+def test_a_linear_model_of_scans_is_exported_as_a_dscalar(study):
+    runs = [add(study, person) for person in range(1, 4)]
+    assert study.run(*LITERAL) == 0
+    assert run(study.bids, study.out, "group", "--features", "voxels", "--kernel", "linear") == 0
+    model = load_model(next(study.out.glob("group/*_model.npz"))).model
+    values = model.decide(load_study(study.out), np.arange(60)).ravel()
+    (weights,) = nib.load(next(study.out.glob("group/*_signature.dscalar.nii"))).get_fdata()
+    per_cent = 100 * runs[0].data / np.median(runs[0].table("regions").mean())
+    unclipped = values > values.min()
+    assert unclipped.sum() > 30
+    assert np.ptp((values - per_cent @ weights)[unclipped]) < 1e-3 * values.std()
 
 
 @pytest.mark.parametrize(

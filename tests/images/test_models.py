@@ -7,11 +7,13 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from nilearn.image import resample_to_img
 
 from bids_painpredict import Recipe, load_model, load_study
 from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.models.features.signature import SignatureRecipe
 from tests.images.builders import AFFINE, SOURCE, ImageStudy
+from tests.images.test_reading import on_differing_grids
 from tests.models.test_invariant import assert_invariant
 from tests.participant.builders import write, write_image
 from tests.studies import run, table
@@ -126,3 +128,15 @@ def test_a_saved_model_knows_its_images_under_any_filter(stored, images, capsys)
     assert run(stored.folder, again, "participant", *options) == 0
     assert run(stored.folder, again, "group", *options) == 65
     assert "new to the model" in capsys.readouterr().err
+
+
+def test_with_differing_grids_the_map_applies_after_nilearns_resampling(images):
+    assert images.participant(images=on_differing_grids(images)) == 0
+    assert images.group("--kernel", "linear") == 0
+    values = load_model(next(images.out.glob("group/*_model.npz"))).predict(load_study(images.out))
+    weights = nib.load(next(images.out.glob("group/*_signature.nii.gz")))
+    resampled = [
+        resample_to_img(images.folder / n, weights, "linear") for n in images.rows["image"]
+    ]
+    dots = np.array([np.vdot(each.get_fdata(), weights.get_fdata()) for each in resampled])
+    assert np.ptp(values - dots) < 1e-3 * values.std()
