@@ -48,9 +48,10 @@ def _contest(saved: SavedAnalysis, row: Row, baseline: type[Baseline], alone: Ro
     statistic, score_name, feat = saved.kind.statistic, saved.kind.score_name, baseline.feat
     theirs, ours = (number(each.score(statistic).value) for each in (alone, row))
     lead = advantage = saved.difference(row, alone, statistic)
+    what = baseline.description.format(**saved.record.settings)
+    gives = f"{score_name} = {theirs}" if statistic in alone.scores else "one value for all samples"
     lines = [
-        f"{baseline.title} is {baseline.description.format(**saved.record.settings)}. It uses no "
-        f"brain data, and gives {score_name} = {theirs}."
+        f"The baseline “{baseline.title}” is {what}. It uses no brain data, and gives {gives}."
     ]
     shortfalls, in_error = [], ""
     if lead.value < 0:

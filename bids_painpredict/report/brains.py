@@ -131,6 +131,7 @@ def viewer(volume: Volume, anatomy: Volume, start: Sequence[float] | None, **sty
             as_image(volume),
             _cropped(anatomy),
             cut_coords=start,
+            colorbar=False,
             black_bg=True,
             dim=0.5,
             resampling_interpolation="nearest",
@@ -138,6 +139,7 @@ def viewer(volume: Volume, anatomy: Volume, start: Sequence[float] | None, **sty
         )
     # Its icon lies on the web, and random ids would make each copy of a page differ.
     html = re.sub(r'<link rel="icon"[^>]*>|-[0-9a-f]{32}\b', "", view.get_standalone())
+    html = html.replace('getContext("2d")', 'getContext("2d",{willReadFrequently:true})')
     return html.replace("<body>", '<body style="margin: 0; overflow: hidden; background: black">')
 
 

@@ -63,6 +63,8 @@ FORMATS: dict[str, dict[str, Any]] = {
     "pdf": {"metadata": {"CreationDate": None}},
     "png": {"dpi": DPI, "pil_kwargs": {"compress_level": 1}},
 }
+# Matplotlib asks for crisp pixels, which breaks thin lines and letters when a picture shrinks.
+SMOOTH_PICTURES = b'image[id^="picture"]{image-rendering: auto !important}'
 NOT_IN_XML = re.compile(b"[\x00-\x08\x0b\x0c\x0e-\x1f]|\xef\xbf[\xbe\xbf]")
 
 
@@ -83,7 +85,9 @@ class Figure(matplotlib.figure.Figure):
         buffer = io.BytesIO()
         self.savefig(buffer, format=extension, **FORMATS[extension])
         content = buffer.getvalue()
-        return NOT_IN_XML.sub(b"", content) if extension == "svg" else content
+        if extension != "svg":
+            return content
+        return NOT_IN_XML.sub(b"", content).replace(b"</style>", SMOOTH_PICTURES + b"</style>", 1)
 
     def _repr_svg_(self) -> str:
         """A notebook shows the figure even if pyplot was never used."""
@@ -140,7 +144,7 @@ class Sheet:
 
     def picture(self, x: float, y: float, height: float, pixels: Array, label: str = "") -> None:
         axes = self.axes(x, y, height * pixels.shape[1] / pixels.shape[0], height)
-        axes.imshow(pixels, interpolation="none", aspect="auto")
+        axes.imshow(pixels, interpolation="none", aspect="auto", gid=f"picture-{y:.2f}")
         axes.set_axis_off()
         self.text(x, y - 0.09, label)
 
@@ -191,7 +195,9 @@ def grid(
             panels[-1].set_yticks([])
         if index + columns < count:
             panels[-1].set_xticks([])
-    sheet.text(left + (columns * step - gap) / 2, sheet.height - 0.1, labels[0], ha="center")
+    sheet.text(
+        left + (min(count, columns) * step - gap) / 2, sheet.height - 0.1, labels[0], ha="center"
+    )
     sheet.text(0.12, (top + sheet.height - 0.44) / 2, labels[1], ha="center", rotation=90)
     return sheet, panels
 

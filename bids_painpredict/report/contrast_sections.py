@@ -31,8 +31,8 @@ def add_contrasts(page: Page, saved: SavedAnalysis) -> None:
         if place <= MOST_DRAWN:
             _add_figures(page, saved, contrast, f"contrast{place}")
         page.table(
-            _table(contrast.rows, contrast.main),
-            f"Each difference is {first} less {second}, and d is Cohen's. Forced choice is how "
+            _table(contrast),
+            f"Each difference is {first} minus {second}, and d is Cohen's. Forced choice is how "
             f"often {first} is the higher: the share of pairs, or between groups the AUC. The "
             "slope is the rise in the held-out prediction for each point of the rating.",
         )
@@ -51,7 +51,7 @@ def _add_figures(page: Page, saved: SavedAnalysis, contrast: SavedContrast, star
         return
     means = _means(saved, main)
     if main.paired:
-        titles = f"{sentence(first)} less {second}", main.name
+        titles = f"{sentence(first)} minus {second}", main.name
         shown = _axis_label(saved, main), means["a"] - means["b"], main.estimate, main.unit
         draw = partial(paper_figures.differences_figure, titles, *shown)
         page.figure(f"{start}_differences", "The paired differences, from the lowest.", draw)
@@ -76,8 +76,9 @@ def _axis_label(saved: SavedAnalysis, row: Compared) -> str:
     return sentence(quantity_of(saved, row.features, row.machine).removeprefix("the "))
 
 
-def _table(rows: Sequence[Compared], main: Compared | None) -> Table:
-    header = ["Measure", "Difference [95%]", "p", "d", "Forced choice", "n", "Slope [95%]"]
+def _table(contrast: SavedContrast) -> Table:
+    rows, main, choice = contrast.rows, contrast.main, f"Forced choice: {contrast.names[0]} higher"
+    header = ["Measure", "Difference [95%]", "p", "d", choice, "n", "Slope [95%]"]
     cells = [
         [
             *(row.name, estimate(row.estimate, amount), p_value(row.p_value)),

@@ -11,7 +11,7 @@ from bids_painpredict.report.words import (
     counted_units,
     estimate,
     number,
-    p_value,
+    p_is,
     sentence,
 )
 
@@ -67,10 +67,10 @@ def _difference(contrast: SavedContrast, row: Compared) -> str:
     how = f"paired over {counted_units(row.n, row.unit)}"
     if not row.paired:
         how = f"between groups, with {counted_units(row.n, row.unit)} in all"
-    text = f"The difference, {first} less {second}, is {estimate(row.estimate, amount)}, {how}"
+    text = f"The difference, {first} minus {second}, is {estimate(row.estimate, amount)}, {how}"
     if np.isnan(row.p_value):
         return text
-    return f"{text}; d = {number(row.effect_size)}, p = {p_value(row.p_value)}"
+    return f"{text}; d = {number(row.effect_size)}, {p_is(row.p_value)}"
 
 
 def _consistency(contrast: SavedContrast, row: Compared) -> str:

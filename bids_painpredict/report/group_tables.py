@@ -35,6 +35,7 @@ def _shown_as(metric: str) -> Callable[[Any], str] | None:
 
 def summary_table(saved: SavedAnalysis) -> Table:
     statistic = saved.kind.statistic
+    shown = [row for row in saved.rows if row.n_participants or row.kind != "baseline"]
     others = {
         name: show
         for name, show in FURTHER_SCORES.items()
@@ -45,10 +46,10 @@ def summary_table(saved: SavedAnalysis) -> Table:
         + [show(row.score(name).value) for name, show in others.items()]
         if row.n_participants
         else [name_of(row), f"n/a. {row.note}"]
-        for row in saved.rows
+        for row in shown
     ]
     header = ["Model or baseline", f"{heading(statistic)} [95%]", "p", *map(heading, others)]
-    return Table(header, rows, styles=[_style(saved, row) for row in saved.rows])
+    return Table(header, rows, styles=[_style(saved, row) for row in shown])
 
 
 def _style(saved: SavedAnalysis, row: Row) -> str:
@@ -82,7 +83,7 @@ def studies_table(saved: SavedAnalysis) -> Table:
 
 
 def notes_table(saved: SavedAnalysis) -> Table:
-    noted = [[name_of(row), row.note] for row in saved.rows if row.n_participants and row.note]
+    noted = [[name_of(row), row.note] for row in saved.rows if row.note]
     return Table(["Model or baseline", "Note"], noted, 2)
 
 
@@ -106,7 +107,7 @@ def comparisons_table(saved: SavedAnalysis) -> Table:
                 cells = [estimate(each, _shown_as(metric)) for metric, each in found.items()]
                 rows.append([name_of(row), name_of(other), *cells])
                 styles.append("circular" if row.circular or other.circular else "")
-    return Table(["Model", "Less", *(f"{heading(m)} [95%]" for m in metrics)], rows, 2, styles)
+    return Table(["Model", "Minus", *(f"{heading(m)} [95%]" for m in metrics)], rows, 2, styles)
 
 
 def classes_table(saved: SavedAnalysis, row: Row) -> Table:

@@ -44,11 +44,13 @@ def maps_figure(title: str, subtitle: str, maps: Sequence[VoxelMap]) -> Figure:
 
 
 def viewer(shown: VoxelMap) -> str:
-    """The voxels that pass or, if none does, all of them."""
+    """The voxels that pass or, if none does, all of them. The colours are the figure's."""
     values = shown.values * shown.passed if shown.passed.any() else shown.values
     start = shown.peaks[["x", "y", "z"]].iloc[0].tolist() if shown.passed.any() else None
+    limit = float(np.abs(shown.values).max())
     # nilearn hides all that is under a millionth, and weights can be smaller still.
-    style: dict[str, Any] = {"cmap": SIGNED, "threshold": 1e-6 * float(np.abs(values).max())}
+    style: dict[str, Any] = {"cmap": SIGNED, "vmax": limit, "threshold": 1e-6 * limit}
+    style["opacity"] = 1 if shown.passed.any() else 2 * FAINT
     return brains.viewer(shown.volume(values), _anatomy(shown), start, **style)
 
 

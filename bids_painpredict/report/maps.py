@@ -33,16 +33,19 @@ def _show(
     if first.atlas.has_neighbours:
         page.figure(name, caption, partial(map_figures.maps_figure, *titles, maps))
         if first.values.any():
-            page.viewer(name, partial(map_figures.viewer, first))
+            shown = f"the voxels that are {first.outcome}"
+            if not first.passed.any():
+                shown = f"all voxels, though none is {first.outcome}"
+            page.viewer(name, f"{first.label}, for {shown}.", partial(map_figures.viewer, first))
     elif len(peaks := first.peaks.head(MOST_PEAKS)):
         bars = [Bars(f"{first.label}, at the peak", peaks["value"].to_numpy())]
         draw = partial(bars_figure, *titles, peaks["region"].tolist(), bars)
         page.figure(name, "Surfaces need a mesh: open the map in Connectome Workbench.", draw)
     peaks = first.peaks.head(MOST_PEAKS)
+    which = "A peak" if len(peaks) < MOST_PEAKS else f"The strongest {MOST_PEAKS} peaks, one"
     page.table(
         _peaks_table(first, peaks),
-        f"The strongest {len(peaks)} of {counted(len(first.peaks), 'peak')}, one for each cluster "
-        "and region. Coordinates are in millimetres.",
+        f"{which} for each cluster and region. Coordinates are in millimetres.",
     )
 
 
@@ -141,7 +144,7 @@ def _has_weights(saved: SavedAnalysis, row: Row) -> bool:
 def add_searchlight(page: Page, saved: SavedAnalysis) -> None:
     if not (about := sidecar_of(saved, "stat-searchlight")):
         return
-    label = f"Held-out {saved.kind.score_name}" + (" less chance" if saved.kind.chance else "")
+    label = f"Held-out {saved.kind.score_name}" + (" minus chance" if saved.kind.chance else "")
     page.section("Searchlight")
     _show(
         page,

@@ -120,12 +120,20 @@ def _features(saved: SavedAnalysis) -> str:
 
 
 def _levels(saved: SavedAnalysis) -> str:
-    if stretches := saved.record.anchor:
-        times = joined(f"{start:g}-{end:g} s" for start, end in stretches)
-        return f"Each run's predictions were anchored on a pain-free stretch ({times})."
-    if saved.record.keeps_level and not saved.record.across_people:
-        return "Held-out data were not centred, so predictions keep the differences between runs."
-    return ""
+    record, parts = saved.record, []
+    if not (
+        saved.external or saved.kind.classifies or record.across_people or record.analysis.preset
+    ):
+        parts.append(
+            "Models learned from differences within each training person, or within runs where "
+            "the runs' means did not follow the same pattern."
+        )
+    if record.anchor:
+        times = joined(f"{start:g}-{end:g} s" for start, end in record.anchor)
+        parts.append(f"Each run's predictions were anchored on a pain-free stretch ({times}).")
+    elif record.keeps_level and not record.across_people:
+        parts.append("Held-out data were not centred, so predictions keep each run's level.")
+    return " ".join(parts)
 
 
 def _machines(saved: SavedAnalysis) -> str:

@@ -69,8 +69,8 @@ class Page:
         self.figures[name] = draw
         self.add("figure", name=name, caption=caption)
 
-    def viewer(self, name: str, make_html: Callable[[], str]) -> None:
-        self.add("viewer", name=name, make_html=make_html)
+    def viewer(self, name: str, caption: str, make_html: Callable[[], str]) -> None:
+        self.add("viewer", name=name, caption=caption, make_html=make_html)
 
     def methods(self, paragraphs: Sequence[str]) -> None:
         self.section("Methods")

@@ -22,7 +22,8 @@ def levels_figure(
     titles: Titles, labels: Titles, values: pd.DataFrame, unit: str = "person"
 ) -> Figure:
     """`values` has a row for each unit and a column for each level: a number, or a name."""
-    sheet, axes = canvas.panel(*titles, labels, {f"a {unit}": GREY, "mean and 95% interval": BLUE})
+    key = {f"a {unit}": GREY, "mean and 95% interval": BLUE}
+    sheet, axes = canvas.panel(*titles, labels, key if len(values) > 1 else {})
     places = _places(axes, values.columns)
     shown = values.iloc[spread(len(values), MOST_LINES)].to_numpy(float)
     xs = np.tile(places, (len(shown), 1))
@@ -39,6 +40,16 @@ def means_figure(titles: Titles, labels: Titles, means: Mapping[str, Estimate]) 
     with suppress(ValueError):
         levels = levels.astype(float)
     _draw_means(axes, _places(axes, levels), list(means.values()))
+    return sheet.figure
+
+
+def course_figure(titles: Titles, labels: Titles, means: pd.DataFrame) -> Figure:
+    """One person's mean `rating` and `prediction`, with a row for each session or run."""
+    sheet, axes = canvas.panel(*titles, labels, {"rated": canvas.INK, "predicted": BLUE})
+    axes.plot(means["rating"].to_numpy(), "o-", color=canvas.INK, markersize=3.5)
+    axes.plot(means["prediction"].to_numpy(), "o-", color=BLUE, markersize=3.5)
+    named = spread(len(means), max(2, 36 // (1 + max(map(len, means.index)))))
+    axes.set_xticks(named, [shortened(name, 16) for name in means.index[named]])
     return sheet.figure
 
 

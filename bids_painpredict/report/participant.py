@@ -27,6 +27,7 @@ from bids_painpredict.signals.denoising import LEAST_COVERAGE
 # Past these, a page would grow slow and large. Tables always list every run.
 MOST_TIMELINES, MOST_OVERLAYS, MOST_CLUSTER_FIGURES = 16, 4, 1
 MOST_COVERAGE_BARS = 20
+FEWEST_FOR_A_SHARE = 30  # with fewer ratings, chance alone explains most of their variance
 COLUMN_NOTES = {
     "Mean FD (mm)": "FD is framewise displacement.",
     "Rating explained by nuisance signals": "Nuisance signals are those of motion and tissue.",
@@ -102,6 +103,9 @@ def _runs(page: Page, runs: Sequence[SavedRun]) -> None:
 
 def _run_cells(saved: SavedRun) -> dict[str, str]:
     done, ratings = saved.record.done, saved.run.samples["rating"].dropna()
+    shares = done.rating_variance_in_nuisance, done.rating_variance_in_regressors
+    if done.rated_samples < FEWEST_FOR_A_SHARE:
+        shares = None, None
     return {
         "Run": saved.label,
         "Design": done.design,
@@ -110,8 +114,8 @@ def _run_cells(saved: SavedRun) -> dict[str, str]:
         "Rated samples": f"{done.rated_samples} of {done.samples}",
         "Ratings": f"{amount(ratings.min())} to {amount(ratings.max())}" if len(ratings) else "n/a",
         "Mean FD (mm)": number(done.mean_framewise_displacement),
-        "Rating explained by nuisance signals": number(done.rating_variance_in_nuisance, ".0%"),
-        "Rating removed": number(done.rating_variance_in_regressors, ".0%"),
+        "Rating explained by nuisance signals": number(shares[0], ".0%"),
+        "Rating removed": number(shares[1], ".0%"),
     }
 
 

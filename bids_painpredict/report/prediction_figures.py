@@ -28,7 +28,9 @@ def people_figure(saved: SavedAnalysis, row: Row) -> Figure:
     test, train = (saved.samples(row, name) for name in ("predictions", "training"))
     test = test.assign(trained=train["prediction"].to_numpy() if len(train) else np.nan)
     test = test[test["participant_id"].isin(people)]
-    columns = min(len(people), (3 if len(people) in (3, 5, 6, 9) else 4) if curves else 5)
+    columns = min(max(len(people), 3), 5)
+    if curves:
+        columns = min(len(people), 3 if len(people) in (3, 5, 6, 9) else 4)
     labels = f"True rating{saved.unit}", f"Predicted rating{saved.unit}"
     if curves:
         labels = "Time (min)", f"Rating{saved.unit}"

@@ -16,6 +16,7 @@ from bids_painpredict.report.words import (
     estimate_in,
     named,
     number,
+    p_is,
     p_value,
 )
 
@@ -115,7 +116,7 @@ def _sufficient_set(saved: SavedAnalysis, entry: dict[Any, Any]) -> str:
         f"Each fold chose a small set of regions from its training data, {entry['n_regions']:.1f} "
         f"on average. On those, the held-out {saved.kind.score_name} is "
         f"{estimate(estimate_in(entry, saved.kind.statistic))} "
-        f"(p = {p_value(entry['p_value'])}), which differs from "
+        f"({p_is(entry['p_value'])}), which differs from "
         f"that on all regions by {estimate(estimate_in(entry, 'difference', ''))}."
     )
     if entry["p_value"] <= LEVEL:

@@ -19,9 +19,10 @@ from bids_painpredict.report.canvas import (
 )
 from bids_painpredict.report.names import NULLS, name_of
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
-from bids_painpredict.report.words import amount, heading, p_value
+from bids_painpredict.report.words import amount, heading, p_is
 
 KINDS = {"baseline": ("baseline: no brain data", GREY), "combined": ("baseline + brain", GREEN)}
+TITLES = {"rho2": "Relative error", "auc": "AUC"}
 MOST_DOTS = 4000  # in a whole figure
 STEP = 0.4  # inches for a row, with its name above its points
 HEAT_MAP: dict[str, Any] = {
@@ -46,7 +47,7 @@ def most_points(saved: SavedAnalysis) -> int:
 def scores_figure(saved: SavedAnalysis, metric: str) -> Figure:
     rows = [row for row in saved.rows if metric in row.scores]
     height, lower = STEP * len(rows), metric == "rho2"
-    title = f"{'Error' if lower else 'Score'} in {saved.held_out}"
+    title = f"{TITLES.get(metric, 'Score')} in {saved.held_out}"
     sheet = canvas.Sheet(height + 0.5, title, key=dict(map(_kind, rows)), width=canvas.NARROW)
     axes = sheet.axes(0.15, 0.05, canvas.NARROW - 0.3, height)
     for place, row in enumerate(rows):
@@ -81,7 +82,7 @@ def _draw_score(axes: Axes, saved: SavedAnalysis, row: Row, metric: str, y: floa
 def nulls_figure(saved: SavedAnalysis, row: Row) -> Figure:
     draws, p_values = saved.part("nulls", row), row.null_p_values
     colours = dict(zip(draws["null"].unique(), canvas.PALETTE, strict=False))
-    key = {f"{NULLS.get(n, n)}, p = {p_value(p_values.get(n))}": c for n, c in colours.items()}
+    key = {f"{NULLS.get(n, n)}, {p_is(p_values.get(n))}": c for n, c in colours.items()}
     labels = heading(saved.kind.statistic), "Draws"
     title = "Could chance give this score?"
     sheet, axes = canvas.panel(title, name_of(row), labels, key | {"observed": INK})

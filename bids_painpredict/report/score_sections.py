@@ -10,7 +10,7 @@ from bids_painpredict.report.page import Page
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of
 
 # Past these, a page would grow slow and large. The summary always has every model.
-MOST_FEATURED, MOST_PANELS = 3, 2
+MOST_FEATURED, MOST_PANELS, MOST_COURSES = 3, 2, 4
 BINS = 4
 
 
@@ -19,6 +19,7 @@ def add_predictions(page: Page, saved: SavedAnalysis) -> None:
         return
     page.section("Predicted against true")
     if saved.primary:
+        _add_courses(page, saved, saved.primary)
         _add_bins(page, saved, saved.primary)
         _add_roc(page, saved, saved.primary)
     for row in saved.featured[:MOST_FEATURED]:
@@ -37,6 +38,23 @@ def add_predictions(page: Page, saved: SavedAnalysis) -> None:
         else:
             draw = partial(prediction_figures.people_figure, saved, row)
             page.figure(name, _panels_caption(saved, row), draw)
+
+
+def _add_courses(page: Page, saved: SavedAnalysis, row: Row) -> None:
+    """Where a few people are followed, each one's sessions or runs in order."""
+    if saved.kind.classifies or len(saved.record.participants) > MOST_COURSES:
+        return
+    samples = saved.samples(row)
+    for place, (person, own) in enumerate(samples.groupby("participant_id"), start=1):
+        entity = next(
+            (name for name in ("ses", "run") if name in own and own[name].nunique() > 2), ""
+        )
+        if entity and saved.record.keeps_level:
+            unit = "session" if entity == "ses" else entity
+            means = own.groupby(entity, sort=False)[["rating", "prediction"]].mean()
+            titles = f"{person}, {unit} by {unit}", name_of(row)
+            draw = partial(paper_figures.course_figure, titles, (unit, "Mean rating"), means)
+            page.figure(f"person{place}_course", f"Each {unit}'s held-out mean.", draw)
 
 
 def _add_bins(page: Page, saved: SavedAnalysis, row: Row) -> None:
@@ -122,7 +140,7 @@ def add_scores(page: Page, saved: SavedAnalysis) -> None:
         "level, or where the model cannot know it.",
     )
     page.table(group_tables.studies_table(saved), "The main score in each of the pooled studies.")
-    page.table(group_tables.notes_table(saved), folded_under="Notes on these rows")
+    page.table(group_tables.notes_table(saved), folded_under="Notes, and what could not be scored")
     if (gains := group_tables.gains_table(saved)).rows:
         page.section("What the brain adds")
         page.table(

@@ -15,7 +15,7 @@ from bids_painpredict.report.words import (
     counted_units,
     estimate,
     joined,
-    p_value,
+    p_is,
     sentence,
 )
 
@@ -88,7 +88,7 @@ def _accuracy(saved: SavedAnalysis, row: Row) -> list[str]:
         line = f"Over {count:,} people, the mean within-person {kind.score_name} is"
     score = row.score(kind.statistic)
     line += f" {estimate(score)}" + (f", where chance is {kind.chance:.3g}" if kind.chance else "")
-    lines = [f"{line}; p = {p_value(row.p_value)}. Model: {name_of(row)}."]
+    lines = [f"{line}; {p_is(row.p_value)}. Model: {name_of(row)}."]
     if guess := saved.find(*MeanRating.names):
         lines += _error(saved, row, guess)
     return [*lines, "Brackets hold 95% intervals."] if np.isfinite(score.low) else lines
@@ -117,7 +117,7 @@ def _chance(saved: SavedAnalysis, row: Row) -> list[str]:
     if score.high < kind.chance:
         answer = "No: its whole interval lies below chance"
     outcomes = [
-        f"{'beats' if p <= LEVEL else 'does not beat'} {NULLS[null]} (p = {p_value(p)})"
+        f"{'beats' if p <= LEVEL else 'does not beat'} {NULLS[null]} ({p_is(p)})"
         for null, p in nulls.items()
     ]
     lines = [f"{answer}. It {joined(outcomes)}."]
@@ -139,12 +139,13 @@ def _chance(saved: SavedAnalysis, row: Row) -> list[str]:
 
 
 def _levels(row: Row) -> list[str]:
-    lines = []
+    lines = {}
     for level, where in LEVELS.items():
         if np.isfinite((found := row.score(f"{level}_r")).value):
-            p = p_value(row.score(f"{level}_p").value)
-            lines.append(f"{sentence(where)}, r is {estimate(found)}; p = {p}.")
-    return lines if len(lines) > 1 else []
+            p = row.score(f"{level}_p").value
+            # With one run a session, the two levels are one.
+            lines[found.value] = f"{sentence(where)}, r is {estimate(found)}; {p_is(p)}."
+    return list(lines.values()) if len(lines) > 1 else []
 
 
 def _cautions(saved: SavedAnalysis, row: Row) -> list[str]:

@@ -88,16 +88,13 @@ class VoxelMap:
         return central.sort_values("value", key=np.abs, ascending=False, kind="stable")
 
     def axial_cuts(self, most: int) -> list[float]:
-        """Few heights that between them cross every region found, and then the largest parts."""
+        """Few heights that between them cross every region found."""
         found = self.found.assign(z=self.found["z"].round(1))
         cuts: list[float] = []
-        for unit in ("region", "part"):
-            left = found[~found[unit].isin(found.loc[found["z"].isin(cuts), unit])]
-            while len(left) and len(cuts) < most:
-                worth = left.groupby("z")[unit].agg(["nunique", "size"])
-                order = ["nunique", "size"] if unit == "region" else ["size"]
-                cuts.append(worth.sort_values(order).index[-1])
-                left = left[~left[unit].isin(left.loc[left["z"] == cuts[-1], unit])]
+        while len(found) and len(cuts) < most:
+            worth = found.groupby("z")["region"].agg(["nunique", "size"])
+            cuts.append(worth.sort_values(["nunique", "size"]).index[-1])
+            found = found[~found["region"].isin(found.loc[found["z"] == cuts[-1], "region"])]
         return cuts
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bids_painpredict.evaluation.estimates import Estimate
 
-LEVEL = 0.05
+LEVEL, SMALLEST_P = 0.05, 0.0001
 LEVELS = {
     "within_run": "within runs",
     "between_run": "between a person's runs",
@@ -48,8 +48,15 @@ def amount(value: Any) -> str:
 
 
 def p_value(value: Any) -> str:
+    if pd.notna(value) and value < SMALLEST_P:
+        return f"< {SMALLEST_P}"
     # Rounding must not carry a value across the level.
     return number(value, ".4g" if pd.notna(value) and abs(value - LEVEL) < 0.001 else ".2g")
+
+
+def p_is(value: Any) -> str:
+    text = p_value(value)
+    return f"p {text}" if text.startswith("<") else f"p = {text}"
 
 
 def estimate(found: Estimate, show: Callable[[Any], str] | None = None) -> str:

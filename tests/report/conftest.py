@@ -3,6 +3,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
+from bids_painpredict.report.participant import write_participant_report
 from bids_painpredict.simulation import write_study
 from tests.report.pages import HOSTILE, group_report
 from tests.studies import SMALL, TRIALS, own_atlas, run
@@ -33,3 +34,22 @@ def trials(tmp_path_factory):
     bids = write_study(folder / "bids", replace(TRIALS, drift=0.2))
     assert run(bids, folder / "out", "participant", *own_atlas(bids)) == 0
     return bids, folder / "out"
+
+
+@pytest.fixture(scope="session")
+def drug_report(tmp_path_factory):
+    """The first person moves much, has a rating of -999, and alone has a page of their own."""
+    folder = tmp_path_factory.mktemp("drug")
+    scenario = replace(TRIALS, people=5, runs=1, sessions=2, relief=0.5, drift=0.2, volumes=150)
+    bids, out = write_study(folder / "bids", scenario), folder / "out"
+    path = next(bids.glob("derivatives/*/sub-01/ses-1/func/*confounds_timeseries.tsv"))
+    motion = pd.read_csv(path, sep="\t")
+    motion.assign(trans_x=2 * (motion.index % 2)).to_csv(path, sep="\t", index=False)
+    path = next(bids.glob("sub-01/ses-1/func/*events.tsv"))
+    events = pd.read_csv(path, sep="\t")
+    events.loc[0, "rating"] = -999
+    events.to_csv(path, sep="\t", index=False, na_rep="n/a")
+    assert run(bids, out, "participant", *own_atlas(bids)) == 0
+    write_participant_report(out, "sub-01")
+    options = ["--features", "regions", "--machine", "ridge", "--stimulus-column", "temperature"]
+    return group_report(bids, out, *options, "--contrast", "ses=2,1")

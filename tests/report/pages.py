@@ -22,7 +22,7 @@ class Report(HTMLParser):
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
         self.links += [value for name, value in attributes if name in ("src", "href")]
-        self._cell = tag in ("td", "th")
+        self._cell = tag in ("td", "th") or (tag == "a" and self._cell)
         named = dict(attributes)
         if tag == "img":
             self._image = base64.b64decode(named["src"].partition(",")[2])
@@ -34,7 +34,7 @@ class Report(HTMLParser):
             self._headers.append(len(self.rows))
         if tag == "tr":
             self.rows.append([])
-        if self._cell:
+        if tag in ("td", "th"):
             self.rows[-1].append("")
 
     def handle_endtag(self, tag):

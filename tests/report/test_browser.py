@@ -2,8 +2,6 @@ import shutil
 
 import pytest
 
-from bids_painpredict.report.participant import write_participant_report
-
 pytestmark = pytest.mark.browser
 
 OFFLINE = [
@@ -25,23 +23,42 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
 
 
-@pytest.mark.parametrize("level", ["participant", "group"])
-def test_a_page_opens_alone_with_no_error_or_request(
-    browser, continuous, main_report, tmp_path, level
-):
-    path = main_report.path
-    if level == "participant":
-        path = write_participant_report(continuous[1], "sub-01")
-    address = shutil.copy(path, tmp_path / "alone.html").as_uri()
-    page = browser.new_page(viewport={"width": 900, "height": 700}, offline=True)
-    complaints, requests = [], []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("request", lambda request: requests.append(request.url))
+SMALLEST_TEXT = """Math.min(...[...document.images].map(image =>
+    image.clientWidth / image.naturalWidth * 8 * 96 / 72))"""
+
+
+def opened(browser, path, folder, width):
+    """A copy of the page with nothing beside it, and the faults that loading it gives."""
+    address = shutil.copy(path, folder / "alone.html").as_uri()
+    page, faults = browser.new_page(viewport={"width": width, "height": 700}, offline=True), []
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    own = ("data:", "about:", address)
+    page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
     page.goto(address)
+    return page, faults
+
+
+@pytest.mark.parametrize("width", [1366, 683, 390])
+@pytest.mark.parametrize("kind", ["participant", "group", "contrast"])
+def test_a_page_opens_alone_and_can_be_read(
+    browser, main_report, drug_report, tmp_path, kind, width
+):
+    path = {"group": main_report.path, "contrast": drug_report.path}.get(kind)
+    path = path or drug_report.path.parents[1] / "sub-01.html"
+    page, faults = opened(browser, path, tmp_path, width)
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(widths) >= 4 and all(widths)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 900
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate(SMALLEST_TEXT) >= 9.5
     assert page.locator("#methods").is_visible()
-    assert complaints == []
-    assert [url for url in requests if not url.startswith(("data:", "about:"))] == [address]
+    assert faults == []
+
+
+def test_the_viewer_follows_a_click(browser, main_report, tmp_path):
+    page, faults = opened(browser, main_report.path, tmp_path, 1366)
+    canvas = page.frame_locator("iframe").locator("canvas")
+    before = canvas.evaluate("canvas => canvas.toDataURL()")
+    canvas.click(position={"x": 90, "y": 120})
+    assert canvas.evaluate("canvas => canvas.toDataURL()") != before
+    assert faults == []

@@ -121,7 +121,8 @@ def test_class_names_stay_text(continuous):
 
 def test_measures_alone_need_no_scans(continuous, tmp_path):
     measures = pd.read_csv(continuous[0] / "participants.tsv", sep="\t")[["participant_id", "age"]]
-    measures.assign(age=3 - measures["age"] / 50).to_csv(tmp_path / "m.tsv", sep="\t", index=False)
+    measures["thickness"] = 3 - measures.pop("age") / 50 + 0.1 * (measures.index % 3)
+    measures.to_csv(tmp_path / "m.tsv", sep="\t", index=False)
     options = ["--target-participants", "age", "--measures", tmp_path / "m.tsv"]
     report = group_report(continuous[0], tmp_path / "out", *options, "--machine", "ridge")
     assert report.cells("sub-04")["True"] == "52" and "True “age”" in report.words_in("predictions")
@@ -150,6 +151,7 @@ def test_every_map_appears(continuous):
         assert any(f": {count} of " in words for words in report.words_in(name))
     for name in ("ranking", "kernelweights"):
         assert table(out, name, "maps")["region"].iloc[0] in report.words_in(name)
+    assert len(report.viewers) == 3 and not any("https://" in html for html in report.viewers)
     assert "Activation pattern" in report.words_in("signals")
     assert any("no local inference" in words for words in report.words_in("_weights"))
     assert "Haufe S" in report.text and "spheres of radius 9 mm" in report.text
