@@ -27,3 +27,16 @@ def collected_notes() -> Iterator[list[str]]:
         yield notes
     finally:
         _notes.reset(token)
+
+
+@contextmanager
+def quiet_logs(*names: str, level: int = logging.ERROR) -> Iterator[None]:
+    """Let these loggers say nothing below `level`."""
+    before = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in before:
+        logger.setLevel(level)
+    try:
+        yield
+    finally:
+        for logger, own in before.items():
+            logger.setLevel(own)

@@ -22,6 +22,7 @@ from bids_painpredict.errors import (
     UsageError,
     UserError,
 )
+from bids_painpredict.notes import quiet_logs
 from bids_painpredict.settings import Execution
 
 DASK_TIMEOUT = 15
@@ -156,15 +157,8 @@ def _without_dask_logs() -> Iterator[None]:
     with suppress(ImportError):
         import distributed  # noqa: F401  (it sets its loggers' levels on import)
     names = [name for name in logging.root.manager.loggerDict if name.startswith("distributed")]
-    loggers = [logging.getLogger(name) for name in (*names, "tornado", "asyncio")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL + 1)
-    try:
+    with quiet_logs(*names, "tornado", "asyncio", level=logging.CRITICAL + 1):
         yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
 
 
 @contextmanager

@@ -3,9 +3,8 @@
 The scan that trained it may be one that is neither selected nor stored, so the input is searched.
 """
 
-import logging
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from bids_painpredict.errors import UserError
 from bids_painpredict.inputs.ratings.events import SkippedRun
 from bids_painpredict.inputs.reading import read_json
 from bids_painpredict.inputs.scans.digest import is_opening_digest, opening_digest
+from bids_painpredict.notes import quiet_logs
 from bids_painpredict.outputs.model_files import SavedModel
 from bids_painpredict.outputs.pool import SEPARATOR, pooled_folders
 from bids_painpredict.outputs.runs import RunReader
@@ -106,18 +106,7 @@ def _all_runs(saved: SavedModel, settings: Settings) -> Input | None:
     atlas = None if saved.personal_atlases else saved.atlas
     # The filter file may be what tells two derivatives apart.
     for selection in (replace(wider, bids_filter_file=None), wider):
-        with suppress(UserError), _quietly():
+        # What there is to say about the input is said when the selected runs are read.
+        with suppress(UserError), quiet_logs("bids_painpredict"):
             return find_input(replace(settings, selection=selection), atlas)
     return None
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """What there is to say about the input is said when the selected runs are read."""
-    log = logging.getLogger("bids_painpredict")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)
