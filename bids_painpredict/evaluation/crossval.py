@@ -12,6 +12,7 @@ from bids_painpredict.designs.registry import design_of
 from bids_painpredict.evaluation.folds import Fold, make_folds
 from bids_painpredict.machines.tuning import Tuning
 from bids_painpredict.models.learner import Learner
+from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.model import Model, own_predictions
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
@@ -103,20 +104,43 @@ def cross_validate(
     Validation
     """
     values = study.ratings if targets is None else np.asarray(targets, float)
-    recipe.check(study, values, len(study.run_of_row))
     folds = make_folds(study, recipe.analysis) if folds is None else folds
-    shared, name = (study, recipe, values[:, None]), " ".join(recipe.label)
-    results = list(run_jobs(_validate, shared, folds, execution or Execution(), name))
-    decisions = np.full((len(values), recipe.kind.outputs), np.nan)
+    return validate_together(study, [recipe], folds, values, execution or Execution())[0]
+
+
+def validate_together(
+    study: Study,
+    learners: Sequence[Learner],
+    folds: Sequence[Fold],
+    targets: Array,
+    execution: Execution,
+) -> list[Validation]:
+    """Fold by fold, so that the learners share a fold's fits, and none outlives its fold."""
+    for learner in learners:
+        learner.check(study, targets, len(study.run_of_row))
+    shared = study, learners, targets[:, None]
+    by_fold = list(run_jobs(_validate_all, shared, folds, execution, "folds"))
+    by_learner = zip(learners, zip(*by_fold, strict=True), strict=True)
+    return [_collected(study, learner, folds, results) for learner, results in by_learner]
+
+
+def _collected(
+    study: Study, recipe: Learner, folds: Sequence[Fold], results: Sequence[FoldResult]
+) -> Validation:
+    decisions = np.full((len(study.run_of_row), recipe.kind.outputs), np.nan)
     for fold, result in zip(folds, results, strict=True):
         decisions[fold.test] = result.test
     keeps_level = all(result.keeps_level for result in results)
     return Validation(recipe, folds, results, decisions, study, keeps_level, results[0].anchor)
 
 
-def fit_fold(study: Study, learner: Learner, fold: Fold, targets: Array) -> list[Model]:
+def fit_fold(
+    study: Study, learner: Learner, fold: Fold, targets: Array, memo: Memo | None = None
+) -> list[Model]:
     """Fit on the training rows' targets (rows, columns). Only a circular recipe sees the rest."""
     training = learner.training(study, fold.train, targets[fold.train])
+    if memo:
+        training = replace(training, fold_memo=memo)
     if learner.circular:
         training = replace(training, circular_targets=targets)
     return learner.fit_columns(training)
@@ -143,9 +167,13 @@ def held_out(model: Model, study: Study, fold: Fold) -> Array:
     return decisions[np.argsort(np.concatenate(parts))]
 
 
-def _validate(shared: tuple[Study, Learner, Array], fold: Fold) -> FoldResult:
-    study, learner, targets = shared
-    (model,) = fit_fold(study, learner, fold, targets)
+def _validate_all(shared: tuple[Study, Sequence[Learner], Array], fold: Fold) -> list[FoldResult]:
+    (study, learners, targets), memo = shared, Memo()
+    return [_validate(study, learner, fold, targets, memo) for learner in learners]
+
+
+def _validate(study: Study, learner: Learner, fold: Fold, targets: Array, memo: Memo) -> FoldResult:
+    (model,) = fit_fold(study, learner, fold, targets, memo)
     train = model.decide(study, fold.train)[:, 0].astype(np.float32)
     result = FoldResult(held_out(model, study, fold)[:, 0], train, model.level)
     if not (brain := model.brain):

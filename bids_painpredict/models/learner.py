@@ -81,7 +81,7 @@ class Learner(ABC):
         """
         rows, values = study.checked_rows(train), np.asarray(targets, float)
         self.check(study, values, len(rows))
-        return self.fit_columns(self.training(study, rows, values[:, None]))[0]
+        return self.fit_one(self.training(study, rows, values[:, None]))
 
     def training(self, study: Study, train: Array, targets: Array) -> Training:
         rated = np.isfinite(targets[:, 0])
@@ -91,7 +91,7 @@ class Learner(ABC):
         return Training(study, train[rated], targets[rated], self.kind, *options)
 
     def fit_columns(self, training: Training) -> list[Model]:
-        """A model for each column of targets, or one for them all."""
+        """A model for each column of targets, or one for them all, to validate on this study."""
         return [self.fit_one(each) for each in each_column(training)]
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """Work that folds and recipes share. Keys hold all that a result depends on, so none can leak."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -17,6 +17,13 @@ class Memo:
             if key not in self._results:
                 self._results[key] = compute()
             return self._results[key]
+
+    def get_all(self, jobs: Mapping[Any, Callable[[], Result]]) -> list[Result]:
+        """A thread first does the jobs that no other has begun, and only then waits."""
+        for key, compute in jobs.items():
+            if not self._locks.setdefault(key, Lock()).locked():
+                self.get(key, compute)
+        return [self.get(key, compute) for key, compute in jobs.items()]
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         # A worker process starts with an empty one.

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,7 @@ from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.machines.tuning import Tuning
 from bids_painpredict.models.anchor import Anchor, covers
 from bids_painpredict.models.features.feature_set import FeatureSet
+from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.steps.step import Step
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Study, groups_of
@@ -80,6 +82,11 @@ class BrainModel(Model):
     # Models of format 1 scale each run by itself, and most take its mean off their features too.
     within_runs: bool = False
     centre_runs: bool = False
+    memo: Memo | None = None  # of its values, while the rows of one fold's results share it
+
+    def on_features(self) -> "BrainModel":
+        """The model as arrays that act on the extracted features, free of its training study."""
+        return replace(self, memo=None)
 
     @property
     def brain(self) -> "BrainModel":
@@ -95,6 +102,11 @@ class BrainModel(Model):
         return covers(self.anchor.stretches, study, rows)
 
     def values(self, study: Study, rows: Array) -> Array:
+        if self.memo is None:
+            return self._values(study, rows)
+        return self.memo.get((study, rows.tobytes()), partial(self._values, study, rows))
+
+    def _values(self, study: Study, rows: Array) -> Array:
         if not any(self.anchors):
             return self._unanchored(study, rows)
         whole = study.whole_runs(rows)

@@ -1,9 +1,9 @@
 """Recipes: features, steps and a machine."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,12 +18,21 @@ from bids_painpredict.models.anchor import Anchor, no_pain, rows_within
 from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.features.registry import load_feature_set
 from bids_painpredict.models.learner import Learner, each_column
+from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.model import BrainModel, Model, surviving_columns
-from bids_painpredict.models.steps.registry import STEPS, default_steps, paper_steps
-from bids_painpredict.models.steps.step import Batch, Step
+from bids_painpredict.models.span.choice import BLIND_TO_ROTATION, size_fault, span_for
+from bids_painpredict.models.span.model import SpanModel
+from bids_painpredict.models.steps.centre import Centre, centring_groups
+from bids_painpredict.models.steps.registry import (
+    default_steps,
+    fit_steps,
+    paper_steps,
+    target_steps,
+)
+from bids_painpredict.models.steps.step import Batch
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis, Signals
-from bids_painpredict.study import Array, Study, groups_of
+from bids_painpredict.study import Array, Study, fingerprint
 from bids_painpredict.study.scales import NO_SCALE
 
 GROUPED_INNER_FOLDS = "grouped inner folds"
@@ -48,7 +57,13 @@ class BrainLearner(Learner):
         return self.feature_set.circular
 
     def fault(self, study: Study) -> str | None:
-        return self.feature_set.fault(study, self.kind, self.analysis)
+        fault = self.feature_set.fault(study, self.kind, self.analysis)
+        return fault or size_fault(self.feature_set, study, self.analysis, self._takes_span)
+
+    @property
+    def _takes_span(self) -> bool:
+        """Whether it learns the same from any coordinates that keep the inner products."""
+        return False
 
     def keeps_level(self, study: Study, targets: Array) -> bool:
         if design_of(study).keeps_level(self.feature_set.signals):
@@ -69,6 +84,16 @@ class BrainLearner(Learner):
         return default_steps(self.feature_set.steps(training.design), training.design, self.kind)
 
     def fit_columns(self, training: Training) -> list[Model]:
+        if training.targets.shape[1] == 1:
+            return [self.shared_fit(training)]
+        return list(self.fit_each(training))
+
+    def shared_fit(self, training: Training) -> BrainModel:
+        """One fit, and its values, serve the model's own row and those that join a baseline."""
+        key = self, training.hurry, fingerprint(training.rows, training.targets)
+        return training.fold_memo.get(key, lambda: replace(self.fit_each(training)[0], memo=Memo()))
+
+    def fit_each(self, training: Training) -> list[BrainModel]:
         extractors, singles = self.extractors(training), each_column(training)
         if len(extractors) > 1:
             return list(map(self._fit, singles, extractors))
@@ -76,20 +101,36 @@ class BrainLearner(Learner):
         return [self._fit(each, extractors[0]) for each in together]
 
     def fit_one(self, training: Training) -> BrainModel:
-        return self._fit(training, self.extractors(training)[0])
+        return self.fit_each(training)[0].on_features()
 
     def _fit(self, training: Training, extractor: FeatureSet) -> BrainModel:
-        batch = first_batch(training, extractor)
-        width = batch.x.shape[1]
-        steps, batch = fit_steps(self.step_names(training), batch)
+        make: Callable[..., BrainModel] = BrainModel
+        study, rows, columns = training.study, training.rows, None
+        if self._takes_span and (span := span_for(training, extractor)):
+            batch = training.batch(span.coordinates(study, rows), extractor)
+            groups = span.groups if span.groups and span.rows is rows else centring_groups(batch)
+            centre, batch = Centre.within(batch, groups)
+            steps, batch = fit_steps(target_steps(training.design, self.kind), batch)
+            steps.insert(0, centre)
+            make = partial(
+                SpanModel, span=span, rows=rows, groups=groups, exact=self.analysis.exact
+            )
+        else:
+            batch = training.batch(extractor.extract(study, rows), extractor)
+            width = batch.x.shape[1]
+            steps = []
+            # Step by step, so that each copy of the features is freed as the next is made.
+            for name in self.step_names(training):
+                fitted, batch = fit_steps([name], batch)
+                steps += fitted
+            columns = surviving_columns(steps, width)[-1]
         fit = Fit(Predictor(np.zeros(batch.offset.size)))
         if batch.x.shape[1]:
-            columns = surviving_columns(steps, width)[-1]
             fit = self.loaded_machine.fit(self._problem(training, extractor, batch, columns))
         approximations = list(fit.approximations)
         if training.groups_inner_folds:
             approximations.append(GROUPED_INNER_FOLDS)
-        model = BrainModel(
+        model = make(
             extractor,
             steps,
             fit.predictor.rescaled(batch.gain.ravel(), batch.offset.ravel()),
@@ -104,25 +145,28 @@ class BrainLearner(Learner):
         return _anchored(model, training)
 
     def _problem(
-        self, training: Training, extractor: FeatureSet, batch: Batch, columns: Array
+        self, training: Training, extractor: FeatureSet, batch: Batch, columns: Array | None
     ) -> Problem:
+        """`columns` are the extracted features that the batch's stand for, if they do."""
         atlas, parts = training.study.atlas, extractor.sampling.parts
-        regions, edges = extractor.signal_regions(atlas), None
-        if self.loaded_machine.needs_voxels:
+        regions = edges = None
+        if columns is not None and (owners := extractor.signal_regions(atlas)) is not None:
+            regions = owners[columns // parts]
+        if columns is not None and self.loaded_machine.needs_voxels:
             inside = np.flatnonzero(extractor.included[atlas.voxel_regions])
             pairs = edges_among(atlas.grid.edges, inside, len(atlas.voxel_regions))
             # Each part of a voxel's signal borders on the same part of its neighbours'.
             pairs = (pairs[..., None] * parts + np.arange(parts)).reshape(2, -1)
             edges = edges_among(pairs, columns, len(inside) * parts)
         inner = training.inner_fold
-        order = np.argsort(inner, kind="stable")
+        order = slice(None) if (np.diff(inner) >= 0).all() else np.argsort(inner, kind="stable")
         return Problem(
             batch.x[order],
             batch.y[order],
             inner[order],
             training.machine_options,
             classify=self.kind.classifies,
-            feature_regions=None if regions is None else regions[columns // parts],
+            feature_regions=regions,
             feature_edges=edges,
         )
 
@@ -144,34 +188,6 @@ def _anchored(model: BrainModel, training: Training) -> BrainModel:
             least = min(no_pain(study), training.targets.min())
             anchors[column] = Anchor(stretches, level[column], least)
     return replace(model, anchors=anchors, level=level.ravel())
-
-
-def first_batch(training: Training, extractor: FeatureSet) -> Batch:
-    x, y = extractor.extract(training.study, training.rows), training.y
-    runs = groups_of(training.study.run_of_row[training.rows])
-    by_runs = not (training.design.keeps_level(extractor.signals) or training.kind.classifies)
-    return Batch(
-        x,
-        y,
-        gain=np.ones(y.shape[1:]),
-        offset=np.zeros(y.shape[1:]),
-        mean=x.mean(axis=0),
-        kind=training.kind,
-        groups=runs if by_runs else training.groups,
-        runs=runs,
-        people=groups_of(training.study.person_of_row[training.rows]),
-        parts=extractor.sampling.parts,
-        keep=training.analysis.keep_features,
-    )
-
-
-def fit_steps(names: Sequence[str], batch: Batch) -> tuple[list[Step], Batch]:
-    steps = []
-    for name in names:
-        step, batch = STEPS[name].fit(batch)
-        if step:
-            steps.append(step)
-    return steps, batch
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -243,6 +259,11 @@ class Recipe(BrainLearner):
     @property
     def loaded_machine(self) -> Machine:
         return load_machine(self.machine)
+
+    @property
+    def _takes_span(self) -> bool:
+        picks = self.analysis.keep_features or self.analysis.preset
+        return not picks and isinstance(self.machine, str) and self.machine in BLIND_TO_ROTATION
 
     def fault(self, study: Study) -> str | None:
         fault = super().fault(study)

@@ -10,9 +10,11 @@ from bids_painpredict.designs.registry import design_of
 from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.models.anchor import pain_free_stretches
 from bids_painpredict.models.features.exclusion import included_regions
+from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.memo import Memo
+from bids_painpredict.models.steps.step import Batch
 from bids_painpredict.settings import Analysis, Signals
-from bids_painpredict.study import Array, Study
+from bids_painpredict.study import Array, Study, groups_of
 from bids_painpredict.study.scales import NO_SCALE, Scale
 from bids_painpredict.targets.kind import TargetKind
 
@@ -43,6 +45,9 @@ class Training:
     hurry: bool = False
     # The targets of every row of the study, which only a circular feature set is given.
     circular_targets: Array | None = None
+    # For work that is too large to keep past this fold, such as its fitted models.
+    fold_memo: Memo = field(default_factory=Memo)
+    outer: "Training | None" = None  # where this is a hurried part of another
 
     @property
     def design(self) -> Design:
@@ -77,6 +82,24 @@ class Training:
         """The stretches of a continuous run to anchor on, if the study has any."""
         ratings = self.study.ratings[self.rows] if self.kind.classifies else self.targets[:, column]
         return pain_free_stretches(self.study, self.rows, ratings, self.analysis.pain_free)
+
+    def batch(self, x: Array, extractor: FeatureSet) -> Batch:
+        """The training data before any step, given their features."""
+        y, runs = self.y, groups_of(self.study.run_of_row[self.rows])
+        by_runs = not (self.design.keeps_level(extractor.signals) or self.kind.classifies)
+        return Batch(
+            x,
+            y,
+            gain=np.ones(y.shape[1:]),
+            offset=np.zeros(y.shape[1:]),
+            mean=x.mean(axis=0),
+            kind=self.kind,
+            groups=runs if by_runs else self.groups,
+            runs=runs,
+            people=groups_of(self.study.person_of_row[self.rows]),
+            parts=extractor.sampling.parts,
+            keep=self.analysis.keep_features,
+        )
 
     @cached_property
     def units(self) -> Array:

@@ -5,18 +5,43 @@ import numpy as np
 from bids_painpredict.study import Array
 
 LARGEST_R = 0.999  # keeps Fisher's z finite
+LEAST_SPREAD = 1e-7  # within a stretch, of a series whose spread over the run is one
+MOST_AT_ONCE = 2**21  # correlations
 
 
 def fisher_z(r: Array) -> Array:
     return np.asarray(np.arctanh(np.clip(r, -LARGEST_R, LARGEST_R)))
 
 
-def connectivity(series: Array, weights: Array) -> Array:
-    """Fisher's z (samples, pairs) of centred `series`, under weights (samples, volumes)."""
-    first, second = np.triu_indices(series.shape[1], 1)
-    means = weights @ series
-    spreads = np.sqrt(np.maximum(weights @ series**2 - means**2, 0))
-    covariances = weights @ (series[:, first] * series[:, second])
-    covariances -= means[:, first] * means[:, second]
-    scales = spreads[:, first] * spreads[:, second]
-    return fisher_z(np.divide(covariances, scales, out=np.zeros_like(scales), where=scales > 1e-9))
+def unit_stretches(series: Array, weights: Array) -> Array:
+    """(samples, longest stretch, signals), scaled so that inner products are correlations.
+
+    `weights` are (samples, volumes), and each sample's sum to one or are all zero.
+    """
+    longest = np.count_nonzero(weights, axis=1).max(initial=1)
+    volumes = np.argsort(weights == 0, axis=1, kind="stable")[:, :longest]
+    stretches = series[volumes] - (weights @ series)[:, None]
+    stretches *= np.sqrt(np.take_along_axis(weights, volumes, axis=1))[..., None]
+    spreads = np.sqrt(np.einsum("svr,svr->sr", stretches, stretches))[:, None]
+    stretches /= np.where(spreads > LEAST_SPREAD, spreads, np.inf)
+    return np.asarray(stretches)
+
+
+def first_pairs(signals: int) -> Array:
+    """Where each signal's pairs with later signals start among all pairs. The last has none."""
+    return np.append(0, np.arange(signals - 1, 0, -1).cumsum())
+
+
+def connectivity(stretches: Array, first: int = 0, stop: int | None = None) -> Array:
+    """Fisher's z (samples, pairs) of the signals `first:stop` with each later one."""
+    samples, _, signals = stretches.shape
+    starts, stop = first_pairs(signals), signals - 1 if stop is None else stop
+    starts -= starts[first]
+    r = np.empty((samples, starts[stop]), np.float32)
+    step = max(1, MOST_AT_ONCE // max(samples * signals, 1))
+    for low in range(first, stop, step):
+        high = min(low + step, stop)
+        products = stretches[:, :, low:high].mT @ stretches[:, :, low + 1 :]
+        for place, signal in enumerate(range(low, high)):
+            r[:, starts[signal] : starts[signal + 1]] = products[:, place, place:]
+    return np.asarray(np.arctanh(np.clip(r, -LARGEST_R, LARGEST_R, out=r), out=r))

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from bids_painpredict.evaluation.crossval import cross_validate
+from bids_painpredict.evaluation.crossval import validate_together
 from bids_painpredict.evaluation.folds import fold_kind
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
@@ -58,11 +58,12 @@ def analyse_cohort(cohort: Cohort, settings: Settings) -> Findings:
         "People: %d. Runs: %d. Folds: %d.", len(study.participants), len(study.runs), len(folds)
     )
 
-    scored, tester = {}, significance.Tester(statistic, cohort.task, settings)
-    for learner in learners:
-        if learner not in unscored:
-            validation = cross_validate(study, learner, folds, targets.values, execution)
-            scored[learner] = Scores(statistic, validation, tester.test(validation))
+    tester = significance.Tester(statistic, cohort.task, settings)
+    answerable = [learner for learner in learners if learner not in unscored]
+    scored = {
+        validation.learner: Scores(statistic, validation, tester.test(validation))
+        for validation in validate_together(study, answerable, folds, targets.values, execution)
+    }
     return Findings(
         cohort,
         targets,

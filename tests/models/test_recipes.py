@@ -9,7 +9,7 @@ from bids_painpredict.models.baselines.clock import MeanCurve
 from bids_painpredict.models.baselines.combined import Combined
 from bids_painpredict.models.baselines.mean_rating import MeanRating
 from bids_painpredict.models.baselines.stimulus import StimulusAlone
-from bids_painpredict.signals.connectivity import connectivity
+from bids_painpredict.signals.connectivity import connectivity, unit_stretches
 from bids_painpredict.signals.trials import default_window, window_weights
 from bids_painpredict.simulation import SOURCES
 from tests import literal
@@ -154,4 +154,4 @@ def test_connectivity_is_fishers_z_within_the_window():
     series = np.random.default_rng(0).normal(size=(40, 4))
     weights = (np.arange(40) < 25)[None] / 25
     expected = np.arctanh(np.corrcoef(series[:25].T)[np.triu_indices(4, 1)])
-    np.testing.assert_allclose(connectivity(series, weights)[0], expected)
+    np.testing.assert_allclose(connectivity(unit_stretches(series, weights))[0], expected, 1e-6)

@@ -13,7 +13,8 @@ from bids_painpredict.evaluation.maps.region_ridge import RegionRidge
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.models.features.exclusion import included_regions
-from bids_painpredict.models.recipe import Recipe, first_batch, fit_steps
+from bids_painpredict.models.recipe import Recipe
+from bids_painpredict.models.steps.registry import fit_steps
 from bids_painpredict.models.training import Training
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
@@ -102,7 +103,8 @@ def _by_region(training: Training, recipe: Recipe, test: Array) -> tuple[Array, 
 
     study, (extractor,) = training.study, recipe.extractors(training)
     unmixed = [name for name in extractor.steps(training.design) if name == "standardise"]
-    steps, batch = fit_steps(["centre", *unmixed], first_batch(training, extractor))
+    batch = training.batch(extractor.extract(study, training.rows), extractor)
+    steps, batch = fit_steps(["centre", *unmixed], batch)
     features, held_out = batch.x, extractor.extract(study, test)
     for step in steps:
         held_out = step.apply(held_out)

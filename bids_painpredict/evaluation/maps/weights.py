@@ -90,6 +90,7 @@ def _of_fold(shared: tuple[Study, Learner, Array], fold: Fold) -> tuple[FeatureS
     (model,) = fit_fold(study, recipe, fold, targets[:, None])
     assert isinstance(model, BrainModel)
     model.predictor.require_arrays("map its weights")
+    model = model.on_features()
     extractor, rows = model.extractor, fold.train[np.isfinite(targets[fold.train])]
     features = model.extracted(study, rows[thinned(len(rows), MOST_ROWS)])
     x = model.prepared(features)

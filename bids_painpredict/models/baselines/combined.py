@@ -75,8 +75,8 @@ class Combined(Learner):
         baseline = self.baseline.fit_one(training)
         # Every baseline is joined to the same fits of the brain.
         key = "inner", self.recipe, training.study, fingerprint(training.rows, training.targets)
-        inner = self.memo.get(key, partial(_inner_values, self.recipe, training))
-        brain = self.recipe.fit_one(training)
+        inner = training.fold_memo.get(key, partial(_inner_values, self.recipe, training))
+        brain = self.recipe.shared_fit(training)
         covariates = baseline.covariate.values(training.study, training.rows)
         slopes = least_squares(training, covariates, inner)
         level = brain.level + balanced_mean(training, inner)
@@ -105,7 +105,9 @@ def _inner_values(recipe: BrainLearner, training: Training) -> Array:
         if len(rows) < 2 or not np.ptp(targets):
             continue
         hurry = not training.analysis.exact
-        model = recipe.fit_one(replace(training, rows=rows, targets=targets, hurry=hurry))
+        outer = training if hurry else None
+        part = replace(training, rows=rows, targets=targets, hurry=hurry, outer=outer)
+        (model,) = recipe.fit_each(part)
         values[held_out] = model.values(training.study, training.rows[held_out]) - model.level
     # A class that an inner fold never saw has a value far below any other.
     return values if not training.kind.classifies else values.clip(-100, 100)

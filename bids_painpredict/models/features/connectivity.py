@@ -1,20 +1,23 @@
 """Fisher's z between each pair of regions."""
 
-from itertools import combinations
+from functools import partial
+from itertools import combinations, pairwise
 
 import numpy as np
 
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.models.features.exclusion import included_regions
-from bids_painpredict.models.features.feature_set import FeatureSet, too_many_values
+from bids_painpredict.models.features.wide import WideFeatureSet
 from bids_painpredict.settings import Analysis
-from bids_painpredict.signals.connectivity import connectivity
+from bids_painpredict.signals.connectivity import connectivity, first_pairs, unit_stretches
 from bids_painpredict.signals.scaling import standardised
 from bids_painpredict.study import Array, Atlas, Run, Study
 from bids_painpredict.targets.kind import TargetKind
 
+PAIRS_PER_BLOCK = 16_384
 
-class Connectivity(FeatureSet):
+
+class Connectivity(WideFeatureSet):
     name = "connectivity"
     title = "Connectivity"
     description = "the features were correlations between regions {stretch}"
@@ -31,14 +34,34 @@ class Connectivity(FeatureSet):
         regions = int(included_regions(study.atlas, analysis.exclude_regions).sum())
         if regions < 2:
             return "--features connectivity needs two regions or more. Choose another --atlas."
-        return too_many_values("--features connectivity", regions**2 // 2, study)
+        return None
+
+    @staticmethod
+    def count_signals(atlas: Atlas, included: Array) -> int:
+        return int(first_pairs(included.sum())[-1])
 
     def series(self, study: Study, run: Run) -> Array:
         return standardised(run.regions[:, self.included], run.kept)
 
     def of_run(self, study: Study, run: Run) -> Array:
-        stretches = design_of(run).stretches(run, self.sampling.window)
-        return connectivity(self.series(study, run), stretches).astype(np.float32)
+        return connectivity(self._stretches(study, run))
+
+    def column_blocks(self, atlas: Atlas) -> list[slice]:
+        starts = first_pairs(self.included.sum())
+        bounds = starts[np.searchsorted(starts, range(0, starts[-1], PAIRS_PER_BLOCK))]
+        return [slice(*ends) for ends in pairwise(np.union1d(bounds, starts[-1]).tolist())]
+
+    def prepare(self, study: Study, rows: Array) -> None:
+        """Nothing is read: blocks are made anew from the stretches, which are far smaller."""
+
+    def block_of_run(self, study: Study, run: Run, columns: slice) -> Array:
+        stretches = self.memo.get((run, "stretches"), partial(self._stretches, study, run))
+        starts = first_pairs(self.included.sum())
+        return connectivity(stretches, *np.searchsorted(starts, [columns.start, columns.stop]))
+
+    def _stretches(self, study: Study, run: Run) -> Array:
+        weights = design_of(run).stretches(run, self.sampling.window)
+        return unit_stretches(self.series(study, run), weights).astype(np.float32)
 
     def signal_names(self, atlas: Atlas) -> list[str]:
         names = [atlas.regions[region] for region in np.flatnonzero(self.included)]

@@ -28,7 +28,7 @@ class FeatureSet(ABC):
 
     included: Array  # (regions,), False for those left out
     sampling: Sampling
-    _memo: Memo = field(default_factory=Memo, repr=False, init=False)
+    memo: Memo = field(default_factory=Memo, repr=False, init=False)
 
     name: ClassVar[str]
     title: ClassVar[str] = ""  # its name in reports
@@ -71,11 +71,14 @@ class FeatureSet(ABC):
         """Features (rows, features)."""
         features = np.empty((0, 0), np.float32)
         for run, places, own_rows in study.split_by_run(rows):
-            whole = self._memo.get(run, partial(self.of_run, study, run))
+            whole = self.remembered(study, run)
             if not len(features):
                 features = np.empty((len(rows), whole.shape[1]), np.float32)
             features[places] = whole[own_rows]
         return features
+
+    def remembered(self, study: Study, run: Run) -> Array:
+        return self.memo.get(run, partial(self.of_run, study, run))
 
     def of_run(self, study: Study, run: Run) -> Array:
         """The features of all of a run's samples, made anew."""
@@ -117,12 +120,12 @@ def without_shared_voxels(study: Study) -> str | None:
     return "each person has an atlas of their own" if study.has_personal_atlases else None
 
 
-def too_many_values(name: str, width: int, study: Study) -> str | None:
-    if width * len(study.run_of_row) <= MOST_VALUES:
+def too_many_values(name: str, width: int, study: Study, most: int = MOST_VALUES) -> str | None:
+    if width * len(study.run_of_row) <= most:
         return None
     return (
         f"{name} would hold {width:,} values for each of {len(study.run_of_row):,} samples, past "
-        f"the limit of {MOST_VALUES:,} in all. Give a coarser --atlas."
+        f"the limit of {most:,} in all. Give a coarser --atlas."
     )
 
 

@@ -2,17 +2,12 @@
 
 import numpy as np
 
-from bids_painpredict.models.features.feature_set import (
-    FeatureSet,
-    positions_among,
-    too_many_values,
-)
-from bids_painpredict.settings import Analysis
+from bids_painpredict.models.features.feature_set import positions_among
+from bids_painpredict.models.features.wide import WideFeatureSet
 from bids_painpredict.study import Array, Atlas, Run, Study
-from bids_painpredict.targets.kind import TargetKind
 
 
-class Voxels(FeatureSet):
+class Voxels(WideFeatureSet):
     name = "voxels"
     title = "Voxels"
     description = "the features came from each voxel's signal"
@@ -20,12 +15,9 @@ class Voxels(FeatureSet):
     needs_same_voxels = True
     ranks_regions = True
 
-    @classmethod
-    def fault(cls, study: Study, kind: TargetKind, analysis: Analysis) -> str | None:
-        width = len(study.atlas.voxel_regions)
-        return super().fault(study, kind, analysis) or too_many_values(
-            "--features voxels", width, study
-        )
+    @staticmethod
+    def count_signals(atlas: Atlas, included: Array) -> int:
+        return int(included[atlas.voxel_regions].sum())
 
     def series(self, study: Study, run: Run) -> Array:
         assert run.voxels is not None

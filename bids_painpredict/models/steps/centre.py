@@ -1,5 +1,6 @@
 """Centring. Training learns within groups, but a new sample loses only the training mean."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -22,9 +23,12 @@ class Centre(Step):
 
     @classmethod
     def fit(cls, batch: Batch) -> tuple[Self, Batch]:
+        return cls.within(batch, centring_groups(batch))
+
+    @classmethod
+    def within(cls, batch: Batch, groups: list[Array]) -> tuple[Self, Batch]:
         if batch.kind.classifies:
-            return cls(batch.mean), replace(batch, x=centre_within(batch.x, batch.groups))
-        groups = batch.groups if _run_levels_teach(batch) else batch.runs
+            return cls(batch.mean), replace(batch, x=centre_within(batch.x, groups))
         x, y = centre_within(batch.x, groups), centre_within(batch.y, groups)
         return cls(batch.mean), replace(batch, x=x, y=y, offset=batch.y.mean(axis=0))
 
@@ -32,7 +36,13 @@ class Centre(Step):
         return x - self.mean
 
 
-def _run_levels_teach(batch: Batch) -> bool:
+def centring_groups(batch: Batch, echo: Callable[[Array], Array] | None = None) -> list[Array]:
+    """`echo(v)` is x @ x.T @ v, for a batch that does not hold its features."""
+    echo = echo or (lambda values: batch.x @ (values @ batch.x))
+    return batch.groups if batch.kind.classifies or _run_levels_teach(batch, echo) else batch.runs
+
+
+def _run_levels_teach(batch: Batch, echo: Callable[[Array], Array]) -> bool:
     """Whether to learn from the differences between runs too.
 
     Ratings also move between runs for reasons that these signals do not show, and a model that
@@ -44,6 +54,6 @@ def _run_levels_teach(batch: Batch) -> bool:
     within, whole = centre_within(y, batch.runs), centre_within(y, batch.groups)
     if spare < 0 or within @ within <= LEAST_SHARE_WITHIN_RUNS * (whole @ whole):
         return True
-    response = centre_within(batch.x @ (within.astype(batch.x.dtype) @ batch.x), batch.groups)
+    response = centre_within(echo(within.astype(batch.x.dtype)), batch.groups)
     r = pearson_r(*np.array([[whole[rows].mean(), response[rows].mean()] for rows in batch.runs]).T)
     return bool(r * np.sqrt(spare) > LEAST_T * np.sqrt(1 - r * r))

@@ -71,5 +71,5 @@ class FavourEvoked(Gain):
     @staticmethod
     def gain_for(batch: Batch) -> Array:
         # A response smaller than twice its standard error is as good as unknown.
-        size = np.hypot(batch.mean, 2 * spread_of(batch.x) / np.sqrt(len(batch.x)))
+        size = np.hypot(batch.mean, 2 * spread_of(batch.x) / np.sqrt(len(batch.y)))
         return np.sqrt(size / size.mean()) if size.any() else np.ones_like(size)

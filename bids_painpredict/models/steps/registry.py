@@ -5,29 +5,42 @@ from collections.abc import Sequence
 from bids_painpredict.designs.design import Design
 from bids_painpredict.models.steps.centre import Centre
 from bids_painpredict.models.steps.gain import DampNoisy, FavourEvoked, Standardise
+from bids_painpredict.models.steps.project import Project
 from bids_painpredict.models.steps.scale_targets import (
     EvenOutPeople,
     MuteUnseenClasses,
     ScaleRatings,
 )
 from bids_painpredict.models.steps.select import DropConstant, KeepStrongest
-from bids_painpredict.models.steps.step import Step
+from bids_painpredict.models.steps.step import Batch, Step
 from bids_painpredict.models.steps.whiten import Whiten
 from bids_painpredict.targets.kind import TargetKind
 
 _ALL = (
     *(Centre, Standardise, Whiten, DampNoisy, FavourEvoked, DropConstant, KeepStrongest),
-    *(EvenOutPeople, ScaleRatings, MuteUnseenClasses),
+    *(EvenOutPeople, ScaleRatings, MuteUnseenClasses, Project),
 )
 STEPS: dict[str, type[Step]] = {step.name: step for step in _ALL}
 
 
 def default_steps(own: Sequence[str], design: Design, kind: TargetKind) -> list[str]:
     """`own` are the feature set's steps under this design."""
-    for_targets = () if kind.classifies else design.rating_steps
-    return ["centre", *own, "drop-constant", "keep-strongest", *for_targets, kind.last_step]
+    return ["centre", *own, "drop-constant", "keep-strongest", *target_steps(design, kind)]
+
+
+def target_steps(design: Design, kind: TargetKind) -> list[str]:
+    return [*(() if kind.classifies else design.rating_steps), kind.last_step]
 
 
 def paper_steps(kind: TargetKind) -> list[str]:
     """Nothing is centred or dropped: a cluster that only the held-out person has still counts."""
     return ["keep-strongest", kind.last_step]
+
+
+def fit_steps(names: Sequence[str], batch: Batch) -> tuple[list[Step], Batch]:
+    steps = []
+    for name in names:
+        step, batch = STEPS[name].fit(batch)
+        if step:
+            steps.append(step)
+    return steps, batch

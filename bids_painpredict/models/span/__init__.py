@@ -1,0 +1,1 @@
+"""Fitting on far more features than samples, through the samples' inner products alone."""

@@ -1,0 +1,59 @@
+"""When a fit goes through the samples' span, and how large a study may be either way."""
+
+from functools import partial
+
+import numpy as np
+
+from bids_painpredict.models.features.exclusion import included_regions
+from bids_painpredict.models.features.feature_set import MOST_VALUES, FeatureSet, too_many_values
+from bids_painpredict.models.features.wide import WideFeatureSet
+from bids_painpredict.models.span.span import Span, shared_span, weighted_span
+from bids_painpredict.models.training import Training
+from bids_painpredict.settings import Analysis
+from bids_painpredict.study import Study, fingerprint
+
+BLIND_TO_ROTATION = (
+    *("nu-method", "landweber", "kernel-ridge", "ridge", "gaussian-process"),
+    *("svr", "rvr", "svm", "kernel-fisher", "logistic", "lasso-pcr"),
+)
+LEAST_FEATURES, LEAST_FEATURES_PER_ROW = 1000, 1.5
+MOST_ROWS = 10_000  # a fold holds several matrices of this size
+MOST_VALUES_HELD_ONCE = 1_250_000_000
+
+
+def size_fault(
+    features: type[FeatureSet], study: Study, analysis: Analysis, takes_span: bool
+) -> str | None:
+    if not issubclass(features, WideFeatureSet):
+        return None
+    included = included_regions(study.atlas, analysis.exclude_regions)
+    held_once = takes_span and len(study.run_of_row) <= MOST_ROWS
+    most = MOST_VALUES_HELD_ONCE if held_once else MOST_VALUES
+    width = features.count_signals(study.atlas, included)
+    return too_many_values(f"--features {features.name}", width, study, most)
+
+
+def span_for(training: Training, extractor: FeatureSet) -> Span | None:
+    """None where the features themselves are as quick."""
+    if not isinstance(extractor, WideFeatureSet):
+        return None
+    if training.outer and training.outer.window == training.window:
+        return span_for(training.outer, extractor)
+    key = extractor, fingerprint(training.rows, training.targets)
+    return training.fold_memo.get(key, partial(_span, training, extractor))
+
+
+def _span(training: Training, extractor: WideFeatureSet) -> Span | None:
+    study, rows, gains = training.study, training.rows, extractor.steps(training.design)
+    among = np.arange(len(study.run_of_row))
+    if not np.ptp(owners := study.person_of_row[rows]):
+        among = among[study.person_of_row == owners[0]]
+    least = max(LEAST_FEATURES, LEAST_FEATURES_PER_ROW * len(rows))
+    if extractor.width(study.atlas) < least or len(rows if gains else among) > MOST_ROWS:
+        return None
+    if gains:
+        batch = training.batch(np.empty((len(rows), 0), np.float32), extractor)
+        span = weighted_span(extractor, study, rows, gains, batch)
+    else:
+        span = shared_span(extractor, study, rows, among)
+    return span if span.gain.any() else None

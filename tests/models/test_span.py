@@ -1,0 +1,105 @@
+"""A fit in the samples' span, against the same fit on the features themselves."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from bids_painpredict import Analysis, Recipe
+from bids_painpredict.evaluation.crossval import fit_fold, held_out
+from bids_painpredict.evaluation.folds import make_folds
+from bids_painpredict.machines.registry import load_machine
+from bids_painpredict.models.baselines.clock import ClockAlone
+from bids_painpredict.models.baselines.combined import Combined
+from bids_painpredict.models.features import connectivity, wide
+from bids_painpredict.models.span import choice, model
+from bids_painpredict.models.span.model import SpanModel
+from tests.models.test_invariant import assert_invariant
+from tests.studies import SMALL, TRIALS, study_of
+
+CASES = [
+    (replace(SMALL, runs=2, volumes=25), "voxels"),
+    (TRIALS, "voxels"),
+    (replace(SMALL, runs=2, volumes=25), "connectivity"),
+    (TRIALS, "connectivity"),
+]
+
+
+@pytest.fixture(autouse=True)
+def small_studies_are_wide(monkeypatch):
+    monkeypatch.setattr(choice, "LEAST_FEATURES", 0)
+    monkeypatch.setattr(choice, "LEAST_FEATURES_PER_ROW", 0)
+    monkeypatch.setattr(wide, "COLUMNS_PER_BLOCK", 101)
+    monkeypatch.setattr(connectivity, "PAIRS_PER_BLOCK", 101)
+
+
+def first_fold(study, recipe, targets):
+    fold = make_folds(study, recipe.analysis)[0]
+    (fitted,) = fit_fold(study, recipe, fold, targets[:, None])
+    return fitted, fold
+
+
+def assert_same_as_on_features(study, recipe, targets, monkeypatch, share=5e-3):
+    fitted, fold = first_fold(study, recipe, targets)
+    monkeypatch.setattr(choice, "MOST_ROWS", 0)
+    plain, _ = first_fold(study, recipe, targets)
+    assert isinstance(fitted, SpanModel) and not isinstance(plain, SpanModel)
+    rows = np.arange(len(targets))
+    expected, found = plain.decide(study, rows), fitted.decide(study, rows)
+    np.testing.assert_allclose(found, expected, atol=share * np.ptp(expected))
+    monkeypatch.setattr(choice, "MOST_ROWS", 1000)
+    kept = recipe.fit(study, fold.train, targets[fold.train])
+    np.testing.assert_allclose(kept.decide(study, rows), found, atol=5e-4 * np.ptp(found))
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "linear", "polynomial"])
+@pytest.mark.parametrize(("scenario", "features"), CASES)
+def test_each_design_and_kernel(scenario, features, kernel, monkeypatch):
+    study, recipe = study_of(scenario), Recipe(features, analysis=Analysis(kernel=kernel))
+    assert_same_as_on_features(study, recipe, study.ratings, monkeypatch)
+
+
+@pytest.mark.parametrize("name", choice.BLIND_TO_ROTATION)
+def test_each_machine(name, monkeypatch):
+    study, classes = study_of(TRIALS), 2 * (not load_machine(name).regresses)
+    targets = (study.ratings > np.median(study.ratings)) * 1.0 if classes else study.ratings
+    recipe = Recipe("voxels", name, classes=classes)
+    assert_same_as_on_features(study, recipe, targets, monkeypatch, share=0.02)
+
+
+@pytest.mark.parametrize("features", ["voxels", "connectivity"])
+def test_one_target_per_person(features, monkeypatch):
+    study = study_of(TRIALS).by_run()
+    targets = np.array([30.0, 45.0, 70.0, 38.0])[study.person_of_row]
+    assert_same_as_on_features(study, Recipe(features), targets, monkeypatch)
+
+
+def test_voxels_that_only_the_held_out_person_has_do_not_count(monkeypatch):
+    study = study_of()
+    outside = (np.arange(len(study.atlas.voxel_regions)) % 3 == 0)[:, None]
+    cropped = [replace(r, voxels=lambda r=r: r.voxels() * ~outside) for r in study.runs[1:]]
+    study = replace(study, runs=[study.runs[0], *cropped])
+    assert_same_as_on_features(study, Recipe("voxels"), study.ratings, monkeypatch)
+
+
+@pytest.mark.parametrize(("scenario", "features"), CASES)
+def test_no_leak_even_when_a_held_out_run_is_left_out_for_want_of_ratings(scenario, features):
+    study = study_of(scenario)
+    assert_invariant(study, Combined.of(ClockAlone(), Recipe(features)))
+    values = []
+    for each in (study, replace(study, runs=study.runs[1:])):
+        fitted, fold = first_fold(each, Recipe(features), each.ratings)
+        values.append(held_out(fitted, each, fold))
+    np.testing.assert_array_equal(values[0][-len(values[1]) :], values[1])
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "polynomial"])
+def test_a_large_support_is_kept_along_few_axes(kernel, monkeypatch):
+    study, recipe = study_of(voxel_mm=6.0), Recipe("voxels", analysis=Analysis(kernel=kernel))
+    monkeypatch.setattr(model, "MOST_SUPPORT_VALUES", 0)
+    monkeypatch.setattr(model, "AXES_VALUES", 20 * len(study.atlas.voxel_regions))
+    fitted, fold = first_fold(study, recipe, study.ratings)
+    kept = fitted.on_features()
+    assert kept.predictor.support.shape[1] < 30 and model.PROJECTED in kept.approximations
+    expected = held_out(fitted, study, fold)
+    np.testing.assert_allclose(held_out(kept, study, fold), expected, atol=0.01 * np.ptp(expected))
