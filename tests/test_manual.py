@@ -34,7 +34,7 @@ def test_the_python_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(blocks("python.md", "python"), names)
-    assert names["predictions"].shape == (120,)
+    assert names["predictions"].shape == (len(names["study"].samples),)
 
 
 @pytest.mark.parametrize(
