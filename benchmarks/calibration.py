@@ -1,80 +1,170 @@
-"""False positives, power and interval coverage, over many small simulated studies.
+"""False positives, power and the intervals' coverage, for each design and level of target.
 
-python -m benchmarks.calibration [STUDIES]
+python -m benchmarks.calibration [STUDIES [FIRST_SEED [WORDS OF THE ROWS TO RUN]]]
 """
 
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from joblib import Parallel, delayed
 
-from benchmarks.common import heading, row
+from benchmarks.common import PUBLIC_DATA, heading, row
+from benchmarks.null_studies import Plan, make_study
 from bids_painpredict import Analysis, Recipe, cross_validate
-from bids_painpredict.evaluation.inference import fixed_prediction_test
+from bids_painpredict.evaluation import contrasts
 from bids_painpredict.evaluation.permutation import Refits, permutation_test
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.models.baselines.combined import Combined
+from bids_painpredict.models.baselines.mean_rating import MeanRating
+from bids_painpredict.models.baselines.stimulus import StimulusAlone
 from bids_painpredict.settings import Execution
-from bids_painpredict.simulation import Scenario, simulate_study
+from bids_painpredict.workflows.analysis.comparing import predicted_values
+from bids_painpredict.workflows.analysis.significance import cheap_test
+from bids_painpredict.workflows.analysis.summary import gains
 
-NULL = Scenario(volumes=60, tr=20.0, voxel_mm=12.0, signal=0.0, drift=1.2)
-TRIALS = replace(NULL, design="trials", runs=2, volumes=150, tr=2.0)
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    plan: Plan
+    signal: float = 0.0  # of the studies that give the power; 0 for none
+    features: str = "regions"
+    folds: str = "person"
+    classes: bool = False
+    per_person: bool = False
+    gain: bool = False
+    refits: int = 0
+
+
+TRIALS = Plan(people=7, relief=0.4)
+IMAGES = replace(TRIALS, design="images")
+EPISODE = Plan("episode", people=7, sessions=1)
+ONGOING = Plan("ongoing", "runs", people=6, relief=0.4)
+PEOPLE = {"level": "people", "people": 12, "sessions": 1}
+PATIENT = replace(ONGOING, people=1, sessions=10)
 CASES = [
-    ("No signal, slow drift", NULL, "clusters", 0),
-    ("No signal, slow drift, 12 people", replace(NULL, people=12), "regions", 0),
-    ("No signal, shared drift and onset", replace(NULL, shared_clock=True), "clusters", 0),
-    ("No signal, trials", TRIALS, "clusters", 0),
-    ("2% signal", replace(NULL, signal=2.0, drift=0.6, voxel_mm=8.0), "clusters", 0),
-    ("1% signal", replace(NULL, signal=1.0, drift=0.6, voxel_mm=8.0), "clusters", 0),
-    (
-        "2% signal, shared drift and onset",
-        replace(NULL, signal=2.0, drift=0.6, voxel_mm=8.0, shared_clock=True),
-        "clusters",
-        0,
-    ),
-    ("2% signal, trials", replace(TRIALS, signal=2.0, drift=0.6), "clusters", 0),
-    ("No signal, slow drift, 5 people, 19 refits", replace(NULL, people=5), "regions", 19),
-    (
-        "No signal, shared drift and onset, 5 people, 19 refits",
-        replace(NULL, people=5, shared_clock=True),
-        "regions",
-        19,
+    Case("Continuous", EPISODE, 2),
+    Case("Continuous, two sessions", replace(EPISODE, sessions=2, people=6, relief=0.4), 2),
+    Case("Continuous, shared drift and onset", replace(EPISODE, shared_clock=True), 3),
+    Case("Connectivity, by run", ONGOING, 1.5, "connectivity"),
+    Case("Connectivity, one patient", PATIENT, 1.5, "connectivity", "session"),
+    Case("Trials", TRIALS, 3, gain=True),
+    Case("Trials, slow ratings", replace(TRIALS, slow=True)),
+    Case("Trials, by run", replace(TRIALS, level="runs"), 3),
+    Case("Trials, by person", replace(TRIALS, **PEOPLE), 4),
+    Case("Trials, classes", TRIALS, 3, classes=True, gain=True),
+    Case("Trials, classes by run", replace(TRIALS, level="runs", sessions=4), 3, classes=True),
+    Case("Images", IMAGES, 3),
+    Case("Images, by run", replace(IMAGES, level="runs"), 3),
+    Case("Images, classes by person", replace(IMAGES, **PEOPLE), 4, classes=True),
+    Case("One score per person", replace(ONGOING, **PEOPLE), 1.5, "connectivity", per_person=True),
+    Case("Trials, slow ratings, 19 refits", replace(TRIALS, slow=True, people=5), refits=19),
+    Case(
+        "Continuous, shared drift, 19 refits",
+        replace(EPISODE, shared_clock=True, people=5),
+        refits=19,
     ),
 ]
-FIRST_SEED = 1000
-
-
-def analyse(scenario, features, permutations):
-    study = simulate_study(scenario)
-    recipe = Recipe(features, analysis=Analysis(n_permutations=permutations))
-    validation = cross_validate(study, recipe, execution=Execution(1))
-    statistic = Statistic(study, study.ratings, 0)
-    if permutations:
-        test = permutation_test(Refits(statistic, recipe, validation.folds), Execution(1))
-    else:
-        test = fixed_prediction_test(statistic, validation.predictions, scenario.seed)
-    summary = Scores(statistic, validation, test).summary()
-    names = "p_value", "pearson_r", "pearson_r_ci_low", "pearson_r_ci_high", "interval_coverage"
-    return [summary[name] for name in names]
-
-
-def main(studies=200):
-    heading(
-        f"{studies} studies each",
-        "Mean r",
-        "p <= 0.05",
-        "95% interval covers the mean r",
-        "90% prediction interval covers",
+ON_REAL_NOISE = (
+    "Continuous",
+    "Connectivity, by run",
+    "Trials",
+    "Trials, by run",
+    "One score per person",
+)
+CASES += [
+    replace(
+        case, name=f"{case.name}, real noise", plan=replace(case.plan, real_noise=True), signal=0
     )
-    for name, scenario, features, permutations in CASES:
-        seeds = range(FIRST_SEED, FIRST_SEED + studies)
-        jobs = (delayed(analyse)(replace(scenario, seed=s), features, permutations) for s in seeds)
-        p, r, low, high, covered = np.transpose(Parallel(-1)(jobs))
-        inside = np.mean((low <= r.mean()) & (r.mean() <= high))
-        shares = (f"{share:.1%}" for share in (np.mean(p <= 0.05), inside, covered.mean()))
-        row(f"{name}, `{features}`", f"{r.mean():.2f}", *shares)
+    for case in CASES
+    if case.name in ON_REAL_NOISE and PUBLIC_DATA.is_dir()
+]
+
+
+def analyse(case, plan):
+    """The score's p, value and ends; the contrast's p and ends; and the gain's lower end."""
+    study = make_study(plan)
+    targets = study.ratings
+    if case.per_person:
+        study, targets = study.by_run(), np.array([r.samples["rating"][0] for r in study.runs])
+    if case.classes:
+        targets = (targets > np.median(targets)).astype(float)
+    options = {"stimulus_column": "intensity", "n_permutations": case.refits, "folds": case.folds}
+    shared = {"analysis": Analysis(connectivity_window=500, **options), "classes": 2 * case.classes}
+    recipe = Recipe(case.features, **shared)
+
+    def score(learner):
+        validation = cross_validate(study, learner, targets=targets, execution=Execution(1))
+        statistic = Statistic(study, targets, recipe.kind, validation.folds)
+        return Scores(
+            statistic, validation, cheap_test(statistic, validation) if learner is recipe else None
+        )
+
+    scores = score(recipe)
+    if case.refits:
+        scores = replace(
+            scores, test=permutation_test(Refits(scores.statistic, recipe), Execution(1))
+        )
+    found = [scores.test.p_value, *scores.estimate(recipe.kind.statistic)]
+    cells = {}
+    if plan.sessions > 1:
+        odd = np.array([int(run.entities["ses"]) % 2 for run in study.runs])[study.run_of_row]
+        contrast = contrasts.Contrast("ses", "odd", "even", 2 * odd - 1)
+        cells = contrasts.compare(study, contrast, predicted_values(scores, contrast, study)).row
+    found += [cells.get(name, np.nan) for name in ("p_value", "difference", "ci_low", "ci_high")]
+    if not case.gain:
+        return [*found, np.nan]
+    baselines = {each: score(each) for each in (StimulusAlone(**shared), MeanRating(**shared))}
+    both = score(Combined.of(next(iter(baselines)), recipe))
+    return [*found, gains(both, "stimulus", baselines)[f"gain_{recipe.kind.statistic}"].low]
+
+
+def shares(case, signal, seeds):
+    plans = (replace(case.plan, signal=signal, seed=seed) for seed in seeds)
+    results = np.array(Parallel(-1)(delayed(analyse)(case, plan) for plan in plans))
+    p, score, low, high, contrast_p, difference, below, above, gain_low = results.T
+
+    def share(flags, where):
+        return f"{flags[np.isfinite(where)].mean():.1%}" if np.isfinite(where).any() else ""
+
+    truth = (
+        np.mean(difference[np.isfinite(difference)])
+        if signal and np.isfinite(difference).any()
+        else 0
+    )
+    return {
+        "mean": f"{np.nanmean(score):.2f}",
+        "found": [
+            share(p <= 0.05, p),
+            share(contrast_p <= 0.05, contrast_p),
+            share(gain_low > 0, gain_low),
+        ],
+        "covered": [
+            share((low <= np.nanmean(score)) & (np.nanmean(score) <= high), low),
+            share((below <= truth) & (truth <= above), below),
+        ],
+    }
+
+
+def main(studies=200, first_seed=1000, words=""):
+    heading(
+        f"No signal, {studies} studies (with a signal, {studies // 2})",
+        *("Mean score", "Score found", "Contrast found", "Gain found"),
+        *("Score covered", "Contrast covered"),
+    )
+    seeds = range(int(first_seed), int(first_seed) + int(studies))
+    for case in (case for case in CASES if not words or case.name in words.split("|")):
+        cells = []
+        for signal in dict.fromkeys((0, case.signal)):
+            found = shares(case, signal, seeds[: len(seeds) // 2] if signal else seeds)
+            cells.append([found["mean"], *found["found"], *found["covered"]])
+        row(
+            case.name,
+            *(a + (f" ({b[0]})" if a and b else "") for a, *b in zip(*cells, strict=True)),
+        )
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:3]), *sys.argv[3:])

@@ -36,6 +36,7 @@ PAIN_IN_ANCHOR = (
     "anchored prediction cannot show pain that was already there. Name a stretch with no pain with "
     "--pain-free START END, or use --features connectivity."
 )
+WHOLLY_LEARNT = 1.4  # the variance that folds add, as a multiple; from simulation
 PERSONAL = "Each person's own model knows their mean rating, so people cannot be compared by it."
 
 
@@ -117,7 +118,8 @@ def _variance_ratio(study: Study, sides: Array, measured: Values) -> float:
     groups = design_of(study).learning_groups(study, rated, y, measured.kind)
     y, x = centre_within(y, groups), centre_within(sides[rated].astype(float), groups)
     explained = np.square(x @ y).sum() * y.shape[1] / ((x @ x) * np.square(y).sum() or 1)
-    return 1 + (FOLD_DEPENDENCE - 1) * min(float(explained), 1)
+    # A difference that is a small part of the targets is mostly not learnt from at all.
+    return 1 + WHOLLY_LEARNT * min(float(explained), 1) ** 2
 
 
 def _held_out_slope(study: Study, sides: Array, measured: Values) -> Estimate:

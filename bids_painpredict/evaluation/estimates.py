@@ -26,16 +26,48 @@ class Estimate(NamedTuple):
 
 
 def mean_estimate(
-    values: Array, variance_ratio: float = 1.0, bounds: tuple[float, float] = UNBOUNDED
+    values: Array,
+    variance_ratio: float = 1.0,
+    bounds: tuple[float, float] = UNBOUNDED,
+    shared_error: float = 0.0,
 ) -> Estimate:
-    """Student's interval, for a mean whose variance is that many times what independence gives."""
+    """Student's interval, for a mean whose variance is that many times what independence gives.
+
+    Scores crowd against a bound and trail away from it, so the interval is taken on a scale with
+    none: Fisher's z between two bounds, and the logarithm above one. `shared_error` is on that
+    scale, and stands for what all the values have in common.
+    """
     values = values[np.isfinite(values)]
     if len(values) < 2:
         return Estimate(finite_mean(values))
+    mean, (low, high) = float(values.mean()), bounds
     error = np.sqrt(variance_ratio * values.var(ddof=1) / len(values))
-    margin = stdtrit(len(values) - 1, 0.975) * error
-    low, high = np.clip([values.mean() - margin, values.mean() + margin], *bounds)
-    return Estimate(float(values.mean()), float(low), float(high))
+    sides = stdtrit(len(values) - 1, 0.975) * np.array([-1, 1])
+    if not low < mean < high or bounds == UNBOUNDED:
+        ends = np.clip(mean + sides * error, low, high)
+    elif np.isinf(high):
+        ends = low + (mean - low) * np.exp(np.minimum(sides * error / (mean - low), 20))
+    else:
+        half = (high - low) / 2
+        r = (mean - low) / half - 1
+        z_error = np.hypot(error / half / (1 - r * r), shared_error)
+        ends = low + half * (1 + np.tanh(np.arctanh(r) + sides * z_error))
+    return Estimate(mean, float(ends[0]), float(ends[1]))
+
+
+def fold_variance(values: Array, chance: float, jackknifed: bool) -> float:
+    """What shared training adds to the variance of a mean score, as a multiple of that variance.
+
+    At chance it doubles it, and far from chance the models hardly depend on who trained them.
+    The allowances for few people and for the jackknife, which refits nothing, are from simulation.
+    """
+    values = values[np.isfinite(values)]
+    if jackknifed:
+        return 2.5
+    if len(values) < 2 or not values.var():
+        return FOLD_DEPENDENCE - 1
+    t_squared = len(values) * (values.mean() - chance) ** 2 / values.var(ddof=1)
+    return float(7 / len(values) + (FOLD_DEPENDENCE - 1) / (1 + t_squared / 16))
 
 
 def pseudo_values(score: Callable[[Array], Array], units: Sequence[Array]) -> Array:

@@ -94,7 +94,7 @@ def _within_people(scores: Scores, unit_of_row: Array) -> Level:
         return UNKNOWN
     independent = people if len(people) > 1 else list(used[:, None])
     values = pseudo_values(lambda own: np.array([pearson_r(*deviations[own].T)]), independent)
-    estimate = scores.interval(values[:, 0], "pearson_r", jackknifed=True)
+    estimate = scores.interval(values[:, 0], "pearson_r", jackknifed=len(people) == 1)
     if not _is_tested(scores):
         return estimate, np.nan
     y, f = unit_deviations(deviations).T[..., None]

@@ -11,19 +11,21 @@ from bids_painpredict.evaluation import margins
 from bids_painpredict.evaluation.crossval import Validation
 from bids_painpredict.evaluation.estimates import (
     FOLD_DEPENDENCE,
-    UNBOUNDED,
     Estimate,
+    fold_variance,
     mean_estimate,
     pseudo_values,
 )
 from bids_painpredict.evaluation.inference import Test
+from bids_painpredict.evaluation.nulls import SWAP
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.models.learner import Learner
-from bids_painpredict.study import Array, groups_of
+from bids_painpredict.study import Array, finite_mean, groups_of
 
 BOUNDS = {"pearson_r": (-1, 1), "balanced_accuracy": (0, 1), "auc": (0, 1)}
 # With fewer sites or families, their number would say more about the interval than their scores.
 LEAST_FAMILIES = 8
+CLOCK_ERROR = 0.3  # in Fisher's z, from simulation
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,19 +112,42 @@ class Scores:
     def variance_ratio(self) -> float:
         return FOLD_DEPENDENCE if self.shares_training else 1.0
 
-    def interval(self, values: Array, metric: str, jackknifed: bool = False) -> Estimate:
-        return mean_estimate(values, self.variance_ratio, BOUNDS.get(metric, (0, np.inf)))
+    def _ratio(self, values: Array, chance: float, jackknifed: bool) -> float:
+        added = self.statistic.kind.fold_sensitivity * fold_variance(values, chance, jackknifed)
+        return 1 + added
+
+    @property
+    def _jackknifed(self) -> bool:
+        return self.statistic.across_people or len(self.people) == 1
+
+    def interval(self, values: Array, metric: str, jackknifed: bool, shared: float = 0) -> Estimate:
+        chance = 0.5 if metric == "auc" else self.statistic.kind.chance
+        ratio = self._ratio(values, chance, jackknifed) if self.shares_training else 1
+        return mean_estimate(values, ratio, BOUNDS.get(metric, (0, np.inf)), shared)
+
+    @property
+    def _clock_error(self) -> float:
+        """A score that swapped curves reach too may rest on one drift that everyone shares.
+
+        The spread over people then misses how much another study's drift would change it.
+        """
+        test, chance = self.test, self.statistic.kind.chance
+        if not (test and SWAP in test.nulls and self.learner.uses_brain_alone):
+            return 0.0
+        share = (finite_mean(test.nulls[SWAP]) - chance) / (1 - chance)
+        return CLOCK_ERROR * abs(share) if test.p_values[SWAP] > 0.05 else 0.0
 
     def own_estimate(self, rows: Array, metric: str) -> Estimate:
         """A personal model's score, with an interval over its held-out sessions or runs."""
         values = self.over_own_folds(rows)[metric].to_numpy()
-        return mean_estimate(values, FOLD_DEPENDENCE, BOUNDS[metric])
+        return mean_estimate(values, self._ratio(values, 0, True), BOUNDS[metric])
 
     def estimate(self, metric: str) -> Estimate:
         values = self.contributions[metric].to_numpy()
         if metric not in self.statistic.kind.with_intervals:
             return Estimate(mean_estimate(values).value)
-        return self.interval(values, metric)
+        shared = self._clock_error if metric == self.statistic.name else 0
+        return self.interval(values, metric, self._jackknifed, shared)
 
     @cached_property
     def training(self) -> list[dict[str, float]]:
@@ -172,4 +197,6 @@ class Scores:
         is_baseline = metric == kind.statistic and other.learner.role == "baseline"
         if is_baseline and np.nanmean(theirs) < kind.chance:
             theirs = np.full(len(theirs), kind.chance)
-        return mean_estimate(self.skill(metric) - theirs, self.variance_ratio, UNBOUNDED)
+        gaps = self.skill(metric) - theirs
+        ratio = self._ratio(gaps, 0, self._jackknifed) if self.shares_training else 1
+        return mean_estimate(gaps, ratio)

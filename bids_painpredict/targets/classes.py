@@ -37,6 +37,7 @@ class Classes(TargetKind):
     tuned_on = "the correlation of decision values with the classes"
     with_intervals = ("balanced_accuracy", "auc")
     compared = ("balanced_accuracy",)
+    fold_sensitivity = 0.35  # a small change of the model seldom changes a class
     last_step = "mute-unseen-classes"
 
     @property

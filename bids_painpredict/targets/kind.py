@@ -21,6 +21,8 @@ class TargetKind(ABC):
     tuned_on: ClassVar[str]
     with_intervals: ClassVar[tuple[str, ...]]
     compared: ClassVar[tuple[str, ...]]  # the metrics in which two rows are compared
+    # Of the variance that shared training adds to r, the share that it adds to this statistic.
+    fold_sensitivity: ClassVar[float] = 1.0
     last_step: ClassVar[str]  # puts the training targets on the machines' scale
 
     @property

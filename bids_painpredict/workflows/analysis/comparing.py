@@ -96,7 +96,7 @@ class Comparisons:
     def _measured(
         self, contrast: Contrast | None, models: Sequence[Scores], no_level: str
     ) -> list[Values]:
-        predicted = [_predicted(scores, contrast, self.study, no_level) for scores in models]
+        predicted = [predicted_values(scores, contrast, self.study, no_level) for scores in models]
         ratings = self.study.ratings
         if models and design_of(first := models[0].statistic.study).one_target_per_person:
             numbers = np.nan if models[0].statistic.kind.classifies else models[0].statistic.targets
@@ -134,7 +134,9 @@ def _contrasts(study: Study, settings: Settings) -> list[Contrast]:
     ]
 
 
-def _predicted(scores: Scores, contrast: Contrast | None, study: Study, no_level: str) -> Values:
+def predicted_values(
+    scores: Scores, contrast: Contrast | None, study: Study, no_level: str = NO_LEVEL
+) -> Values:
     validation, kind = scores.validation, scores.statistic.kind
     spelling = {same_label(name): name for name in kind.names}
     sides = (contrast.first, contrast.second) if contrast else ("", "")
