@@ -59,6 +59,16 @@ def test_the_interval_is_students_and_wider_under_cross_validation():
     assert np.ptp(mean_estimate(values, 2)[1:]) == pytest.approx(np.sqrt(2) * np.ptp(expected))
 
 
+def test_a_bounded_score_gets_its_interval_on_fishers_scale():
+    values = np.array([0.97, 0.95, 0.99, 0.8, 0.96])
+    margin = stats.t.ppf(0.975, 4) * stats.sem(values) / (1 - values.mean() ** 2)
+    expected = np.tanh(np.arctanh(values.mean()) + np.array([0, -margin, margin]))
+    assert mean_estimate(values, bounds=(-1, 1)) == pytest.approx(tuple(expected))
+    assert mean_estimate((values + 1) / 2, bounds=(0, 1)) == pytest.approx(
+        tuple((expected + 1) / 2)
+    )
+
+
 def test_prediction_intervals_cover_nine_in_ten():
     residuals = list(np.abs(np.random.default_rng(0).normal(size=(60, 100))))
     assert margins.margin(residuals) == pytest.approx(stats.norm.ppf(0.95), rel=0.04)
