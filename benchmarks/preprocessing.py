@@ -31,6 +31,7 @@ ACTIVE_REGIONS = [14, 18, 21, 30, 32, 34, 36, 38]
 SIGNAL, DRIFT, NOISE = 0.02, 0.002, 7.0  # the brain's intensity is about 700
 RUN = "sub-01/func/sub-01_task-pain"
 POINTS = real_heads.atlas_points()
+REGIONS = heads.atlas().data[heads.atlas().data > 0]
 LABELLED = sorted((PUBLIC_DATA / "labelled-heads").glob("*_T1w.nii.gz"))
 
 
@@ -98,7 +99,10 @@ def altered_real_scan():
     }
     for fault, pairs in faults.items():
         moved = [register_bold(*pair).place(POINTS) - unaltered.place(POINTS) for pair in pairs]
-        row(f"Real scan, {fault}: shift", "<= 2 mm", distances(np.linalg.norm(moved, axis=-1)))
+        shifts = np.linalg.norm(moved, axis=-1)
+        regions = [np.bincount(REGIONS, each)[1:] / np.bincount(REGIONS)[1:] for each in shifts]
+        measured = f"{distances(regions)}; single voxels up to {shifts.max():.2f} mm"
+        row(f"Real scan, {fault}: shift of a region", "<= 2 mm", measured)
 
 
 def random_pose(rng):
