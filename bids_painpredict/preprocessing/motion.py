@@ -12,10 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from bids_painpredict.preprocessing.aligner import Aligner, align_all
 from bids_painpredict.preprocessing.false_motion import from_activity, from_drift
-from bids_painpredict.preprocessing.volume import (
-    UnusableImageError,
-    Volume,
-)
+from bids_painpredict.preprocessing.volume import UnusableImageError, Volume
 from bids_painpredict.signals.denoising import HEAD_RADIUS_MM, framewise_displacement
 from bids_painpredict.signals.gross_volumes import find_gross_volumes
 from bids_painpredict.study import Array

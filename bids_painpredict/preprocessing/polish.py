@@ -16,6 +16,7 @@ from bids_painpredict.study import Array
 SPACING_MM = 4.0
 GAIN_MM = 8.0
 ROUNDS, STEPS, TOLERANCE_MM = 4, 6, 0.03
+SETTLED_MM = 0.5  # a round that moves less would leave the next one the same mixture
 OUTLIER_SPREADS = 3.0
 FEWEST_VOXELS = 500
 TURNS = np.cross(np.eye(3)[:, None], np.eye(3))
@@ -34,7 +35,8 @@ def polish(target: Target, scan: Volume, pose: Array, *, scaling: bool) -> Array
         if mask.sum() < FEWEST_VOXELS:
             break
         voxels, match = scan.points(mask), Match(scan, mask)
-        columns = np.column_stack([each.at(apply_affine(to_target, voxels)) for each in tissues])
+        start = apply_affine(to_target, voxels)
+        columns = np.column_stack([each.at(start) for each in tissues])
         shares = match.mixture(columns).astype(np.float32)
         image = np.sum([s * each.data for s, each in zip(shares, tissues, strict=True)], axis=0)
         # A target's axes are those of the world.
@@ -52,6 +54,8 @@ def polish(target: Target, scan: Volume, pose: Array, *, scaling: bool) -> Array
             to_target = from_matvec(matrix, centre - matrix @ centre + step[:3]) @ to_target
             if np.abs(apply_affine(to_target, voxels) - points).max() < TOLERANCE_MM:
                 break
+        if np.abs(apply_affine(to_target, voxels) - start).max() < SETTLED_MM:
+            break
     return np.asarray(np.linalg.inv(to_target))
 
 

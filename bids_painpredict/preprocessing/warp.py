@@ -13,7 +13,7 @@ from bids_painpredict.preprocessing.shading import local_mean
 from bids_painpredict.preprocessing.volume import Volume
 from bids_painpredict.study import Array
 
-ITERATIONS_AT_MM = {8.0: 20, 4.0: 25, 2.0: 6}
+ITERATIONS_AT_MM = {8.0: 20, 4.0: 20, 2.0: 5}
 CONTRAST_MM = 8.0
 # As a share of the brain's brightness. Without it, noise in white matter would count as anatomy.
 LEAST_CONTRAST = 0.05

@@ -142,13 +142,14 @@ def test_a_failed_registration_stops_only_its_run(study):
 
 
 def test_regions_may_be_drawn_on_the_t1w(study, tmp_path):
-    bids = shutil.copytree(study[0], tmp_path / "raw", ignore=shutil.ignore_patterns("*run-2*"))
+    (tmp_path / "filter.json").write_text('{"bold": {"run": 1}}')
     t1w = heads.t1w(IN_T1W)
     region = Volume((heads.atlas().data == ACTIVE).astype("f4"), heads.atlas().affine)
     drawn = heads.scan(region, IN_T1W, (t1w.data.shape, t1w.affine))
     heads.save(tmp_path / "rois/sub-01_dseg.nii.gz", drawn.data, drawn.affine)
     (tmp_path / "rois/sub-01_dseg.tsv").write_text("index\tname\n1\tinsula\n")
-    assert run(bids, tmp_path / "out", "--denoise", "none", "--atlas", tmp_path / "rois") == 0
+    options = ("--atlas", tmp_path / "rois", "--bids-filter-file", tmp_path / "filter.json")
+    assert run(study[0], tmp_path / "out", "--denoise", "none", *options) == 0
     signal = pd.read_table(tmp_path / "out" / RUN.format(1, "desc-regions_timeseries.tsv"))[
         "insula"
     ]
