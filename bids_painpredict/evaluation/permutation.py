@@ -16,7 +16,7 @@ from bids_painpredict.settings import Execution
 from bids_painpredict.study import Array
 
 OBSERVED = "observed"
-MOST_PER_JOB = 20
+MOST_PER_JOB = 40
 # A job holds the features of all its permutations, so a larger study takes fewer at a time.
 MOST_ROWS_PER_JOB = 100_000
 

@@ -41,16 +41,24 @@ def find_clusters(statistic: Array, threshold: float, atlas: Atlas, min_mm3: flo
     """
     from scipy.sparse.csgraph import connected_components  # slow to import
 
-    signs = (np.sign(statistic) * (np.abs(statistic) >= threshold)).astype(np.int8)
-    first, second = atlas.grid.edges_within_regions
+    passed = np.abs(statistic) >= threshold
+    members = np.flatnonzero(passed)
+    signs = np.zeros(len(statistic), np.int8)
+    signs[members] = np.sign(statistic[members])
+    edges = atlas.grid.edges_within_regions
+    first, second = edges.take(np.flatnonzero(passed.take(edges[0])), axis=1)
     joined = signs[first] * signs[second] > 0
-    count = len(signs)
-    pointers = np.append(0, np.bincount(first[joined], minlength=count).cumsum())
-    graph = sparse.csr_array((np.ones(pointers[-1]), second[joined], pointers), (count, count))
+    # The graph has only the voxels that passed, which under a null are few.
+    count, places = len(members), np.empty(len(signs), np.int32)
+    places[members] = np.arange(count)
+    first, second = places[first[joined]], places[second[joined]]
+    pointers = np.append(0, np.bincount(first, minlength=count).cumsum()).astype(np.int32)
+    graph = sparse.csr_array((np.ones(len(second)), second, pointers), (count, count))
     _, component = connected_components(graph, directed=False)
     # The slack lets 50 voxels of 8 mm3 reach 400 mm3 when the affine is stored in float32.
     large = np.bincount(component) * atlas.grid.voxel_mm3 >= min_mm3 * (1 - 1e-6)
-    return np.asarray(signs * large[component], np.int8)
+    signs[members] *= large[component]
+    return signs
 
 
 def cluster_of_voxel(signs: Array, atlas: Atlas) -> Array:
@@ -62,14 +70,29 @@ def average_voxels(
     voxels: Array, column_of_voxel: Array, columns: int, skip_empty: bool = True
 ) -> Array:
     """Mean signals (volumes, columns) over the voxels inside the scan; NaN where there are none."""
-    voxels, members = np.asarray(voxels), np.flatnonzero(column_of_voxel >= 0)
+    members = np.flatnonzero(column_of_voxel >= 0)
+    return _means(voxels, members, column_of_voxel[members], columns, skip_empty)
+
+
+def cluster_means(voxels: Array, signs: Array, atlas: Atlas, skip_empty: bool = True) -> Array:
+    """As `average_voxels`, but (volumes, selections, clusters), for signs (voxels, selections)."""
+    places = np.flatnonzero(signs != 0)
+    members, selection = np.divmod(places, signs.shape[1])
+    count = 2 * len(atlas.regions)
+    owners = selection * count + 2 * atlas.voxel_regions[members] + (signs.take(places) < 0)
+    means = _means(voxels, members, owners, signs.shape[1] * count, skip_empty)
+    return means.reshape(len(means), -1, count)
+
+
+def _means(voxels: Array, members: Array, owners: Array, columns: int, skip_empty: bool) -> Array:
+    """`members` are in order, so a voxel is read once, however many columns it belongs to."""
+    voxels, uses = np.asarray(voxels), np.bincount(members, minlength=len(voxels))
+    ones, pointers = np.ones(len(members), voxels.dtype), np.append(0, uses.cumsum())
+    membership = sparse.csc_array((ones, owners, pointers), (columns, len(voxels)))
+    inside = uses > 0
     if skip_empty:
-        inside = voxels[members, 0] != 0
-        inside[~inside] = voxels[members[~inside]].any(axis=1)
-        members = members[inside]
-    owners = column_of_voxel[members]
-    ones = np.ones(len(members), voxels.dtype)
-    sums = sparse.coo_array((ones, (owners, members)), (columns, len(voxels))).tocsr() @ voxels
-    counts = np.bincount(owners, minlength=columns).astype(float)
+        doubtful = np.flatnonzero(inside)[voxels[inside, 0] == 0]
+        inside[doubtful] = voxels[doubtful].any(axis=1)
+    counts = np.bincount(owners, inside[members], columns).astype(float)
     counts[counts == 0] = np.nan
-    return np.asarray(sums.T / counts)
+    return np.asarray((membership @ voxels).T / counts)

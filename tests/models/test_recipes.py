@@ -155,3 +155,15 @@ def test_connectivity_is_fishers_z_within_the_window():
     weights = (np.arange(40) < 25)[None] / 25
     expected = np.arctanh(np.corrcoef(series[:25].T)[np.triu_indices(4, 1)])
     np.testing.assert_allclose(connectivity(unit_stretches(series, weights))[0], expected, 1e-6)
+
+
+@pytest.mark.parametrize("scenario", [SMALL, TRIALS], ids=["continuous", "trials"])
+def test_the_clusters_of_many_permutations_are_those_of_each_alone(scenario):
+    study, recipe = study_of(scenario), Recipe(analysis=Analysis(exclude_regions=("L_*",)))
+    rows = np.arange(len(study.ratings))
+    targets = np.column_stack([np.roll(study.ratings, shift) for shift in (0, 7, 19)])
+    together = recipe.extractors(recipe.training(study, rows, targets))
+    for column, extractor in zip(targets.T, together, strict=True):
+        (alone,) = recipe.extractors(recipe.training(study, rows, column[:, None]))
+        expected = alone.extract(study, rows)
+        np.testing.assert_allclose(extractor.extract(study, rows), expected, atol=1e-5)

@@ -38,16 +38,15 @@ class ClusterMeans(FeatureSet):
 
     @abstractmethod
     def signs_in(self, run: Run) -> Array:
-        """+1 or -1 for each voxel of a cluster, else 0."""
+        """+1 or -1 for each voxel of a cluster, else 0; or such a column for each selection."""
 
     def series(self, study: Study, run: Run) -> Array:
         assert run.voxels is not None
-        signs = self.signs_in(run) * self.included[run.atlas.voxel_regions]
-        columns = clusters.cluster_of_voxel(signs, run.atlas)
+        signs = self.signs_in(run).reshape(len(run.atlas.voxel_regions), -1)
         # Among images, which voxels are empty throughout would depend on the other images.
         skip_empty = design_of(run).has_time_series
-        means = clusters.average_voxels(run.voxels(), columns, 2 * len(self.included), skip_empty)
-        return means[:, np.repeat(self.included, 2)]
+        means = clusters.cluster_means(run.voxels(), signs, run.atlas, skip_empty)
+        return means[..., np.repeat(self.included, 2)].reshape(len(means), -1)
 
     def signal_names(self, atlas: Atlas) -> list[str]:
         return list(np.array(clusters.cluster_names(atlas))[np.repeat(self.included, 2)])

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 import numpy as np
 
@@ -41,13 +40,15 @@ class GroupClusters(ClusterMeans):
         return [training.rows, training.targets]
 
     @classmethod
-    def _choose(cls, training: Training, sampling: Sampling) -> list[Self]:
+    def _choose(cls, training: Training, sampling: Sampling) -> list["GroupClusters"]:
         atlas, included = training.study.atlas, training.included
         least_mm3 = training.signals.min_cluster_mm3
-        return [
-            cls(included, sampling, _adaptive_clusters(t, atlas, included, least_mm3))
-            for t in _t_maps(training) * included[atlas.voxel_regions]
-        ]
+        maps = _t_maps(training) * included[atlas.voxel_regions]
+        signs = [_adaptive_clusters(t, atlas, included, least_mm3) for t in maps]
+        if len(signs) == 1:
+            return [GroupClusters(included, sampling, signs[0])]
+        every = GroupClusters(included, sampling, np.ascontiguousarray(np.transpose(signs)))
+        return [_OneOfMany(included, sampling, own, every, i) for i, own in enumerate(signs)]
 
     def signs_in(self, run: Run) -> Array:
         return self.signs
@@ -61,19 +62,34 @@ class GroupClusters(ClusterMeans):
         return np.where(cluster >= 0, positions_among(np.repeat(self.included, 2))[cluster], -1)
 
 
+@dataclass(frozen=True, eq=False)
+class _OneOfMany(GroupClusters):
+    """One permutation's clusters. Those of all are averaged in one pass over a run's voxels."""
+
+    every: GroupClusters
+    place: int
+
+    def of_run(self, study: Study, run: Run) -> Array:
+        features = self.every.remembered(study, run)
+        return features.reshape(len(features), self.every.signs.shape[1], -1)[:, self.place]
+
+
 def _t_maps(training: Training) -> Array:
     """(columns, voxels): a one-sample t over the training people's Fisher-z maps."""
     study, window = training.study, training.window
-    total = squares = np.zeros((training.targets.shape[1], len(study.atlas.voxel_regions)))
-    units = groups_of(training.units)
-    for places in units:
+    maps = []
+    for places in groups_of(training.units):
         rows, own = training.rows[places], training.targets[places]
         key = "z", study, window, fingerprint(rows, own)
-        z = training.memo.get(key, partial(_mean_z_map, study, rows, own, window))
-        total, squares = total + z, squares + z * z
-    mean = total / len(units)
-    if len(units) > 1:
-        spread = np.sqrt(np.maximum(squares / len(units) - mean**2, 0) / (len(units) - 1))
+        maps.append(training.memo.get(key, partial(_mean_z_map, study, rows, own, window)))
+    mean, squares, scratch = np.zeros((3, *maps[0].shape), np.float32)
+    for z in maps:
+        mean += z
+    mean /= len(maps)
+    if len(maps) > 1:
+        for z in maps:
+            squares += np.square(np.subtract(z, mean, out=scratch), out=scratch)
+        spread = np.sqrt(squares / (len(maps) * (len(maps) - 1)))
     else:
         # With one map there is no spread over people, so the map's own stands in.
         spread = mean.std(axis=1, keepdims=True)
