@@ -222,7 +222,8 @@ PEERS = {
     "lasso": ("`LassoCV`", partial(elastic_net, 1.0)),
     "elastic-net": ("`ElasticNetCV`", partial(elastic_net, 0.1)),
     "lasso-pcr": ("`PCA` and `LassoCV`", lasso_pcr),
-    "tv": ("nilearn's `SpaceNet`", partial(space_net, "tv-l1", 0.01)),
+    # Its grid divides by the L1 ratio, so with less than this it is far too strong, and slow.
+    "tv": ("nilearn's `SpaceNet`, L1 ratio 0.2", partial(space_net, "tv-l1", 0.2)),
     "tv-l1": ("nilearn's `SpaceNet`", partial(space_net, "tv-l1", 0.5)),
     "laplacian": ("nilearn's `SpaceNet`", partial(space_net, "graph-net", 0.01)),
     "graph-net": ("nilearn's `SpaceNet`", partial(space_net, "graph-net", 0.1)),

@@ -18,6 +18,8 @@ from bids_painpredict.parallel import limited_threads
 from bids_painpredict.study import Array
 
 FINAL_TOLERANCE, LOOSEST_TOLERANCE = 1e-4, 0.3
+# Once a width has nearly lost, the next is tried roughly first.
+NEARLY = 0.95
 
 
 @dataclass(frozen=True)
@@ -91,11 +93,13 @@ class Nest:
             if tolerance > tight and (floors <= best).any():
                 errors, floors = self._inner_errors(matrix, tight)
             yield errors
-            lost = (floors > best).all()
+            losing = (floors > NEARLY * best).all()
             best = np.minimum(best, [each[:, paper_choice(each)[0]].mean() for each in errors])
             # The next is narrower, and will likely lose by as much at its last iteration.
             margin = min(each[:, -1].mean() for each in map(np.subtract, errors, best))
-            tolerance = np.clip(margin, tight, LOOSEST_TOLERANCE) if lost and not precise else tight
+            tolerance = (
+                np.clip(margin, tight, LOOSEST_TOLERANCE) if losing and not precise else tight
+            )
 
     def _inner_errors(self, matrix: Array, tolerance: float) -> tuple[list[Array], Array]:
         """For each held-out person, rho2 (inner people, iterations), and the least that its mean
