@@ -1,8 +1,8 @@
 """What each page adds to its command, and its size, printed as Markdown rows.
 
-    python -m benchmarks.reports [demo] [runs] [maps] [70] [500]
+    python -m benchmarks.reports [demo] [runs] [contrast] [maps] [500]
 
-The seconds are those of a command's first page, so they include loading matplotlib.
+A command's first page also loads matplotlib and nilearn; the other pages do not.
 """
 
 import subprocess
@@ -15,26 +15,32 @@ from bids_painpredict.simulation import Scenario
 TIME_A_PAGE = """
 import sys, time
 from pathlib import Path
-import bids_painpredict.workflows.analysis, bids_painpredict.workflows.extraction
+import bids_painpredict.workflows.group, bids_painpredict.workflows.participant
 from bids_painpredict.outputs.results import Results
 out, name = Path(sys.argv[1]), sys.argv[2]
-start = time.perf_counter()
-if name.startswith("sub-"):
-    from bids_painpredict.report.participant import write_participant_report
-    page = write_participant_report(out, name)
-else:
-    from bids_painpredict.report.group import write_group_report
-    page = write_group_report(Results(out, "pain", name))
-print(time.perf_counter() - start, page.stat().st_size)
+
+def write():
+    start = time.process_time()
+    if name.startswith("sub-"):
+        from bids_painpredict.report.participant import write_participant_report
+        page = write_participant_report(out, name)
+    else:
+        from bids_painpredict.report.group import write_group_report
+        page = write_group_report(Results(out, "pain", name))
+    return time.process_time() - start, page.stat().st_size
+
+(first, size), (again, _) = write(), min(write(), write())
+from bids_painpredict.report.canvas import FORMATS
+del FORMATS["pdf"], FORMATS["png"]
+print(first, again, min(write(), write())[0], size)
 """
 ALL_MAPS = ("--maps", "weights", "regions", "searchlight", "glm", "--searchlight-radius", 10)
 
 
 def time_page(title, out, name):
-    words = [sys.executable, "-c", TIME_A_PAGE, out, name]
-    repeats = [subprocess.check_output(words, text=True).split() for _ in range(3)]
-    seconds, size = sorted(tuple(map(float, repeat)) for repeat in repeats)[1]
-    row(title, f"{seconds:.1f}", f"{size / 1e6:.1f}")
+    printed = subprocess.check_output([sys.executable, "-c", TIME_A_PAGE, out, name], text=True)
+    first, again, svg_alone, size = map(float, printed.split())
+    row(title, f"{first:.1f}", f"{again:.1f}", f"{again / svg_alone:.1f}x", f"{size / 1e6:.1f}")
 
 
 def group_page(title, bids, out, *options):
@@ -53,6 +59,14 @@ def runs():
     time_page("Participant, 9 runs", out, "sub-01")
 
 
+def contrast():
+    drug = Scenario(
+        people=16, sessions=2, relief=0.4, design="trials", tr=2.0, volumes=150, voxel_mm=8.0
+    )
+    options = "--contrast", "ses=2,1", "--stimulus-column", "temperature", "--features", "regions"
+    group_page("a contrast in 16 people", *extracted(drug, on_own_grid=True), *options)
+
+
 def cohort(people, title, *options):
     bids, out = extracted(Scenario(people=people, voxel_mm=8.0), on_own_grid=True)
     group_page(title, bids, out, *options)
@@ -61,12 +75,18 @@ def cohort(people, title, *options):
 CASES = {
     "demo": demo,
     "runs": runs,
-    "70": lambda: cohort(70, "70 people"),
+    "contrast": contrast,
     "maps": lambda: cohort(70, "70 people with all maps", *ALL_MAPS),
     "500": lambda: cohort(500, "500 people"),
 }
 
 if __name__ == "__main__":
-    heading("Page (simulated data)", "Seconds added", "Size (MB)")
+    heading(
+        "Page (simulated data)",
+        "First page (CPU s)",
+        "Each further page",
+        "Cost with PDF and PNG",
+        "Size (MB)",
+    )
     for case in sys.argv[1:] or CASES:
         CASES[case]()

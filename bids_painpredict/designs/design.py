@@ -36,6 +36,7 @@ class Design(ABC):
     # They may name options, and `window`, in braces.
     description: ClassVar[str] = ""
     stretch: ClassVar[str] = "over each run"
+    signal_clauses: ClassVar[dict[SignalKind, str]] = {}  # what holds for one kind of signal alone
     # The nulls that its tests must beat, where the target varies within people.
     nulls: ClassVar[tuple[str, ...]] = ("circular-shift",)
     # Between "centre" and "drop-constant" of every model, by the kind of signal.

@@ -22,8 +22,9 @@ class Trials(Design):
     sample_noun = "a trial"
     description = (
         "Each trial was described by the window {window} after the stimulus's onset, as a change "
-        "from its run's mean signal. Mean signals also had the 4 s before that window."
+        "from its run's mean signal."
     )
+    signal_clauses: ClassVar = {"means": "they also covered the 4 s before the window"}
     stretch = "within each trial's window"
     steps: ClassVar = {
         "means": ("whiten", "favour-evoked"),

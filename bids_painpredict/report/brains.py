@@ -84,11 +84,13 @@ def _heaviest(weights: Nifti1Image, axis: int, count: int) -> list[float]:
     return [float(origin + step * part[profile[part].argmax()]) for part in parts]
 
 
-def slices(cuts: Cuts, anatomy: Volume, overlays: Sequence[Overlay], width: float) -> Array:
+def slices(
+    cuts: Cuts, anatomy: Volume, overlays: Sequence[Overlay], width: float, height: float = HEIGHT
+) -> Array:
     """A row as one RGB picture, which spares drawing each slice again for every file format."""
     from nilearn.plotting import plot_anat
 
-    row, background = Figure((width, HEIGHT), DPI, facecolor="black"), _cropped(anatomy)
+    row, background = Figure((width, height), DPI, facecolor="black"), _cropped(anatomy)
     display = plot_anat(
         background,
         display_mode=cuts[0],
@@ -99,7 +101,7 @@ def slices(cuts: Cuts, anatomy: Volume, overlays: Sequence[Overlay], width: floa
         colorbar=False,
         black_bg=True,
         dim=False,
-        vmax=1.35 * np.percentile(background.get_fdata(), 99.5) or 1,
+        vmax=1.3 * np.percentile(background.get_fdata(), 99) or 1,
         interpolation="bilinear",
     )
     for overlay in overlays:
@@ -108,7 +110,7 @@ def slices(cuts: Cuts, anatomy: Volume, overlays: Sequence[Overlay], width: floa
             add(as_image(overlay.volume), **overlay.style)
     display.annotate(size=7.5)
     row.savefig(pixels := io.BytesIO(), format="rgba")
-    picture = np.frombuffer(pixels.getvalue(), np.uint8).reshape(round(HEIGHT * DPI), -1, 4)[
+    picture = np.frombuffer(pixels.getvalue(), np.uint8).reshape(round(height * DPI), -1, 4)[
         ..., :3
     ]
     # Finer shades would add much to the size, and nothing to the eye.

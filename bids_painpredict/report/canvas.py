@@ -1,7 +1,6 @@
 """Matplotlib, set up alike for every figure: sized for print, and safe with any text."""
 
 import io
-import logging
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,22 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from bids_painpredict.notes import quiet_logs
 from bids_painpredict.study import Array
 
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Matplotlib copes with a home that it cannot write to, but says so at length."""
-    log = logging.getLogger("matplotlib")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)
-
-
-with _quiet():
+# Matplotlib copes with a home that it cannot write to, but says so at length.
+with quiet_logs("matplotlib"):
     import matplotlib.figure
     from matplotlib.axes import Axes
     from matplotlib.colors import LinearSegmentedColormap, ListedColormap
@@ -71,7 +59,7 @@ NOT_IN_XML = re.compile(b"[\x00-\x08\x0b\x0c\x0e-\x1f]|\xef\xbf[\xbe\xbf]")
 @contextmanager
 def styled() -> Iterator[None]:
     """Our style alone, whatever the user's matplotlibrc says."""
-    with _quiet(), matplotlib.rc_context(), warnings.catch_warnings():
+    with quiet_logs("matplotlib"), matplotlib.rc_context(), warnings.catch_warnings():
         # An SVG's text stays text, so the viewer's fonts supply the glyphs that matplotlib's lack.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         warnings.filterwarnings("ignore", "Some of the specified cut_coords")  # in a thin slab
@@ -82,6 +70,9 @@ def styled() -> Iterator[None]:
 
 class Figure(matplotlib.figure.Figure):
     def to_bytes(self, extension: str) -> bytes:
+        for axis in (each for axes in self.axes for each in (axes.xaxis, axes.yaxis)):
+            if not axis.get_label_text():
+                axis.set_label_coords(0, 0)  # which spares measuring its ticks for each format
         buffer = io.BytesIO()
         self.savefig(buffer, format=extension, **FORMATS[extension])
         content = buffer.getvalue()
@@ -89,10 +80,10 @@ class Figure(matplotlib.figure.Figure):
             return content
         return NOT_IN_XML.sub(b"", content).replace(b"</style>", SMOOTH_PICTURES + b"</style>", 1)
 
-    def _repr_svg_(self) -> str:
+    def _repr_png_(self) -> bytes:
         """A notebook shows the figure even if pyplot was never used."""
-        with styled():
-            return self.to_bytes("svg").decode()
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=130)
+        return buffer.getvalue()
 
 
 class Sheet:
@@ -217,3 +208,8 @@ def shortened(text: str, most: int) -> str:
 def spread(count: int, most: int) -> list[int]:
     """At most `most` positions of `count`, evenly spaced, with the first and the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+
+
+def jitter(count: int) -> Array:
+    """Offsets within half a unit of zero, well spread and the same every time."""
+    return (np.arange(count) * 0.618 + 0.5) % 1 - 0.5

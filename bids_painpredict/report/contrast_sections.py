@@ -56,11 +56,12 @@ def _add_figures(page: Page, saved: SavedAnalysis, contrast: SavedContrast, star
         draw = partial(paper_figures.differences_figure, titles, *shown)
         page.figure(f"{start}_differences", "The paired differences, from the lowest.", draw)
     sides = [(first, means["a"].dropna().to_numpy()), (second, means["b"].dropna().to_numpy())]
-    (high, higher), (low, lower) = sides if main.difference > 0 else sides[::-1]
+    # Following the sign of a difference that may be noise would flatter the curve.
+    (high, higher), (low, lower) = sides[::-1] if main.differs and main.difference < 0 else sides
     page.figure(
         f"{start}_roc",
-        f"One threshold for all, above which a {main.unit}'s mean is called {high}. The direction "
-        "is that of the mean difference, and the dotted line is chance.",
+        f"One threshold for all, above which a {main.unit}'s mean is called {high}. The dotted "
+        "line is chance.",
         partial(
             paper_figures.roc_figure, (f"Is {high} told from {low}?", main.name), [(higher, lower)]
         ),

@@ -30,7 +30,10 @@ def group_methods(saved: SavedAnalysis) -> list[str]:
         f"The data were analysed with {software([saved.record.version])}.",
     )
     if records := saved.run_records:
-        first = signal_methods(records, describe_regions(atlas.name, len(atlas.regions)))
+        # Signatures alone use no atlas, and some targets no rating.
+        regions = describe_regions(atlas.name, len(atlas.regions))
+        uses_atlas = saved.external or bool(_trained(saved))
+        first = signal_methods(records, regions if uses_atlas else "", saved.uses_ratings)
     paragraphs = [[_cohort, _signatures]]
     if saved.external:
         paragraphs[0] += [_saved_model, _levels]
@@ -62,6 +65,8 @@ def _cohort(saved: SavedAnalysis) -> str:
         sizes.append(counted(record.samples, "sample"))
     pooled = f", pooled from {len(record.pool)} studies" if record.pool else ""
     text = f"The analysis covered {joined(sizes)}{pooled}."
+    if saved.uses_ratings and len({each.done.rating_scale for each in saved.run_records}) > 1:
+        text += " Ratings were put on a common scale by the ends that each dataset declared."
     if (limit := record.settings["max_fd"]) is not None:
         text += f" Runs with a mean framewise displacement over {limit:g} mm (Power et al., 2012)"
         text += " were left out."
@@ -106,15 +111,16 @@ def _features(saved: SavedAnalysis) -> str:
     record, analysis, parts = saved.record, saved.record.analysis, []
     words = record.settings | {"stretch": record.design.stretch.format(**record.settings)}
     for each in _feature_sets(saved):
-        parts.append(f"For “{each.title.lower()}”, {each.description.format(**words)}.")
+        clauses = each.description.format(**words), record.design.signal_clauses.get(each.signals)
+        parts.append(f"For “{each.title.lower()}”, {'; '.join(filter(None, clauses))}.")
         steps = default_steps(each.steps(record.design), record.design, saved.kind)
         if not analysis.preset and (done := [d for s in steps if (d := STEPS[s].description)]):
-            parts.append(f"On the training data, {joined(done)}.")
+            parts.append(f"On the training data, {'; '.join(done)}.")
     if excluded := analysis.exclude_regions:
         parts.append(f"Regions matching {joined(excluded, 'or')} were excluded.")
     if count := analysis.keep_features:
         parts.append(f"Each fold kept the {count} features most correlated with its own targets.")
-    if any(row.kind == "signature" for row in saved.rows):
+    if any(row.kind == "signature" for row in saved.models):
         parts.append("Each signature's response was put on the target's scale inside each fold.")
     return " ".join(parts)
 
@@ -144,7 +150,7 @@ def _machines(saved: SavedAnalysis) -> str:
     if not used:
         return ""
     text = (
-        f"The learning {'machine was' if len(used) == 1 else 'machines were'}: {joined(described)}"
+        f"The learning {'machine was' if len(used) == 1 else 'machines were'} {joined(described)}"
     )
     if not set(used) & set(names.KERNEL_MACHINES):
         return f"{text}."
@@ -185,7 +191,7 @@ def _scores(saved: SavedAnalysis) -> str:
         text += ", with a 95% jackknife interval over the held-out parts"
     if saved.external or (saved.personal and people > 1):
         return f"{text}."
-    return f"{text} whose variance was doubled, since folds share training data."
+    return f"{text}, widened since folds share training data."
 
 
 def _tests(saved: SavedAnalysis) -> str:

@@ -49,7 +49,7 @@ def software(versions: Iterable[str]) -> str:
     )
 
 
-def signal_methods(records: Sequence[Record], regions: str) -> str:
+def signal_methods(records: Sequence[Record], regions: str, with_ratings: bool = True) -> str:
     runs = [record.done for record in records]
     source = counted(sum(run.volumes for run in runs), "image")
     if times := [run.repetition_time for run in runs if run.repetition_time]:
@@ -57,12 +57,12 @@ def signal_methods(records: Sequence[Record], regions: str) -> str:
     sentences = [
         f"Signals were extracted with {software(run.version for run in runs)}, from {source}.",
         _by_run(records, _input),
-        _by_run(records, lambda done: _sampling(done, regions)),
+        _by_run(records, lambda done: _sampling(done, regions)) if regions else "",
         _by_run(records, _denoising),
         _censoring(runs),
-        _by_run(records, _ratings),
-        _set_aside(runs),
     ]
+    if with_ratings:
+        sentences += [_by_run(records, _ratings), _set_aside(runs)]
     return " ".join(filter(None, sentences))
 
 

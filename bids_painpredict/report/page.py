@@ -101,11 +101,14 @@ class Page:
     def write(self, path: Path, figure_prefix: str) -> None:
         planned, self.blocks = self.blocks, []
         for block in planned:
+            if block["kind"] not in ("figure", "viewer"):
+                self.blocks.append(block)
+                continue
             copies: dict[Path, bytes] = {}
-            with self.tolerating_faults(f"the {block['kind']} {block.get('name')}"), styled():
+            with self.tolerating_faults(f"the {block['kind']} {block['name']}"), styled():
                 if block["kind"] == "viewer":
                     block["html"] = block["make_html"]()
-                elif block["kind"] == "figure":
+                else:
                     copies = self._draw(block, path.parent, figure_prefix)
                 self.blocks.append(block)
             for file, content in copies.items():

@@ -27,10 +27,13 @@ def levels_figure(
     places = _places(axes, values.columns)
     shown = values.iloc[spread(len(values), MOST_LINES)].to_numpy(float)
     xs = np.tile(places, (len(shown), 1))
-    if (np.isfinite(shown).sum(axis=1) <= 1).all():  # separate groups: no line tells them apart
-        xs += _jitter(len(shown))[:, None] * 0.4
-    _draw_lines(axes, xs, shown, marker="o", markersize=2.5, mew=0)
-    _draw_means(axes, places, [mean_estimate(column) for column in values.to_numpy(float).T])
+    # In separate groups, no line tells people apart or joins the means.
+    separate = (np.isfinite(shown).sum(axis=1) <= 1).all()
+    if separate:
+        xs += 0.4 * canvas.jitter(len(shown))[:, None]
+    _draw_lines(axes, xs, shown, marker="o", markersize=4 if separate else 2.5, mew=0)
+    means = [mean_estimate(column) for column in values.to_numpy(float).T]
+    _draw_means(axes, places, means, "o" if separate else "o-")
     return sheet.figure
 
 
@@ -66,10 +69,10 @@ def _places(axes: Axes, levels: pd.Index) -> Array:
     return places
 
 
-def _draw_means(axes: Axes, places: Array, means: Sequence[Estimate]) -> None:
+def _draw_means(axes: Axes, places: Array, means: Sequence[Estimate], style: str = "o-") -> None:
     values, lows, highs = np.transpose(means)
     axes.vlines(places, lows, highs, color=BLUE, linewidth=1.6, zorder=3)
-    axes.plot(places, values, "o-", color=BLUE, linewidth=1.6, markersize=4.5, zorder=3)
+    axes.plot(places, values, style, color=BLUE, linewidth=1.6, markersize=4.5, zorder=3)
 
 
 def differences_figure(
@@ -119,7 +122,3 @@ def _draw_lines(axes: Axes, xs: Array, ys: Array, **style: object) -> None:
     known = np.column_stack([np.isfinite(ys), np.ones(len(ys), bool)])
     x, y = (np.column_stack([each, np.full(len(ys), np.nan)])[known] for each in (xs, ys))
     axes.plot(x, y, color=GREY, linewidth=0.5, alpha=0.6, **style)  # type: ignore[arg-type]
-
-
-def _jitter(count: int) -> Array:
-    return (np.arange(count) * 0.618 + 0.5) % 1 - 0.5

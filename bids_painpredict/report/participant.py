@@ -111,7 +111,8 @@ def _run_cells(saved: SavedRun) -> dict[str, str]:
         "Design": done.design,
         "Volumes": str(done.volumes) if done.repetition_time else "n/a",
         "Censored": str(done.censored_volumes) if done.repetition_time else "n/a",
-        "Rated samples": f"{done.rated_samples} of {done.samples}",
+        "Samples": str(done.samples),
+        "Rated": str(done.rated_samples) if saved.is_rated else "n/a",
         "Ratings": f"{amount(ratings.min())} to {amount(ratings.max())}" if len(ratings) else "n/a",
         "Mean FD (mm)": number(done.mean_framewise_displacement),
         "Rating explained by nuisance signals": number(shares[0], ".0%"),
@@ -182,8 +183,8 @@ def _coverage(page: Page, runs: Sequence[SavedRun]) -> None:
     coverage = pd.DataFrame({saved.label: saved.record.done.coverage for saved in runs})
     page.section("Coverage")
     short = coverage[coverage.min(axis=1) < 1]
-    whole = f"{len(coverage) - len(short)} of {counted(len(coverage), 'region')}"
-    page.text(f"{whole} have signal throughout, in every run.")
+    whole = f"{len(coverage) - len(short)} of {len(coverage)}"
+    page.text(f"Regions with signal throughout, in every run: {whole}.")
     least = short.min(axis=1).nsmallest(MOST_COVERAGE_BARS)
     if least.any():
         bars = Bars("Covered (%)", 100 * least.to_numpy(), least.to_numpy() >= LEAST_COVERAGE)
@@ -204,7 +205,7 @@ def _coverage(page: Page, runs: Sequence[SavedRun]) -> None:
 def _timelines(page: Page, runs: Sequence[SavedRun]) -> None:
     if not (runs := [saved for saved in runs if saved.run.tr]):
         return
-    page.section("Ratings and motion")
+    page.section("Ratings and motion" if any(saved.is_rated for saved in runs) else "Motion")
     if any(FD in saved.run.confounds for saved in runs):
         page.text(
             f"FD is framewise displacement. Its dotted line is at {SCRUBBING_MM} mm.", "caption"
@@ -212,9 +213,9 @@ def _timelines(page: Page, runs: Sequence[SavedRun]) -> None:
     else:
         page.text("The input has no motion estimates.", "caption")
     for saved in _some(page, runs, MOST_TIMELINES):
-        done, caption = saved.record.done, "This run has no ratings."
+        done, caption = saved.record.done, "The run over time."
         settings = done.ratings
-        if done.rated_samples:
+        if saved.is_rated:
             caption = f'Column "{settings.rating_column}" of {done.rating_source}'
             lag = f", as paired with the volume {settings.lag:g} s later."
             caption += "." if saved.has_stimuli else lag

@@ -45,7 +45,7 @@ def add_people(page: Page, saved: SavedAnalysis) -> None:
         caption += " FD is framewise displacement."
     if quality:
         caption += " A lost region is n/a in at least one run."
-        caption += " Outliers are the volumes that were censored, and the ratings set aside."
+        caption += " Outliers count the censored volumes and the values set aside."
     styles = ["flagged" if mark else "" for mark in marks]
     page.table(_table(saved, columns | quality, styles), caption)
     _add_folds(page, saved, rows)

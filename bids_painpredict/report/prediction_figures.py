@@ -11,6 +11,7 @@ from bids_painpredict.report.words import number
 from bids_painpredict.study import Array
 
 MOST_PANELS = 20
+BEHIND_TEXT = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
 MOST_CURVE_POINTS, MOST_DOTS = 600, 150
 
 
@@ -51,9 +52,9 @@ def people_figure(saved: SavedAnalysis, row: Row) -> Figure:
     for person, axes in zip(people, panels, strict=True):
         (_curves if curves else _dots)(axes, traces[person], limits)
         axes.set(xlim=across, ylim=limits)
-        axes.set_title(
-            f"{shortened(person, 10 if columns > 4 else 16)}, r = {number(scores[person])}"
-        )
+        axes.set_title(shortened(person, 90 // columns))
+        score = f"r = {number(scores[person])}"
+        axes.text(0.04, 0.95, score, transform=axes.transAxes, va="top", bbox=BEHIND_TEXT)
         if row.circular:
             canvas.mark_circular(axes, 7)
     return sheet.figure

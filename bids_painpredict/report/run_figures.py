@@ -16,35 +16,36 @@ LEFT, SPAN = 0.75, WIDE - 0.87
 MOST_CLUSTER_LINES = 12
 
 
-def placement_figure(
-    title: str, label: str, image: brains.Volume, cuts: brains.Cuts, *overlays: brains.Overlay
-) -> Figure:
-    sheet = Sheet(brains.HEIGHT + 0.08, title, label, width=canvas.NARROW)
-    picture = brains.slices(cuts, image, overlays, canvas.NARROW - 2 * MARGIN)
-    sheet.picture(MARGIN, 0.03, brains.HEIGHT, picture)
-    return sheet.figure
-
-
 def atlas_figure(saved: SavedRun) -> Figure:
     atlas = saved.run.atlas.grid
     cuts = brains.cuts_through((atlas.labels > 0, atlas.affine))
     regions = brains.coloured((atlas.labels, atlas.affine), canvas.PALETTE, 0.4)
-    return placement_figure(f"Atlas {atlas.name}", saved.label, saved.mean, cuts, regions)
+    sheet = Sheet(brains.HEIGHT + 0.08, f"Atlas {atlas.name}", saved.label, width=canvas.NARROW)
+    picture = brains.slices(cuts, saved.mean, [regions], canvas.NARROW - 2 * MARGIN)
+    sheet.picture(MARGIN, 0.03, brains.HEIGHT, picture)
+    return sheet.figure
 
 
 def registration_figure(label: str, path: Path | None) -> Figure:
-    """With no path, the template itself."""
+    """With no path, the template itself. It is large, since errors of millimetres matter."""
     mask, affine = brains.bundled("atlas-brain_dseg")
-    image, edge = read_volume(path) if path else brains.bundled(), (mask > 0, affine)
-    regions = brains.coloured(brains.bundled("atlas-Pain40_dseg"), canvas.PALETTE, 0.25)
-    title, cuts = "Registration to the template", ("ortho", [-6.0, -20.0, 12.0])
-    return placement_figure(title, label, image, cuts, regions, brains.outline(edge, ORANGE))
+    overlays = [
+        brains.coloured(brains.bundled("atlas-Pain40_dseg"), canvas.PALETTE, 0.25),
+        brains.outline((mask > 0, affine), ORANGE),
+    ]
+    image, height = read_volume(path) if path else brains.bundled(), 2.4
+    picture = brains.slices(("ortho", [-6, -20, 12]), image, overlays, WIDE - 2 * MARGIN, height)
+    sheet = Sheet(height + 0.08, "Registration to the template", label)
+    sheet.picture(MARGIN, 0.03, height, picture)
+    return sheet.figure
 
 
 def timeline_figure(saved: SavedRun) -> Figure:
     run, moves = saved.run, FD in saved.run.confounds
     sheet = Sheet(2.25 if moves else 1.55, f"{run.participant} {saved.label}")
-    panels = [_time_axes(sheet, 0.22, 0.88, run, "Rating", last=not moves)]
+    panels = [
+        _time_axes(sheet, 0.22, 0.88, run, "Rating" if saved.is_rated else "", last=not moves)
+    ]
     key = _draw_ratings(panels[0], saved)
     if (predicted := saved.predictions) is not None:
         style = "D" if saved.has_stimuli else "-"
@@ -90,7 +91,6 @@ def _draw_ratings(axes: Axes, saved: SavedRun) -> dict[str, str]:
         _shade(axes, onsets, durations, canvas.GREY)
         key["stimulus"] = "#D0D0D0"
     if unrated.all():
-        axes.text(0.5, 0.5, "No ratings", transform=axes.transAxes, ha="center", va="center")
         axes.set_yticks([])
         return key
     key["rating"] = INK

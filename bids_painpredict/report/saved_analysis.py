@@ -165,6 +165,10 @@ class SavedAnalysis:
         return self.kind.statistic, self.kind.beside
 
     @property
+    def uses_ratings(self) -> bool:
+        return not (self.record.target.target_participants or self.record.target.target_column)
+
+    @property
     def target_name(self) -> str:
         target = self.record.target
         if column := target.target_participants or target.target_column:

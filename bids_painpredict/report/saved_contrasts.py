@@ -112,7 +112,4 @@ def quantity_of(saved: SavedAnalysis, features: str, machine: str) -> str:
         return f"the response of {machine}"
     if saved.kind.classifies:
         return "the classifier's decision value"
-    predicts_pain = not (
-        saved.record.target.target_participants or saved.record.target.target_column
-    )
-    return "predicted pain" if predicts_pain else f"predicted {saved.target_name}"
+    return "predicted pain" if saved.uses_ratings else f"predicted {saved.target_name}"

@@ -41,6 +41,10 @@ class SavedRun:
             return unprotected(pd.read_csv(path, sep="\t", na_values="n/a", keep_default_na=False))
 
     @property
+    def is_rated(self) -> bool:
+        return self.record.done.rated_samples > 0
+
+    @property
     def has_stimuli(self) -> bool:
         """Whether its samples are stimuli that last, and not volumes."""
         return "duration" in self.run.samples

@@ -70,7 +70,7 @@ def _draw_score(axes: Axes, saved: SavedAnalysis, row: Row, metric: str, y: floa
     if not saved.record.across_people:
         values = saved.people(row)[metric].to_numpy(float)
         # Each person keeps their height in every row, so that pairs can be followed.
-        heights = y + ((np.arange(len(values)) * 0.618 + 0.5) % 1 - 0.5) * 0.36
+        heights = y + 0.36 * canvas.jitter(len(values))
         kept = np.argsort(values)[spread(len(values), most_points(saved))]
         size = 3.6 if len(values) < 40 else 2.2
         axes.plot(values[kept], heights[kept], "o", color=colour, ms=size, mew=0, alpha=0.6)

@@ -75,7 +75,7 @@ def _add_bins(page: Page, saved: SavedAnalysis, row: Row) -> None:
 
 
 def _add_roc(page: Page, saved: SavedAnalysis, row: Row) -> None:
-    samples, names = saved.samples(row), saved.kind.names
+    samples, names = saved.part("predictions", row), saved.kind.names
     if len(names) == 2:
         high, values = samples["rating"] == names[1], samples["decision"]
         title, caption = f"Is {names[1]} told from {names[0]}?", "Held-out decision values."
@@ -145,12 +145,12 @@ def add_scores(page: Page, saved: SavedAnalysis) -> None:
         page.section("What the brain adds")
         page.table(
             gains,
-            "Against the best model without a brain, paired over people. An interval above zero "
+            "Against the best model without a brain, on the same samples. An interval above zero "
             "shows that the brain adds to the baseline, and one below zero that it does harm.",
         )
     page.table(
         group_tables.comparisons_table(saved),
-        "Mean paired differences over people, not corrected for their number.",
+        "Mean paired differences, not corrected for their number.",
         "Each model against the others and the baselines",
     )
 

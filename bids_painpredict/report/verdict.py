@@ -101,7 +101,7 @@ def _error(saved: SavedAnalysis, row: Row, guess: Row) -> list[str]:
     ours, theirs = (f"{each.score('mse').value ** 0.5:.3g}" for each in (row, guess))
     relation = "smaller" if excess.high < 0 else "not shown to be smaller"
     return [
-        f"On the target's own scale, the error (root mean square {ours}) is "
+        f"The error (root mean square {ours}) is "
         f"{'larger' if excess.low > 0 else relation} than that of always guessing the training "
         f"mean ({theirs})."
     ]

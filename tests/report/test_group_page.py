@@ -7,6 +7,8 @@ from bids_painpredict.outputs.results import Results
 from bids_painpredict.report import prediction_figures
 from bids_painpredict.report.group import write_group_report
 from bids_painpredict.report.saved_analysis import SavedAnalysis
+from tests.images import test_cifti as cifti
+from tests.participant.builders import LITERAL, TinyStudy, write
 from tests.report.pages import HOSTILE, Report, group_report, run_with_report
 from tests.studies import run, table
 
@@ -38,9 +40,8 @@ def test_the_papers_table_has_each_persons_scores(continuous, main_report):
     fold = dict(zip(header, main_report.rows[main_report.rows.index(header) + 3], strict=True))
     assert fold["Training rho2"] == shown(train["rho2"])
     assert float(fold["iterations"]) == test["n_iter"]
-    assert f"sub-03, r = {cells['Test r']}" in main_report.words_in(
-        "features-clusters_machine-numethod_predictions"
-    )
+    words = main_report.words_in("features-clusters_machine-numethod_predictions")
+    assert words[words.index("sub-03") - 1] == f"r = {cells['Test r']}"
 
 
 def test_circular_results_are_marked_on_the_figures_themselves(main_report):
@@ -137,7 +138,7 @@ def test_external_validation(trials):
     report = group_report(bids, out, "--apply-model", model, label="new")
     assert "in new people" in report.text and "a saved model is scored alone" in report.text
     assert report.row("sub-01")[2] == "The model was trained on this person."
-    assert "Training r" not in report.row("Person") and "doubled" not in report.text
+    assert "Training r" not in report.row("Person") and "widened" not in report.text
 
 
 def test_every_map_appears(continuous):
@@ -200,9 +201,41 @@ def test_real_parcel_series(public_data, tmp_path):
     bids, options = public_data / "ds000140", ["--stimulus-events", "temperature"]
     options += ["--participant-label", "01", "03", "05"]
     assert run_with_report(bids, tmp_path, "participant", *options) == 0
-    assert "of 122 regions have signal" in Report(tmp_path / "sub-03.html").text
+    assert "in every run: 119 of 122" in Report(tmp_path / "sub-03.html").text
     report = group_report(bids, tmp_path, *options)
     assert "Not every run has nuisance signals" in report.between(
         "Does it beat nuisance", "Keep in mind"
     )
     assert "parcel time series" in report.text and "Selected voxels" not in report.text
+
+
+def test_a_cifti_map_names_and_draws_its_structures(tmp_path):
+    study = TinyStudy(tmp_path)
+    for person in range(1, 7):
+        files = cifti.add(study, person)
+        # A curve that everyone shared could not beat the swap between people.
+        files.rating = 50 * files.rng.random(60)
+        files.data[:, :13] = 1000 + files.rng.normal(files.rating[:, None], 5, (60, 13))
+        cifti.save(files.path, files.data, cifti.cifti2.SeriesAxis(0, 2.0, 60), cifti.PLACES)
+        write(
+            files.events, pd.DataFrame({"onset": files.times, "duration": 2, "vas": files.rating})
+        )
+    assert study.run(*LITERAL) == 0
+    options = ["--features", "regions", "--machine", "ridge", "--maps", "glm"]
+    report = group_report(study.bids, study.out, *options)
+    region = next(row for row in report.rows if len(row) == 3 and "left" in row[0].lower())[0]
+    assert region in report.words_in("glm") and f"significant, in {region}" in report.text
+    assert "CIFTI dense time series" in report.text and not report.viewers
+
+
+def test_signatures_need_no_ratings(public_data, tmp_path):
+    bids = public_data / "contrast-images"
+    options = ["--images", bids / "images.tsv", "--participant-label", "01", "03", "05"]
+    options += ["--signature", public_data / "signatures" / "cpdm.nii.gz"]
+    assert run_with_report(bids, tmp_path, "participant", *options) == 0
+    report = group_report(bids, tmp_path, *options)
+    mean = table(tmp_path, "responses")["dot"].mean()
+    assert report.row("cpdm")[1].startswith(f"{mean:.3g} [")
+    assert {"heat", "warmth"} <= set(report.words_in("responses"))
+    assert "nothing was tested" in report.text and "Harvard-Oxford" not in report.text
+    assert "from 4 images" in Report(tmp_path / "sub-03.html").text

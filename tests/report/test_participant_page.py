@@ -38,11 +38,11 @@ def test_a_run_is_shown_as_it_was_read_and_denoised(study):
     write(run.confounds, run.motion)
     report = report_of(study, "--denoise", "scrubbing", "--lag", 6, "--smoothing-fwhm", 3)
     cells = dict(zip(report.row("Run"), report.row("task-pain"), strict=True))
-    assert (cells["Censored"], cells["Rated samples"]) == ("1", "56 of 59")
+    assert (cells["Censored"], cells["Samples"], cells["Rated"]) == ("1", "59", "56")
     share = run.status["RatingVarianceInNuisance"]
     assert cells["Rating explained by nuisance signals"] == f"{share:.0%}"
     assert {"censored", "3 volumes unrated", "FD (mm)"} <= set(report.words_in("ratings"))
-    assert "2 of 2 regions have signal throughout" in report.text
+    assert "in every run: 2 of 2" in report.text
     for phrase in ("3 mm FWHM", "6 s earlier", "no high-pass", "(1 of 60)", "Power JD"):
         assert phrase in report.text
     assert "--denoise scrubbing" in report.text and f"numpy {np.__version__}" in report.text
