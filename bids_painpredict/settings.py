@@ -12,6 +12,7 @@ from bids_painpredict.errors import UsageError
 from bids_painpredict.option_rules import LABEL, Options, flag
 
 Design = Literal["continuous", "trials", "images", "none", "mean-images"]
+InputName = Literal["volumes", "parcels", "raw", "cifti", "images"]
 
 # Beside these, --folds takes a number, or a column of participants.tsv.
 FOLD_KINDS = ("auto", "person", "session", "run", "study")

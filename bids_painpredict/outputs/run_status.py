@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from bids_painpredict import __version__
-from bids_painpredict.settings import Design, Ratings, Signals
+from bids_painpredict.settings import Design, InputName, Ratings, Signals
 from bids_painpredict.study.spaces.grid import Grid
 
 FORMAT_VERSION = 2
@@ -116,7 +116,7 @@ class Damaged(Status, frozen=True, tag="damaged"):
 
 class Done(Status, frozen=True, kw_only=True, tag="done"):
     # The input.
-    input: Literal["volumes", "parcels", "raw", "cifti", "images"]
+    input: InputName
     source: str
     scan_digest: str | None = None  # of the input's values; see ScanDigest
     opening_digest: str | None = None  # of its first volumes, which is quick to check

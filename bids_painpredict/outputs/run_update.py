@@ -1,9 +1,8 @@
 """Changing what is stored for one run. Nothing but a whole new result replaces a finished one."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -58,17 +57,19 @@ class RunUpdate:
             broken.append(done.atlas)
         return next(iter(broken), None)
 
-    def describe(self, entries: Mapping[str, Any]) -> Record:
-        """The record of the new result: `entries`, and the files that have been written."""
+    def describe(self, done: Done) -> Record:
+        """The record of the new result: `done`, and the files that have been written."""
         start = f"{self.prefix.relative_to(self.stage.root)}_"
         names = [str(name) for name in self.stage.files()]
         own = [name.removeprefix(start) for name in names if name.startswith(start)]
-        files = {
-            "Files": [*own, "status.json"],
-            "Checksums": {ending: checksum(run_file(self.prefix, ending)) for ending in own},
-            "SharedFiles": [name for name in names if not name.startswith(start)],
-        }
-        return Record(self.prefix, msgspec.convert(plain({**entries, **files}), Done))
+        done = msgspec.structs.replace(
+            done,
+            files=(*own, "status.json"),
+            checksums={ending: checksum(run_file(self.prefix, ending)) for ending in own},
+            shared_files=tuple(name for name in names if not name.startswith(start)),
+        )
+        # As it will be read back: checked, and with None for a number that is not finite.
+        return Record(self.prefix, msgspec.convert(plain(done), Done))
 
     def replace(self, new: AnyStatus) -> None:
         """Swap in what has been written, for all that the older record lists."""

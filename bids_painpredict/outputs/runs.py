@@ -15,10 +15,11 @@ import pandas as pd
 
 from bids_painpredict.errors import DataError
 from bids_painpredict.outputs.integrity import read_arrays
+from bids_painpredict.outputs.run_status import Columns, Done, RatingScale
 from bids_painpredict.outputs.status import REPAIR, Record, root_of, run_file
 from bids_painpredict.outputs.voxel_files import StoredVoxels, write_voxels
 from bids_painpredict.outputs.writing import atomic
-from bids_painpredict.settings import Ratings, Signals
+from bids_painpredict.settings import InputName, Ratings, Signals
 from bids_painpredict.study import Atlas, Run
 from bids_painpredict.study.projections import Projections
 from bids_painpredict.study.spaces.registry import restore_atlas
@@ -27,15 +28,16 @@ SIGNALS, VOXELS = "signals.npz", "voxels.npy"
 NUMERIC_SAMPLE_COLUMNS = ("onset", "rating", "duration", "rating_onset")
 
 
-def write_run(prefix: Path, run: Run, ratings: Ratings, signals: Signals) -> dict[str, Any]:
-    """Write the arrays, and return the entries of the status record that `read_run` needs."""
+def write_run(
+    prefix: Path, run: Run, ratings: Ratings, signals: Signals, kind: InputName, source: Path
+) -> Done:
+    """Write the arrays, and return the record of all that `run` itself tells."""
     endings = [SIGNALS]
     if run.voxels:
         endings.append(VOXELS)
         write_voxels(run_file(prefix, VOXELS), run.voxels())
     numeric = [name for name in run.samples if name in NUMERIC_SAMPLE_COLUMNS]
     text = run.samples.drop(columns=numeric)
-    columns = {"samples": numeric, "sample_text": list(text), "confounds": list(run.confounds)}
     with atomic(run_file(prefix, SIGNALS)) as path:
         np.savez(
             path,
@@ -47,15 +49,29 @@ def write_run(prefix: Path, run: Run, ratings: Ratings, signals: Signals) -> dic
             allow_pickle=False,
             **(run.projections.arrays if run.projections else {}),
         )
-    return {
-        "Design": run.design,
-        "RepetitionTime": run.tr,
-        "StartTime": run.start_time,
-        "Settings": asdict(ratings) | asdict(signals),
-        "Atlas": _write_atlas(root_of(prefix), run.atlas),
-        "Columns": columns,
-        "Arrays": {ending: run_file(prefix, ending).stat().st_size for ending in endings},
-    }
+    return Done(
+        input=kind,
+        source=source.name,
+        scan_digest=run.scan_digest,
+        opening_digest=run.opening_digest,
+        image_digests=run.image_digests,
+        image_grid=run.image_grid,
+        space=run.atlas.space,
+        settings=asdict(ratings) | asdict(signals),
+        design=run.design,
+        repetition_time=run.tr,
+        start_time=run.start_time,
+        volumes=len(run.kept),
+        samples=len(run.samples),
+        rated_samples=int(run.samples["rating"].count()),
+        rating_scale=RatingScale(*run.scale),
+        atlas=_write_atlas(root_of(prefix), run.atlas),
+        coverage={},
+        columns=Columns(numeric, list(text), list(run.confounds)),
+        arrays={ending: run_file(prefix, ending).stat().st_size for ending in endings},
+        files=(),
+        fingerprint="",
+    )
 
 
 def _write_atlas(output_dir: Path, atlas: Atlas) -> str:

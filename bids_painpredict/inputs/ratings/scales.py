@@ -73,6 +73,10 @@ class Scale:
             low, high = min(anchors), max(anchors)
         return cls(float(np.fmax(low, -np.inf)), float(np.fmin(high, np.inf)), unanswered)
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.low, self.high
+
     def count_faults(self, values: Array) -> int:
         """How many values `screen` sets aside, apart from the codes for no answer."""
         return int(np.sum(self._faults(values)))

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import msgspec
 import pandas as pd
 
 from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.layout import BidsFile
-from bids_painpredict.settings import Settings
+from bids_painpredict.settings import InputName, Settings
 from bids_painpredict.study import Array, Atlas
 from bids_painpredict.study.projections import Projections
 
@@ -33,7 +34,7 @@ class Extracted:
     # As from `read_confounds`. Only raw input brings its own; for the others they are looked up.
     confounds: pd.DataFrame = field(default_factory=pd.DataFrame)
     mean: tuple[Array, Array] | None = None  # the mean BOLD in the atlas's space, and its affine
-    details: dict[str, Any] = field(default_factory=dict)  # further entries for the status record
+    registration: msgspec.Struct | None = None  # its entry in the run's record
     # From a ScanDigest that watched the whole input. None if `signals` are the whole input.
     digest: str | None = None
     projections: Projections | None = None  # on the maps of --signature
@@ -65,7 +66,7 @@ class Preference(IntEnum):
 
 
 class InputKind(ABC):
-    name: str  # as stored in each run's record
+    name: InputName  # as stored in each run's record
     description: str  # for messages, as in "Reading preprocessed volumes"
     pattern: str  # what its files are called
     is_raw = False  # it lies in no named space, and is never a derivative

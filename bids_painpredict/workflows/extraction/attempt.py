@@ -100,16 +100,17 @@ class Attempts:
                 self._confirm(update, provenance)
                 done = old.done
             else:
-                entries = work.process(update.prefix) | {
-                    "Notes": notes,
-                    "Fingerprint": work.fingerprint,
-                    "Request": self.request,
-                    "Provenance": provenance,
-                    "Command": self.settings.command,
-                }
-                new = update.describe(entries)
+                done = msgspec.structs.replace(
+                    work.process(update.prefix),
+                    notes=tuple(notes),
+                    fingerprint=work.fingerprint,
+                    request=self.request,
+                    provenance=provenance,
+                    command=self.settings.command,
+                )
+                new = update.describe(done)
                 self._predict(new, update.stage.root, update)
-                update.replace(done := new.done)
+                update.replace(new.done)
                 counts = (done.volumes, done.samples, done.rated_samples)
                 log.info("%s: %d volumes, %d samples, %d rated.", name, *counts)
         for note in done.notes:

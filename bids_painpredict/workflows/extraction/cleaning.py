@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,8 @@ VOXELS_PER_PROBE = 512
 class Cleaned:
     kept: Array
     regions: Array
-    details: dict[str, Any]
+    gross: Array  # the empty or spiking volumes, counted from 1
+    coverage: Array  # of each region
     denoise: Callable[[Array], None]  # does the same to other signals of the run
 
 
@@ -94,15 +94,7 @@ def clean(
         regions = average_voxels(signals, atlas.voxel_regions, len(atlas.regions))
     else:
         regions = np.where(measured, signals.T, np.nan)
-    details = {
-        "Regressors": list(nuisance.regressors),
-        "DriftTerms": drift.shape[1],
-        "CensoredVolumes": int((~kept).sum()),
-        "GrossVolumes": gross.tolist(),
-        "MeanFramewiseDisplacement": nuisance.mean_fd,
-        "Coverage": dict(zip(atlas.regions, coverage.round(4), strict=True)),
-    }
-    return Cleaned(kept, regions, details, denoise)
+    return Cleaned(kept, regions, gross, coverage, denoise)
 
 
 def _probes(signals: Array, atlas: Atlas, kept: Array) -> Array:

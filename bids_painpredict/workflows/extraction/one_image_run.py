@@ -3,8 +3,8 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -16,6 +16,7 @@ from bids_painpredict.inputs.images.sampling import Sampled, Sampler
 from bids_painpredict.inputs.ratings.scales import Scale
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.notes import note
+from bids_painpredict.outputs.run_status import Done
 from bids_painpredict.outputs.runs import write_run
 from bids_painpredict.outputs.status import run_file
 from bids_painpredict.outputs.writing import write_table
@@ -35,10 +36,8 @@ class ImagePlan:
     scale: Scale
 
 
-def process_images(
-    plan: ImagePlan, sampler: Sampler, settings: Settings, prefix: Path
-) -> dict[str, Any]:
-    """Sample and store a run's images. Return the entries of its status record."""
+def process_images(plan: ImagePlan, sampler: Sampler, settings: Settings, prefix: Path) -> Done:
+    """Sample and store a run's images."""
     atlas = plan.atlases.for_run(plan.run)
     images, samples = _usable_images(plan, sampler, atlas)
     sizes = np.bincount(atlas.voxel_regions, minlength=len(atlas.regions)).clip(1)
@@ -47,7 +46,7 @@ def process_images(
     if poor := np.array(atlas.regions)[coverage.min(axis=0) < LEAST_COVERAGE].tolist():
         note(f"Most of these regions has no data in some image, and counts as 0: {listed(poor)}.")
     voxels = np.column_stack([image.values for image in images])
-    digests = [image.digest for image in images]
+    digests = tuple(image.digest for image in images)
     grids = {image.grid for image in images}
     projections = [image.projections for image in images if image.projections]
     run = Run(
@@ -62,26 +61,21 @@ def process_images(
         confounds=pd.DataFrame(index=range(len(images))),
         atlas=atlas,
         voxels=lambda: voxels,
+        scale=plan.scale.ends,
+        scan_digest=hashlib.sha256("".join(digests).encode()).hexdigest()[:16],
+        image_digests=digests,
+        image_grid=grids.pop() if len(grids) == 1 else None,
         projections=Projections.join(projections) if projections else None,
     )
     _write_regions(prefix, run)
-    return write_run(prefix, run, plan.ratings, plan.signals) | {
-        "Input": "images",
-        "Source": plan.source.name,
-        "ScanDigest": hashlib.sha256("".join(digests).encode()).hexdigest()[:16],
-        "ImageDigests": digests,
-        "Space": atlas.space,
-        "SpaceAssumed": bool(atlas.space and not plan.atlases.named_space(plan.run)),
-        "ImageGrid": grids.pop() if len(grids) == 1 else None,
-        "PersonalAtlas": plan.atlases.personal,
-        "RatingSource": plan.ratings.rating_column and plan.source.name,
-        "RatingColumnGiven": settings.ratings.rating_column is not None,
-        "RatingScale": {"Minimum": plan.scale.low, "Maximum": plan.scale.high},
-        "Volumes": len(images),
-        "Samples": len(images),
-        "RatedSamples": samples["rating"].count(),
-        "Coverage": dict(zip(atlas.regions, coverage.min(axis=0).round(4), strict=True)),
-    }
+    return msgspec.structs.replace(
+        write_run(prefix, run, plan.ratings, plan.signals, "images", plan.source),
+        space_assumed=bool(atlas.space and not plan.atlases.named_space(plan.run)),
+        personal_atlas=plan.atlases.personal,
+        rating_source=plan.ratings.rating_column and plan.source.name,
+        rating_column_given=settings.ratings.rating_column is not None,
+        coverage=dict(zip(atlas.regions, coverage.min(axis=0).round(4), strict=True)),
+    )
 
 
 def _usable_images(

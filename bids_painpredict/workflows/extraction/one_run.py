@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 
 from bids_painpredict import __version__
+from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import NothingSelectedError
 from bids_painpredict.inputs.layout import parse_name
 from bids_painpredict.inputs.ratings.events import SkippedRun
@@ -25,13 +26,13 @@ from bids_painpredict.notes import note
 from bids_painpredict.outputs import run_tables
 from bids_painpredict.outputs.consistency import atlas_label
 from bids_painpredict.outputs.integrity import checksum
-from bids_painpredict.outputs.run_status import Role
+from bids_painpredict.outputs.run_status import Done, Role
 from bids_painpredict.outputs.runs import write_run
 from bids_painpredict.outputs.usable_runs import too_much_motion
 from bids_painpredict.settings import Ratings, Settings, Signals
 from bids_painpredict.signals.alignment import Timing
 from bids_painpredict.signals.projection import denoised
-from bids_painpredict.study import Run
+from bids_painpredict.study import Array, Run
 from bids_painpredict.workflows.extraction import own_ratings
 from bids_painpredict.workflows.extraction.cleaning import clean, drift_for
 from bids_painpredict.workflows.extraction.scans import open_scan
@@ -114,8 +115,8 @@ def _insists(plan: Plan, settings: Settings) -> bool:
     return "denoise" in settings.given or plan.signals.denoise != Signals.denoise
 
 
-def process_run(plan: Plan, prefix: Path, settings: Settings) -> dict[str, Any]:
-    """Extract, denoise and store a run. Return the entries of its status record."""
+def process_run(plan: Plan, prefix: Path, settings: Settings) -> Done:
+    """Extract, denoise and store a run."""
     source, atlas, timing, samples = plan.source, plan.scan.atlas, plan.timing, plan.samples
     extracted = plan.scan.extract(prefix)
     scan_digest = extracted.digest or digest_of(extracted.signals.T)
@@ -148,16 +149,41 @@ def process_run(plan: Plan, prefix: Path, settings: Settings) -> dict[str, Any]:
         confounds=nuisance.available,
         atlas=atlas,
         voxels=(lambda: extracted.signals) if atlas.has_voxels else None,
+        scale=samples.scale.ends,
         scan_digest=scan_digest,
+        opening_digest=opening_digest(source.file.path),
         projections=projections,
     )
-    details = write_run(prefix, run, plan.ratings, plan.signals)
+    done = write_run(
+        prefix, run, plan.ratings, plan.signals, source.origin.kind.name, source.file.path
+    )
     _write_tables(prefix, run, plan, extracted.mean, settings)
-    details |= own_ratings.nuisance_shares(run, removed, settings) | _describe(plan, run, settings)
-    return details | cleaned.details | extracted.details
+    window, available = own_ratings.own_window(run, settings), run.confounds.to_numpy(float)
+    return msgspec.structs.replace(
+        done,
+        space=atlas.space or source.space,
+        input_high_pass=recorded_high_pass(source, timing),
+        registration=extracted.registration,
+        slice_timing_corrected=plan.scan.slice_time is not None,
+        rating_source=samples.path and samples.path.name,
+        rating_column_given=settings.ratings.rating_column is not None,
+        gross_ratings=samples.gross,
+        trial_window=window if design_of(run).has_trial_window else None,
+        regressors=tuple(nuisance.regressors),
+        drift_terms=drift.shape[1],
+        censored_volumes=int((~run.kept).sum()),
+        gross_volumes=tuple(cleaned.gross),
+        mean_framewise_displacement=nuisance.mean_fd,
+        rating_variance_in_nuisance=own_ratings.rating_share(run, available, window),
+        rating_variance_in_regressors=own_ratings.rating_share(run, removed, window),
+        personal_atlas=plan.personal_atlas,
+        coverage=dict(zip(atlas.regions, cleaned.coverage.round(4), strict=True)),
+    )
 
 
-def _write_tables(prefix: Path, run: Run, plan: Plan, mean: Any, settings: Settings) -> None:
+def _write_tables(
+    prefix: Path, run: Run, plan: Plan, mean: tuple[Array, Array] | None, settings: Settings
+) -> None:
     ratings = run.samples["rating"].dropna()
     if mean:
         run_tables.write_mean(prefix, mean[0], mean[1], run.atlas.space or plan.source.space)
@@ -167,25 +193,3 @@ def _write_tables(prefix: Path, run: Run, plan: Plan, mean: Any, settings: Setti
         note("The ratings never vary in this run, so its correlations are undefined.")
     run_tables.write_signals(prefix, run, plan.scan.slice_time is not None)
     run_tables.write_ratings(prefix, run, plan.samples.column, plan.ratings.lag)
-
-
-def _describe(plan: Plan, run: Run, settings: Settings) -> dict[str, Any]:
-    source, samples = plan.source, plan.samples
-    scale = asdict(samples.scale)
-    return {
-        "Input": source.origin.kind.name,
-        "Source": source.file.path.name,
-        "ScanDigest": run.scan_digest,
-        "OpeningDigest": opening_digest(source.file.path),
-        "Space": run.atlas.space or source.space,
-        "PersonalAtlas": plan.personal_atlas,
-        "InputHighPass": recorded_high_pass(source, plan.timing),
-        "SliceTimingCorrected": plan.scan.slice_time is not None,
-        "RatingSource": samples.path and samples.path.name,
-        "RatingColumnGiven": settings.ratings.rating_column is not None,
-        "RatingScale": {"Minimum": scale["low"], "Maximum": scale["high"]},
-        "GrossRatings": samples.gross,
-        "Volumes": plan.timing.count,
-        "Samples": len(run.samples),
-        "RatedSamples": run.samples["rating"].count(),
-    }

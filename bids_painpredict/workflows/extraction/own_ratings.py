@@ -1,7 +1,6 @@
 """The steps that use a run's own ratings. None of them changes its stored signals."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,7 @@ def refuse_filtered_rating(
             )
 
 
-def _window(run: Run, settings: Settings) -> Window:
+def own_window(run: Run, settings: Settings) -> Window:
     return design_of(run).window(Study([run]), np.arange(len(run.samples)), settings.analysis)
 
 
@@ -58,29 +57,20 @@ def _sampler(run: Run, window: Window) -> tuple[Array, Array]:
     return sampler, ratings[rated[usable]]
 
 
-def nuisance_shares(run: Run, removed: Array, settings: Settings) -> dict[str, Any]:
-    """How much of the rating's variance the available and the removed signals explain."""
-    window = _window(run, settings)
+def rating_share(run: Run, signals: Array, window: Window) -> float | None:
+    """How much of the rating's variance these signals (volumes, signals) explain."""
     sampler, ratings = _sampler(run, window)
-
-    def share(signals: Array) -> float | None:
-        # With as many signals as samples, any rating would be explained.
-        if not 0 < signals.shape[1] < len(ratings) - 1:
-            return None
-        picked = signals[sampler] if sampler.ndim == 1 else sampler @ signals
-        return denoising.explained_share(picked, ratings)
-
-    return {
-        "TrialWindow": window if design_of(run).has_trial_window else None,
-        "RatingVarianceInNuisance": share(run.confounds.to_numpy(float)),
-        "RatingVarianceInRegressors": share(removed),
-    }
+    # With as many signals as samples, any rating would be explained.
+    if not 0 < signals.shape[1] < len(ratings) - 1:
+        return None
+    picked = signals[sampler] if sampler.ndim == 1 else sampler @ signals
+    return denoising.explained_share(picked, ratings)
 
 
 def write_own_clusters(prefix: Path, run: Run, voxels: Array, settings: Settings) -> None:
     """The paper's rule, applied to this run alone."""
     atlas, options = run.atlas, settings.signals
-    sampler, ratings = _sampler(run, _window(run, settings))
+    sampler, ratings = _sampler(run, own_window(run, settings))
     correlation = np.zeros(len(voxels), np.float32)
     if len(ratings) >= 3:
         correlation = clusters.correlate(voxels, sampler, ratings[:, None])[:, 0]

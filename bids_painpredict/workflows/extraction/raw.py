@@ -129,7 +129,7 @@ class RawRun:
             signals,
             read_confounds(table, bold.count),
             (mean.data, mean.affine),
-            {"Registration": entry},
+            entry,
             digest.text,
             self._projections(prefix, found, motion),
         )

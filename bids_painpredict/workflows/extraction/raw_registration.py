@@ -5,13 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from bids_painpredict.errors import DataError, MissingInputError
 from bids_painpredict.inputs.reading import opening
 from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.notes import note
-from bids_painpredict.outputs import preprocessed
+from bids_painpredict.outputs import preprocessed, run_status
 from bids_painpredict.outputs.status import root_of
 from bids_painpredict.preprocessing.anatomy import Anatomy, register_anatomy
 from bids_painpredict.preprocessing.normalization import Registration, register_bold
@@ -92,15 +93,14 @@ def blaming(path: Path, t1w: Path | None = None) -> Iterator[None]:
         ) from error
 
 
-def save_registration(prefix: Path, found: Registration, t1w: T1w | None) -> dict[str, Any]:
+def save_registration(
+    prefix: Path, found: Registration, t1w: T1w | None
+) -> run_status.Registration:
     """Write the registration's files, and return its entry in the run's record."""
     preprocessed.write_transform(prefix, "boldref", TEMPLATE_SPACE, found.from_template)
-    entry = {
-        "Template": TEMPLATE_SPACE,
-        "Method": "nonlinear" if t1w else "affine",
-        "BoldFit": found.fit._asdict(),
-        "Doubtful": found.doubts,
-    }
+    entry = run_status.Registration(
+        TEMPLATE_SPACE, run_status.Fit(*found.fit), doubtful=tuple(found.doubts)
+    )
     if not t1w:
         return entry
     preprocessed.write_transform(prefix, "boldref", "T1w", found.from_target)
@@ -111,8 +111,10 @@ def save_registration(prefix: Path, found: Registration, t1w: T1w | None) -> dic
     path = preprocessed.write_anatomy(own, TEMPLATE_SPACE, image.data, image.affine)
     tissues = anatomy.warp.pull(anatomy.tissues.seen_through(anatomy.from_template), bundled("T1w"))
     preprocessed.write_tissues(own, TEMPLATE_SPACE, tissues.data, tissues.affine, TISSUE_NAMES)
-    return entry | {
-        "T1w": path.relative_to(root_of(prefix)),
-        "T1wFit": anatomy.fit._asdict(),
-        "SmallestJacobian": anatomy.warp.smallest_jacobian,
-    }
+    return msgspec.structs.replace(
+        entry,
+        method="nonlinear",
+        t1w=str(path.relative_to(root_of(prefix))),
+        t1w_fit=run_status.Fit(*anatomy.fit),
+        smallest_jacobian=anatomy.warp.smallest_jacobian,
+    )

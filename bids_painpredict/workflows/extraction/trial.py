@@ -12,5 +12,5 @@ from bids_painpredict.workflows.extraction.work import FoundRun
 def trial_run(output_dir: Path, run: FoundRun) -> Run:
     """Nothing is stored, so its voxels cannot be read."""
     with updating(output_dir, run.entities) as update, collected_notes():
-        record = update.describe(run.plan().process(update.prefix) | {"Fingerprint": ""})
+        record = update.describe(run.plan().process(update.prefix))
         return RunReader(update.stage.root).run(record)

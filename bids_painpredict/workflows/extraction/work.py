@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from bids_painpredict.inputs.layout import Entities
-from bids_painpredict.outputs.run_status import Role
+from bids_painpredict.outputs.run_status import Done, Role
+from bids_painpredict.settings import InputName
 
 
 @dataclass(frozen=True)
@@ -15,8 +15,7 @@ class Work:
 
     fingerprint: str  # changes whenever an output would
     inputs: Sequence[tuple[Role, Path]]
-    # Writes the run's files at a prefix, and returns the entries of its record.
-    process: Callable[[Path], dict[str, Any]]
+    process: Callable[[Path], Done]  # writes the run's files at a prefix
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class FoundRun:
 
 @dataclass(frozen=True)
 class Input:
-    kind: str  # as a run's record names it
+    kind: InputName
     derivative: Path | None  # the scans' dataset, unless that is BIDS_DIR
     runs: Mapping[str, Sequence[FoundRun]]  # of each selected participant
     people_side_by_side: bool
