@@ -62,6 +62,14 @@ class OutputWriteError(UserError):
     exit_code = 74
 
 
+class SkippedRun(Exception):
+    """A run that is sound, but has nothing to analyse. `reason` is raised if all runs are so."""
+
+    def __init__(self, reason: UserError) -> None:
+        super().__init__(str(reason))
+        self.reason = reason
+
+
 def did_you_mean(value: object, choices: Iterable[str]) -> str:
     """A sentence that names the nearest choice, with a space before it; empty if none is near."""
     close = difflib.get_close_matches(SYNONYMS.get(str(value), str(value)), list(choices), n=1)

@@ -44,6 +44,11 @@ class Selection(Options):
     max_fd: float | None = None
     skip_bids_validation: bool = False
 
+    @property
+    def space_name(self) -> str:
+        """--space without a modifier such as :res-2; empty if it is not given."""
+        return (self.space or "").partition(":")[0]
+
 
 @dataclass(frozen=True)
 class Ratings(Options):

@@ -10,7 +10,7 @@ from typing import Any
 
 from bids_painpredict.errors import DataError
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.layout import BidsFile, Dataset, Entities
+from bids_painpredict.inputs.layout import BidsFile, Dataset, Entities, participant_of
 from bids_painpredict.inputs.reading import opening, read_json
 from bids_painpredict.inputs.selection import Condition, Query, file_query, participant_folders
 from bids_painpredict.settings import Selection
@@ -39,7 +39,7 @@ class Index(Dataset):
         if not paths:
             list(super().files_of(participant, datatype))  # pybids hides unreadable folders
         files = (layout.parse_in_session(self.root / path) for path in sorted(paths))
-        return [file for file in files if f"sub-{file.entities.get('sub')}" == participant]
+        return [file for file in files if participant_of(file.entities) == participant]
 
     def inherited(
         self,
@@ -54,7 +54,7 @@ class Index(Dataset):
             for key in layout.RUN_ENTITIES[1:]
         ]
         paths = self._matching(TOP, same_or_absent)
-        paths |= self._matching(f"sub-{entities['sub']}", same_or_absent)
+        paths |= self._matching(participant_of(entities), same_or_absent)
         folders = layout.folders_of(self.root, entities)
         files = [
             file

@@ -37,6 +37,10 @@ def parse_in_session(path: Path) -> BidsFile:
     return replace(file, entities={**session, **file.entities})
 
 
+def participant_of(entities: Entities) -> str:
+    return f"sub-{entities.get('sub')}"
+
+
 def canonical(key: str, value: str) -> str:
     """The spelling under which run-01 and run-1 are the same."""
     return str(int(value)) if key in INDEX_ENTITIES and value.isdecimal() else value
@@ -100,5 +104,5 @@ class Dataset:
         home = self.root / participant
         for session in ["", *self._labelled_folders(home, "ses")]:
             for file in self.files_in(home / session / datatype):
-                if f"sub-{file.entities.get('sub')}" == participant:
+                if participant_of(file.entities) == participant:
                     yield parse_in_session(file.path)

@@ -1,6 +1,5 @@
 """Published weight maps, and how they fall on the places where the data lie."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,6 +15,7 @@ from bids_painpredict.inputs.scans.images import files_of_image, read_volume
 from bids_painpredict.signals.projection import PlacedMaps
 from bids_painpredict.signals.resampling import interpolate_linearly
 from bids_painpredict.study import Array, Atlas
+from bids_painpredict.study.arrays import short_digest
 from bids_painpredict.study.spaces.grayordinates import GrayordinateAtlas, Grayordinates
 
 MOST_VOLUMES = 5_000  # of one scan, since the products between them are kept
@@ -32,7 +32,7 @@ class Signature:
         self.path, self.weights = path, weights
         self.name = re.sub(r"(\.dscalar)?\.(nii|img|hdr)(\.gz)?$", "", path.name)
         content = repr(weights.shape).encode() + weights.tobytes() + geometry.tobytes()
-        self.digest = hashlib.sha256(content).hexdigest()[:16]
+        self.digest = short_digest(content)
 
     def on_grid(self, shape: tuple[int, ...], affine: Array) -> tuple[Array, Array]:
         raise UsageError(f"{self.path} is a CIFTI map, but the input is volumes. Give a NIfTI map.")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bids_painpredict.errors import UserError
-from bids_painpredict.inputs.layout import Dataset
+from bids_painpredict.inputs.layout import Dataset, participant_of
 from bids_painpredict.inputs.reading import listed
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def _misfiled(dataset: Dataset, folder: Path, person: str, session: str = "") ->
     for file in dataset.files_in(folder):
         if file.suffix not in RUN_SUFFIXES or file.extension == ".json":
             continue
-        if f"sub-{file.entities.get('sub')}" != person:
+        if participant_of(file.entities) != person:
             yield f"{file.path.name} (it lies in {person})"
         elif "ses" in file.entities and f"ses-{file.entities['ses']}" != session:
             yield f"{file.path.name} (it lies in {session or 'no session'})"

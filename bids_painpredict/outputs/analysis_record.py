@@ -8,6 +8,7 @@ import msgspec
 from bids_painpredict.designs.design import Design, Window
 from bids_painpredict.designs.registry import DESIGNS
 from bids_painpredict.errors import DataError
+from bids_painpredict.outputs.integrity import later_format
 from bids_painpredict.outputs.left_out import LeftOut
 from bids_painpredict.outputs.results import FORMAT_VERSION, RECORD, Results
 from bids_painpredict.settings import Analysis, Ratings, Signals, Target
@@ -91,10 +92,7 @@ def read_analysis(results: Results) -> AnalysisRecord:
     content, path = results.read_record(), results.path(RECORD)
     version = content.get("FormatVersion")
     if isinstance(version, int) and version > FORMAT_VERSION:
-        raise DataError(
-            f"{path} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade bids_painpredict."
-        )
+        raise later_format(path, version, FORMAT_VERSION)
     try:
         record = msgspec.convert(content, AnalysisRecord)
         for group in (Analysis, Ratings, Signals, Target):

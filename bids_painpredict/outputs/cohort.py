@@ -37,7 +37,7 @@ from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.staging import sweep
 from bids_painpredict.outputs.status import Record, read_records
 from bids_painpredict.outputs.usable_runs import Criteria, changes_since, moves_too_much
-from bids_painpredict.settings import Ratings, Selection, Settings, Signals, Target
+from bids_painpredict.settings import Ratings, Selection, Settings, Signals
 from bids_painpredict.study import ParcelAtlas, Run, Study
 
 log = logging.getLogger(__name__)
@@ -79,9 +79,7 @@ def holding_runs(settings: Settings) -> Iterator[None]:
 
 
 def read_cohort(settings: Settings) -> Cohort:
-    needs_ratings = (
-        not settings.apply_model and replace(settings.target, rating_threshold=None) == Target()
-    )
+    needs_ratings = settings.target.predicts_ratings and not settings.apply_model
     signature = bool(settings.analysis.signature)
     read = partial(_read, needs_ratings=needs_ratings, signature=signature)
     if settings.selection.pool:

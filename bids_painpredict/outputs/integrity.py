@@ -49,3 +49,10 @@ def read_arrays(path: Path, fault: str) -> dict[str, Array]:
 def _array(content: bytes) -> Array:
     with array_headers:
         return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+
+
+def later_format(path: Path, version: int, newest: int) -> DataError:
+    return DataError(
+        f"{path} has format version {version}, and this release reads up to {newest}. "
+        "Upgrade bids_painpredict."
+    )

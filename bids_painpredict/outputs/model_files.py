@@ -1,7 +1,6 @@
 """Saved models: versioned arrays and JSON in one .npz, with no pickles."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +22,8 @@ from bids_painpredict.models.features.registry import load_feature_set
 from bids_painpredict.models.model import BrainModel, surviving_columns
 from bids_painpredict.models.steps.registry import STEPS
 from bids_painpredict.outputs import model_format_1
-from bids_painpredict.outputs.integrity import read_arrays
+from bids_painpredict.outputs.integrity import later_format, read_arrays
+from bids_painpredict.outputs.run_status import RatingScale
 from bids_painpredict.outputs.writing import atomic, plain
 from bids_painpredict.settings import Design, Ratings, Signals, Target
 from bids_painpredict.study import Array, Atlas, Study
@@ -195,10 +195,7 @@ def load_model(path: str | Path) -> SavedModel:
             return _build(header, arrays)
     except (ValueError, LookupError, TypeError) as error:
         raise DataError(fault) from error
-    raise DataError(
-        f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-        "Upgrade bids_painpredict."
-    )
+    raise later_format(path, version, FORMAT_VERSION)
 
 
 def _build(header: dict[str, Any], arrays: dict[str, Array]) -> SavedModel:
@@ -222,7 +219,7 @@ def _build(header: dict[str, Any], arrays: dict[str, Array]) -> SavedModel:
         anchors=[_anchor(**anchor)] if anchor else (),
         within_runs=header["within_runs"],
         centre_runs=header["centre_runs"],
-        scale=_scale(header["scale"]),
+        scale=RatingScale(*header["scale"]).ends,
         kind=target_kind(header["classes"]),
     )
     return SavedModel(
@@ -238,13 +235,8 @@ def _build(header: dict[str, Any], arrays: dict[str, Array]) -> SavedModel:
         header["training_runs"],
         header["usual_peak"],
         header["personal"],
-        _scale(header["rating_scale"]),
+        RatingScale(*header["rating_scale"]).ends,
     )
-
-
-def _scale(ends: Sequence[float | None]) -> Scale:
-    low, high = ends
-    return -np.inf if low is None else low, np.inf if high is None else high
 
 
 def _anchor(stretches: list[list[float]], value: list[float], least: float | None) -> Anchor:

@@ -1,6 +1,5 @@
 """Which dataset and files a stored run came from, and what has become of them since."""
 
-import hashlib
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.file_digest import file_digest
 from bids_painpredict.inputs.reading import read_json
 from bids_painpredict.outputs.run_status import InputFile, Provenance, Role
+from bids_painpredict.study.arrays import short_digest
 
 MOST_COMPANIONS = 8
 
@@ -40,7 +40,7 @@ class VisibleDataset:
     @cached_property
     def location(self) -> str:
         """A hash, because outputs are shared and paths are private."""
-        return hashlib.sha256(os.fsencode(self.root.resolve())).hexdigest()[:16]
+        return short_digest(os.fsencode(self.root.resolve()))
 
     @cached_property
     def people(self) -> list[str]:

@@ -8,7 +8,7 @@ import msgspec
 
 from bids_painpredict.errors import UserError
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.layout import Entities
+from bids_painpredict.inputs.layout import Entities, participant_of
 from bids_painpredict.outputs import status
 from bids_painpredict.outputs.file_lists import page_files
 from bids_painpredict.outputs.integrity import checksum
@@ -30,7 +30,7 @@ PREDICTIONS = tuple(
 class RunUpdate:
     def __init__(self, output_dir: Path, entities: Entities, stage: Stage) -> None:
         self.output_dir, self.stage = output_dir, stage
-        self.participant = f"sub-{entities['sub']}"
+        self.participant = participant_of(entities)
         self.prefix = status.run_prefix(stage.root, entities)  # where to write the new files
         final = status.run_prefix(output_dir, entities)
         # The dataset may have respelled run-1 as run-01.

@@ -1,6 +1,5 @@
 """The stored form of a run and of its atlas: the writer, and the reader."""
 
-import hashlib
 import io
 import json
 import os
@@ -21,6 +20,7 @@ from bids_painpredict.outputs.voxel_files import StoredVoxels, write_voxels
 from bids_painpredict.outputs.writing import atomic
 from bids_painpredict.settings import InputName, Ratings, Signals
 from bids_painpredict.study import Atlas, Run
+from bids_painpredict.study.arrays import short_digest
 from bids_painpredict.study.projections import Projections
 from bids_painpredict.study.spaces.registry import restore_atlas
 
@@ -91,7 +91,7 @@ def _packed(atlas: Atlas) -> bytes:
 
 
 def _atlas_name(header: str, atlas: Atlas) -> str:
-    return f"atlases/{hashlib.sha256((header + atlas.digest).encode()).hexdigest()[:16]}.npz"
+    return f"atlases/{short_digest((header + atlas.digest).encode())}.npz"
 
 
 class RunReader:

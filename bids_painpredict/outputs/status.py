@@ -12,9 +12,9 @@ import msgspec
 
 from bids_painpredict.errors import DataError, UserError
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.layout import Dataset, Entities
+from bids_painpredict.inputs.layout import Dataset, Entities, participant_of
 from bids_painpredict.inputs.reading import read_json
-from bids_painpredict.outputs.integrity import checksum
+from bids_painpredict.outputs.integrity import checksum, later_format
 from bids_painpredict.outputs.run_status import (
     FORMAT_VERSION,
     AnyStatus,
@@ -74,7 +74,7 @@ class Record:
 
     @property
     def participant(self) -> str:
-        return f"sub-{self.entities['sub']}"
+        return participant_of(self.entities)
 
     @property
     def fault(self) -> str | None:
@@ -127,10 +127,7 @@ def read_record(prefix: Path) -> Record:
             return Record(prefix, msgspec.convert(content, AnyStatus))
     except (DataError, msgspec.ValidationError):
         return Record(prefix, Damaged(f"{path.name} is damaged. {REPAIR}"))
-    raise DataError(
-        f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-        "Upgrade bids_painpredict."
-    )
+    raise later_format(path, version, FORMAT_VERSION)
 
 
 def read_records(output_dir: Path, participant: str) -> list[Record]:

@@ -58,8 +58,7 @@ def summary_table(rows: Sequence[SummaryRow], with_intervals: Sequence[str]) -> 
     ends = table.filter(regex="_ci_(low|high)$")
     unused = [c for c in ends if ends[c].isna().all() and not c.startswith(tuple(with_intervals))]
     table = table[[*table.columns.drop([*unused, *LAST]), *LAST]]
-    words = table["refitted"].map({True: "true", False: "false"})
-    return table.assign(refitted=words).astype({"n_participants": "Int64"})
+    return table.astype({"n_participants": "Int64", "refitted": "boolean"})
 
 
 def read_summary(results: Results) -> list[SummaryRow]:

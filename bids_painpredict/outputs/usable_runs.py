@@ -35,7 +35,7 @@ class Criteria:
                 "It has no ratings. Give the participant level's --target-column, "
                 "--target-participants or --signature here too, or run that level again without."
             )
-        space = (self.selection.space or "").partition(":")[0]
+        space = self.selection.space_name
         if space and done.space not in (None, space):
             return f"It is in space {done.space}, not in --space {space}."
         return moves_too_much(record, self.selection)

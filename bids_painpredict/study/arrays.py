@@ -21,6 +21,11 @@ def finite_mean(values: Array) -> float:
     return float(finite.mean()) if len(finite) else np.nan
 
 
+def short_digest(content: bytes) -> str:
+    """Sixteen hexadecimal digits. Stored files hold these, so the recipe must never change."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def fingerprint(*arrays: Array) -> bytes:
     digest = hashlib.sha256()
     for array in arrays:

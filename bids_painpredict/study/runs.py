@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from bids_painpredict.errors import UsageError
 from bids_painpredict.settings import Design, Ratings, Signals
-from bids_painpredict.study.arrays import Array, groups_of
+from bids_painpredict.study.arrays import Array, groups_of, short_digest
 from bids_painpredict.study.projections import Projections
 from bids_painpredict.study.scales import NO_SCALE, Scale, common_scale, converted
 from bids_painpredict.study.spaces.atlas import Atlas
@@ -76,7 +75,7 @@ class Run:
     @property
     def digest(self) -> str:
         """Tells this run's signals from any other's, without naming the person."""
-        return hashlib.sha256(self.regions.astype("<f4").tobytes()).hexdigest()[:16]
+        return short_digest(self.regions.astype("<f4").tobytes())
 
     @property
     def identities(self) -> set[str]:

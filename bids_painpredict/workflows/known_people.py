@@ -8,8 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bids_painpredict.errors import UserError
-from bids_painpredict.inputs.ratings.events import SkippedRun
+from bids_painpredict.errors import SkippedRun, UserError
 from bids_painpredict.inputs.reading import read_json
 from bids_painpredict.inputs.scans.digest import is_opening_digest, opening_digest
 from bids_painpredict.notes import quiet_logs

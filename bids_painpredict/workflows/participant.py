@@ -4,9 +4,8 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
-from bids_painpredict.errors import MissingInputError, NothingSelectedError, UserError
+from bids_painpredict.errors import MissingInputError, NothingSelectedError, SkippedRun, UserError
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.ratings.events import SkippedRun
 from bids_painpredict.inputs.selection import bold_query
 from bids_painpredict.outputs.description import describe_dataset
 from bids_painpredict.outputs.duplicates import refuse_stored_duplicates
@@ -67,6 +66,8 @@ def run_participants(
 
 
 def find_input(settings: Settings, model_atlas: Atlas | None) -> Input:
+    if not settings.bids_dir.is_dir():
+        raise MissingInputError(f"BIDS_DIR {settings.bids_dir} is no folder. Check the path.")
     return find_images(settings, model_atlas) or find_scans(settings, model_atlas)
 
 

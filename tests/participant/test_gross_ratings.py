@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bids_painpredict.errors import DataError
-from bids_painpredict.inputs.ratings.scales import Scale
+from bids_painpredict.inputs.ratings.scales import DeclaredScale
 from bids_painpredict.inputs.ratings.targets import read_measures, read_targets
 from bids_painpredict.outputs.cohort import cohort_without_scans
 from bids_painpredict.settings import Target
@@ -29,7 +29,7 @@ VAS, NRS, FLOOR = [47, 51, 75, 33, 14, 99, 82], [3, 5, 2, 7, 6, 4], [0] * 9
     ],
 )
 def test_gross_values_are_named_and_left_out(caplog, true, gross):
-    screened = Scale().screen(np.array([*true, *gross], float), "file")
+    screened = DeclaredScale().screen(np.array([*true, *gross], float), "file")
     np.testing.assert_equal(screened, [*true, *[np.nan] * len(gross)])
     assert all(f"{value:g}" in caplog.text for value in gross)
 
@@ -37,14 +37,14 @@ def test_gross_values_are_named_and_left_out(caplog, true, gross):
 @pytest.mark.parametrize(
     ("true", "scale"),
     [
-        *(([*FLOOR, leap], Scale()) for leap in (90, 99, 100, 200, 900, 4000, -80)),
-        ([0, 1, 0, 2, 0, 3, 0, 99], Scale()),
-        ([2, 3, 4, 5, 100], Scale()),
-        ([40, 60, 50, 600, 700, 650], Scale()),
-        ([120, 640, 888, 999], Scale()),
-        ([-99, -60, -9, 20, 99], Scale()),
-        ([-1, 0, 3, 8], Scale()),
-        ([*NRS, 999, -999], Scale(-1000, 1000)),
+        *(([*FLOOR, leap], DeclaredScale()) for leap in (90, 99, 100, 200, 900, 4000, -80)),
+        ([0, 1, 0, 2, 0, 3, 0, 99], DeclaredScale()),
+        ([2, 3, 4, 5, 100], DeclaredScale()),
+        ([40, 60, 50, 600, 700, 650], DeclaredScale()),
+        ([120, 640, 888, 999], DeclaredScale()),
+        ([-99, -60, -9, 20, 99], DeclaredScale()),
+        ([-1, 0, 3, 8], DeclaredScale()),
+        ([*NRS, 999, -999], DeclaredScale(-1000, 1000)),
     ],
 )
 def test_true_ratings_are_kept(true, scale):
@@ -55,7 +55,7 @@ def test_skewed_runs_lose_nothing():
     random = np.random.default_rng(0)
     for top in (1, 10, 100, 200):
         runs = (top * random.beta(0.2, 1, (200, 11))).round(2 if top == 1 else 0)
-        assert all(np.isfinite(Scale().screen(run, "file")).all() for run in runs)
+        assert all(np.isfinite(DeclaredScale().screen(run, "file")).all() for run in runs)
 
 
 def test_a_code_in_a_recording_does_not_enter_the_mean(study, caplog):

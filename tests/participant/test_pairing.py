@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bids_painpredict.cli.parser import parse
-from bids_painpredict.errors import DataError
-from bids_painpredict.inputs.ratings.events import SkippedRun, parse_events
+from bids_painpredict.errors import DataError, SkippedRun
+from bids_painpredict.inputs.ratings.events import parse_events
 from bids_painpredict.inputs.ratings.rows import Rows
 from bids_painpredict.inputs.ratings.samples import samples_of_rows
 from bids_painpredict.inputs.tables import read_table

@@ -57,7 +57,7 @@ def _listing(root: Path, selection: Selection) -> Listing:
     files = [file for file in found if query.matches_run({**task, **file.entities})]
     spaces = {file.entities.get("space") for file in files}
     if selection.space and any(spaces):
-        files = _in_space(files, selection.space.partition(":")[0])
+        files = _in_space(files, selection.space_name)
     elif len(spaces) > 1:
         files = _in_space(files, next((s for s in STANDARD_SPACES if s in spaces), ""))
     if not files:

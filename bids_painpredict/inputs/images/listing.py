@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.errors import DataError, NothingSelectedError
+from bids_painpredict.errors import DataError, NothingSelectedError, SkippedRun
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.layout import Entities
-from bids_painpredict.inputs.ratings.events import Events, SkippedRun
-from bids_painpredict.inputs.ratings.scales import Scale
+from bids_painpredict.inputs.layout import Entities, participant_of
+from bids_painpredict.inputs.ratings.events import Events
+from bids_painpredict.inputs.ratings.scales import DeclaredScale
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected
 from bids_painpredict.inputs.tables import as_number, find_column, numbers
@@ -50,9 +50,9 @@ class Listing:
 
     def read(
         self, selection: Selection, options: Ratings
-    ) -> tuple[dict[str, list[ImageRun]], str | None, Scale]:
+    ) -> tuple[dict[str, list[ImageRun]], str | None, DeclaredScale]:
         """The selected runs of each selected participant, the ratings' column and their scale."""
-        owners = [f"sub-{entities['sub']}" for entities in self.entities]
+        owners = [participant_of(entities) for entities in self.entities]
         people = chosen_participants(selection, set(owners), self.path)
         query = bold_query(selection)
         matching = self._matching(options.stimulus_events)
@@ -64,7 +64,7 @@ class Listing:
         if not rows_of:
             raise nothing_selected(self.path, self.entities)
         column = self._rating_column(options.rating_column)
-        scale = Scale.declared(self.sidecar, column or "")
+        scale = DeclaredScale.declared(self.sidecar, column or "")
         ratings = np.full(len(self.cells), np.nan)
         if column:  # everyone's together, since one run may have too few to show a gross value
             ratings[chosen] = scale.screen(numbers(self.cells[column].iloc[chosen]), self.path)
@@ -111,11 +111,9 @@ class Listing:
         except SkippedRun as skipped:
             raise skipped.reason from None
         if not rows.any():
-            names = sorted({events.column(text.partition("=")[0]) for text in filters})
-            offers = [f"{name}: {listed(self.cells[name].dropna().unique())}" for name in names]
             raise NothingSelectedError(
                 f"No image of {self.path} matches {' '.join(filters)}. It has "
-                f"{'; '.join(offers)}. Correct --stimulus-events."
+                f"{events.offers(filters)}. Correct --stimulus-events."
             )
         return rows
 

@@ -79,9 +79,9 @@ class ImageAtlases:
     So is the user's own atlas, unless it is personal or lies elsewhere: then nothing is assumed.
     """
 
-    def __init__(self, atlases: Atlases, space: str | None) -> None:
+    def __init__(self, atlases: Atlases, space: str) -> None:
         self._atlases, self.personal = atlases, atlases.personal
-        self._space = space and space.partition(":")[0]
+        self._space = space
         self._shared: dict[str | None, Atlas] = {}
         self._lock = Lock()
 

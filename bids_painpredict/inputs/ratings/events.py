@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.errors import DataError, UserError
+from bids_painpredict.errors import DataError, SkippedRun
 from bids_painpredict.inputs.ratings.scales import describe_column, rating_column
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.discovery import Source
@@ -26,14 +26,6 @@ from bids_painpredict.study import Array
 
 # Logs often run a little longer than the scan. Past the larger of these, the clock is wrong.
 OVERHANG_SECONDS, OVERHANG_SHARE = 30.0, 0.1
-
-
-class SkippedRun(Exception):
-    """A run that is sound, but has nothing to analyse. `reason` is raised if all runs are so."""
-
-    def __init__(self, reason: UserError) -> None:
-        super().__init__(str(reason))
-        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -73,6 +65,11 @@ class Events:
                 wanted = _named_values(values)
                 rows &= [same_label(str(cell)) in wanted for cell in cells]
         return rows
+
+    def offers(self, filters: Sequence[str]) -> str:
+        """For a message: the values that the filtered columns do have."""
+        names = sorted({self.column(text.partition("=")[0]) for text in filters})
+        return "; ".join(f"{name}: {listed(self.table[name].dropna().unique())}" for name in names)
 
     def valued_filters(self, filters: Sequence[str]) -> list[str]:
         """The columns of those filters that name values."""

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from bids_painpredict.errors import DataError
-from bids_painpredict.inputs.ratings.events import SkippedRun
+from bids_painpredict.errors import DataError, SkippedRun
 from bids_painpredict.inputs.ratings.rows import Rows
-from bids_painpredict.inputs.ratings.scales import Scale
+from bids_painpredict.inputs.ratings.scales import DeclaredScale
 from bids_painpredict.inputs.ratings.stimuli import refuse_phases, select_stimuli
 from bids_painpredict.inputs.tables import find_column, numbers
 from bids_painpredict.signals import alignment
@@ -39,7 +38,7 @@ def is_continuous(rows: Rows, timing: Timing) -> bool:
     )
 
 
-def continuous_ratings(rows: Rows, scale: Scale, timing: Timing) -> tuple[Array, int]:
+def continuous_ratings(rows: Rows, scale: DeclaredScale, timing: Timing) -> tuple[Array, int]:
     """The rating at each volume, and the number of logged values that were set aside."""
     events, log = rows.events, _rating_log(rows)
     if not log.any():

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.errors import DataError
+from bids_painpredict.errors import DataError, SkippedRun
 from bids_painpredict.inputs.ratings import advice, logs, recordings
 from bids_painpredict.inputs.ratings.absence import no_ratings
-from bids_painpredict.inputs.ratings.events import Events, SkippedRun, read_events
+from bids_painpredict.inputs.ratings.events import Events, read_events
 from bids_painpredict.inputs.ratings.rows import Rows
-from bids_painpredict.inputs.ratings.scales import Scale
+from bids_painpredict.inputs.ratings.scales import DeclaredScale
 from bids_painpredict.inputs.ratings.stimuli import select_stimuli
 from bids_painpredict.inputs.ratings.trial_samples import trial_table
 from bids_painpredict.inputs.scans.discovery import Source
@@ -32,7 +32,7 @@ class Samples:
     table: pd.DataFrame
     path: Path | None = None
     column: str | None = None
-    scale: Scale = field(default_factory=Scale)
+    scale: DeclaredScale = field(default_factory=DeclaredScale)
     gross: int = 0  # values that were set aside as no ratings
 
 
@@ -122,7 +122,7 @@ def _read(
     found = [] if options.design == "trials" else recordings.find_recordings(source)
     if rated := recordings.rated_recording(found, options.rating_column):
         recording, name = rated
-        scale = Scale.declared(recording.sidecar, name)
+        scale = DeclaredScale.declared(recording.sidecar, name)
         recorded = recordings.read_recording(recording, name, timing)
         values = scale.screen(recorded, recording.path)
         means = alignment.average_recording(values, *recording.clock(), timing, options.lag)
@@ -157,7 +157,7 @@ def samples_of_rows(
 ) -> Samples:
     """With `optional`, trials need no ratings."""
     events, column, options = rows.events, rows.column, rows.options
-    scale = Scale.declared(events.sidecar, column or "")
+    scale = DeclaredScale.declared(events.sidecar, column or "")
     if column and options.design != "trials":
         if not rows.valued.any():
             raise SkippedRun(DataError(f'{events.path} has no rating in column "{column}".'))

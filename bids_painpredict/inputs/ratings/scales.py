@@ -51,13 +51,13 @@ def describe_column(sidecar: Mapping[str, Any], column: str) -> Mapping[str, Any
 
 
 @dataclass(frozen=True)
-class Scale:
+class DeclaredScale:
     low: float = -np.inf
     high: float = np.inf
     unanswered: tuple[float, ...] = ()  # codes that Levels describes as no answer
 
     @classmethod
-    def declared(cls, sidecar: Mapping[str, Any], column: str) -> "Scale":
+    def declared(cls, sidecar: Mapping[str, Any], column: str) -> "DeclaredScale":
         """From Minimum and Maximum, or else from the span of two or more numeric Levels."""
         description = describe_column(sidecar, column)
         levels = description.get("Levels")
@@ -121,7 +121,7 @@ class Scale:
 def screen_scores(cells: pd.Series, bids_dir: Path) -> pd.Series:
     """A column of participants.tsv, with None for each number that is no score."""
     path = bids_dir / "participants.json"
-    scale = Scale.declared(read_json(path) if path.is_file() else {}, str(cells.name))
+    scale = DeclaredScale.declared(read_json(path) if path.is_file() else {}, str(cells.name))
     values = np.array([as_number(cell) for cell in cells], float)
     screened = scale.screen(values, f'{path_of(cells)}, in column "{cells.name}",')
     return cells.mask(np.isfinite(values) & np.isnan(screened), None)

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from bids_painpredict.errors import DataError
+from bids_painpredict.errors import DataError, SkippedRun
 from bids_painpredict.inputs.ratings import advice
-from bids_painpredict.inputs.ratings.events import SkippedRun
 from bids_painpredict.inputs.ratings.pairing import Trials, answer_rows
 from bids_painpredict.inputs.ratings.rows import Rows, most
 from bids_painpredict.inputs.reading import listed
@@ -21,12 +20,10 @@ def select_stimuli(rows: Rows, target_column: str | None = None) -> Array:
     filters = rows.options.stimulus_events + ((target_column,) if target_column else ())
     chosen = events.matching(filters)
     if not chosen.any():
-        shown = {events.column(text.partition("=")[0]) for text in filters}
-        offers = [f"{n}: {listed(events.table[n].dropna().unique())}" for n in sorted(shown)]
         raise SkippedRun(
             DataError(
                 f"No event in {events.path} matches {' '.join(filters)}. It has "
-                f"{'; '.join(offers)}. Correct --stimulus-events if this run should count."
+                f"{events.offers(filters)}. Correct --stimulus-events if this run should count."
             )
         )
     if target_column:

@@ -6,7 +6,7 @@ import pandas as pd
 from bids_painpredict.inputs.ratings.events import Events
 from bids_painpredict.inputs.ratings.pairing import NONE, Trials, pair_trials
 from bids_painpredict.inputs.ratings.rows import Rows
-from bids_painpredict.inputs.ratings.scales import Scale
+from bids_painpredict.inputs.ratings.scales import DeclaredScale
 from bids_painpredict.inputs.ratings.stimuli import refuse_several_ratings, select_stimuli
 from bids_painpredict.inputs.tables import as_number, find_column, numbers
 from bids_painpredict.notes import note
@@ -15,7 +15,7 @@ from bids_painpredict.study import Array
 
 
 def trial_table(
-    rows: Rows, target: str | None, scale: Scale, timing: Timing
+    rows: Rows, target: str | None, scale: DeclaredScale, timing: Timing
 ) -> tuple[pd.DataFrame, int]:
     """The trials, and the number of their ratings that were set aside."""
     events = rows.events

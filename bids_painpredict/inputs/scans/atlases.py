@@ -9,7 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from bids_painpredict.errors import DataError, MissingInputError, UsageError
-from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, BidsFile, applies_to, parse_name
+from bids_painpredict.inputs.layout import (
+    IMAGE_EXTENSIONS,
+    BidsFile,
+    applies_to,
+    parse_name,
+    participant_of,
+)
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.atlas_tables import find_table, region_names
 from bids_painpredict.inputs.scans.discovery import STANDARD_SPACES, Source
@@ -119,7 +125,7 @@ def _named_space(path: Path) -> str | None:
 def _personal_path(option: str, scan: BidsFile) -> Path:
     if SUBJECT in option:
         return Path(option.replace(SUBJECT, scan.entities["sub"]))
-    participant = f"sub-{scan.entities['sub']}"
+    participant = participant_of(scan.entities)
     pattern = f"{participant}_*dseg.nii*"
     paths = [*Path(option).glob(pattern), *Path(option, participant).rglob(pattern)]
     files = [

@@ -30,12 +30,8 @@ REGRESSORS = {
     "scrubbing": MOTION,
 }
 SCRUBBING_MM = 0.5
-ENDINGS = (
-    "desc-confounds_timeseries.tsv",
-    "desc-confounds_regressors.tsv",
-    "_confounds.tsv",
-    "_motion.tsv",
-)
+FMRIPREP_ENDINGS = ("desc-confounds_timeseries.tsv", "desc-confounds_regressors.tsv")
+ENDINGS = (*FMRIPREP_ENDINGS, "_confounds.tsv", "_motion.tsv")
 # Older names, such as RotX and aCompCor00, differ only in case and underscores, but for X, Y, Z.
 KNOWN = {name.replace("_", ""): name for name in (*MOTION, *TISSUE, FD)}
 KNOWN |= {axis: f"trans_{axis}" for axis in "xyz"}
@@ -134,7 +130,7 @@ def apply_strategy(confounds: pd.DataFrame, strategy: str, insist: bool, origin:
             )
         note(f"{fault}, so these are not removed.")
         names = [name for name in names if name in table]
-    for name in names + [FD] * (strategy == "scrubbing"):
+    for name in [*names, FD] if strategy == "scrubbing" else names:
         if len(gaps := np.flatnonzero(table[name].isna())):
             raise DataError(
                 f'{origin} has n/a in column "{name}" for volume {gaps[0] + 1}. Only the first '

@@ -10,6 +10,7 @@ import numpy as np
 from bids_painpredict.inputs.file_digest import file_digest
 from bids_painpredict.inputs.scans.images import open_image
 from bids_painpredict.study import Array
+from bids_painpredict.study.arrays import short_digest
 
 OPENING, OPENING_VOLUMES = "opening-", 3
 
@@ -49,7 +50,7 @@ def opening_digest(path: Path) -> str:
     # Different scans may begin with the same empty volumes.
     distinct = (digest for digest, _ in groupby(digest_of([each]) for each in image.volumes()))
     opening = repr((image.count, *islice(distinct, OPENING_VOLUMES)))
-    return OPENING + hashlib.sha256(opening.encode()).hexdigest()[:16]
+    return OPENING + short_digest(opening.encode())
 
 
 def is_opening_digest(digest: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from bids_painpredict.errors import DataError
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.layout import BidsFile, Entities
+from bids_painpredict.inputs.layout import BidsFile, Entities, participant_of
 from bids_painpredict.inputs.reading import json_number, listed
 from bids_painpredict.inputs.scans import run_names
 from bids_painpredict.inputs.scans.origins import Origin, no_scans
@@ -40,7 +40,7 @@ class Source:
 
     @property
     def participant(self) -> str:
-        return f"sub-{self.file.entities['sub']}"
+        return participant_of(self.file.entities)
 
     @property
     def space(self) -> str | None:
@@ -88,7 +88,7 @@ def find_runs(origin: Origin, selection: Selection) -> dict[str, list[Candidates
             f"has no scan for {listed(people)}: no sub-*/[ses-*/]func/{origin.kind.pattern} that "
             "names a task. Check BIDS_DIR, or name the preprocessed data with --derivatives.",
         )
-    space = "" if origin.kind.is_raw else (selection.space or "").partition(":")[0]
+    space = "" if origin.kind.is_raw else selection.space_name
     runs = {person: _runs_of(person, origin, query, space) for person in people}
     if not any(run.versions for found in runs.values() for run in found):
         raise nothing_selected(origin.scans.root, seen)

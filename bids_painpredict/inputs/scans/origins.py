@@ -46,19 +46,12 @@ class Origin:
 
 def find_origin(settings: Settings, kinds: Sequence[InputKind]) -> Origin:
     selection = settings.selection
-    if not settings.bids_dir.is_dir():
-        raise MissingInputError(f"BIDS_DIR {settings.bids_dir} is no folder. Check the path.")
     raw = Index(settings.bids_dir, selection)
     if not selection.skip_bids_validation:
         check_layout(raw, sorted(participant_folders(selection)) or raw.participants())
     if found := _derivative(settings, kinds):
         return Origin(raw, Index(found[0], selection), found[1])
     return Origin(raw, raw, _own_kind(Dataset(raw.root), settings, kinds))
-
-
-def has_scans(folder: Path, settings: Settings, kinds: Sequence[InputKind]) -> bool:
-    """Whether a derivative in or below `folder` holds scans of these kinds."""
-    return bool(usable_derivatives(folder, settings, kinds))
 
 
 def _derivative(settings: Settings, kinds: Sequence[InputKind]) -> tuple[Path, InputKind] | None:

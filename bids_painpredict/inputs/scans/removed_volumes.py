@@ -26,13 +26,13 @@ GIGA_DROPPED = "NumberOfVolumesDiscardedByNonsteadyStatesDetector"
 
 
 @dataclass(frozen=True)
-class Placement:
+class RowPlaces:
     rows: Array  # (volumes,), the row of each; for one that was taken out, a row nearby
     censored: Array  # (volumes,), taken out or flagged
     dropped: int  # at the start, from the pipeline's own tables too
 
 
-def place_rows(source: Source, count: int) -> Placement:
+def place_rows(source: Source, count: int) -> RowPlaces:
     outliers = source.companion("_outliers.tsv") if source.is_denoised else None
     flagged = np.zeros(count, bool)
     if outliers:
@@ -44,7 +44,7 @@ def place_rows(source: Source, count: int) -> Placement:
     present = np.ones(count, bool) if len(flagged) == count else ~flagged
     dropped = _dropped_at_start(source, len(present), outliers is not None)
     rows = (np.cumsum(np.pad(present, (dropped, 0))) - 1).clip(0)
-    return Placement(rows, np.pad(flagged, (dropped, 0), constant_values=True), dropped)
+    return RowPlaces(rows, np.pad(flagged, (dropped, 0), constant_values=True), dropped)
 
 
 def read_outliers(path: Path) -> Array:

@@ -10,6 +10,7 @@ from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.generated_by import generator_of
 from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, BidsFile
 from bids_painpredict.inputs.reading import read_json
+from bids_painpredict.inputs.scans.confounds import FMRIPREP_ENDINGS
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.images import open_image
 from bids_painpredict.inputs.tables import read_table
@@ -17,7 +18,6 @@ from bids_painpredict.inputs.tables import read_table
 # XCP-D's series have almost nothing in their own sidecars.
 DENOISED_SIDECARS = tuple(f"desc-{name}_bold.json" for name in ("denoised", "residual"))
 CLOCK = ("StartTime", "RepetitionTime")
-CONFOUNDS = ("desc-confounds_timeseries.tsv", "desc-confounds_regressors.tsv")
 
 
 def is_from_xcp_d(source: Source) -> bool:
@@ -62,7 +62,7 @@ def acquired_volumes(source: Source) -> tuple[int, Path] | None:
         files += _preprocessed_files(source)
     for file in files:
         with suppress(UserError):  # With a derivative, the content of these need not be there.
-            if file.path.name.endswith(CONFOUNDS):
+            if file.path.name.endswith(FMRIPREP_ENDINGS):
                 return len(read_table(file.path)), file.path
             is_image = file.suffix == "bold" and file.extension in IMAGE_EXTENSIONS
             if is_image and (count := open_image(file.path).count) > 1:

@@ -1,6 +1,5 @@
 """Bringing one run's stored result up to date, and what becomes of it when that fails."""
 
-import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,10 +14,10 @@ from bids_painpredict.errors import (
     OutOfMemoryError,
     OutputCreationError,
     OutputWriteError,
+    SkippedRun,
     UserError,
 )
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.ratings.events import SkippedRun
 from bids_painpredict.notes import collected_notes
 from bids_painpredict.outputs.provenance import VisibleDataset
 from bids_painpredict.outputs.run_status import (
@@ -34,6 +33,7 @@ from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.status import Record
 from bids_painpredict.settings import Settings
 from bids_painpredict.study import Run
+from bids_painpredict.study.arrays import short_digest
 from bids_painpredict.workflows.extraction.work import FoundRun, Input, Work
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Attempts:
     def request(self) -> str:
         settings = self.settings
         options = settings.ratings, settings.signals, settings.target, settings.selection.space
-        return hashlib.sha256(repr(options).encode()).hexdigest()[:16]
+        return short_digest(repr(options).encode())
 
     def attempt(self, run: FoundRun) -> Outcome:
         name = layout.run_name(run.entities)

@@ -1,14 +1,12 @@
 """Beta or contrast images, as the participant level's input."""
 
-import hashlib
-import json
 import logging
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 from bids_painpredict import __version__
-from bids_painpredict.errors import MissingInputError, UsageError
+from bids_painpredict.errors import UsageError
 from bids_painpredict.inputs.images.effect_maps import find_effect_maps
 from bids_painpredict.inputs.images.listing import ImageRun, Listing
 from bids_painpredict.inputs.images.placement import ImageAtlases
@@ -16,8 +14,8 @@ from bids_painpredict.inputs.images.sampling import Sampler
 from bids_painpredict.inputs.images.table import read_image_table
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.scans.atlases import Atlases
+from bids_painpredict.inputs.scans.derivatives import usable_derivatives
 from bids_painpredict.inputs.scans.images import files_of_image
-from bids_painpredict.inputs.scans.origins import has_scans
 from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.outputs.consistency import atlas_label
 from bids_painpredict.outputs.description import check_output_dir
@@ -27,8 +25,13 @@ from bids_painpredict.settings import Settings, flag
 from bids_painpredict.study import Atlas
 from bids_painpredict.workflows.extraction.kinds.registry import INPUT_KINDS
 from bids_painpredict.workflows.extraction.one_image_run import ImagePlan, process_images
-from bids_painpredict.workflows.extraction.one_run import file_identity
-from bids_painpredict.workflows.extraction.work import FoundRun, Input, Work
+from bids_painpredict.workflows.extraction.work import (
+    FoundRun,
+    Input,
+    Work,
+    file_identity,
+    fingerprint_of,
+)
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +41,12 @@ FOR_SCANS = ("denoise", "design", "high_pass", "lag", "max_fd", "rating_events",
 def find_images(settings: Settings, model_atlas: Atlas | None) -> Input | None:
     """The images of --images, or else the effect maps of a derivative where none has scans."""
     selection, named = settings.selection, settings.selection.derivatives
-    if not settings.bids_dir.is_dir():
-        raise MissingInputError(f"BIDS_DIR {settings.bids_dir} is no folder. Check the path.")
     if selection.images:
         return _input(read_image_table(selection.images, selection.task), settings, model_atlas)
     if selection.ignore_derivatives:
         return None
     for folder in [named] if named else [settings.bids_dir / "derivatives", settings.bids_dir]:
-        if has_scans(folder, settings, INPUT_KINDS):
+        if usable_derivatives(folder, settings, INPUT_KINDS):
             return None
         if listing := find_effect_maps(folder, selection):
             log.info("Reading the effect maps in %s", listing.path)
@@ -58,7 +59,8 @@ def _input(listing: Listing, settings: Settings, model_atlas: Atlas | None) -> I
     derivative = listing.path if listing.path.is_dir() else None
     check_output_dir(settings.output_dir, settings.bids_dir, derivative or settings.bids_dir)
     runs, column, scale = listing.read(settings.selection, settings.ratings)
-    atlases = ImageAtlases(Atlases(settings.signals.atlas, model_atlas), settings.selection.space)
+    space = settings.selection.space_name
+    atlases = ImageAtlases(Atlases(settings.signals.atlas, model_atlas), space)
     signatures = load_signatures(settings.analysis.signature)
     every = [run for found in runs.values() for run in found]
     sampler = Sampler(
@@ -80,13 +82,14 @@ def _input(listing: Listing, settings: Settings, model_atlas: Atlas | None) -> I
             [identity(file) for file in files],
             (run.samples.to_csv(index=False), [place.volume for place in run.locations]),
         )
-        fingerprint = hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()
         inputs: list[tuple[Role, Path]] = [("scan", files[0])]
         inputs += [("other", file) for file in files[1:]]
         if not derivative:
             inputs.append(("ratings", listing.path))
         planned = ImagePlan(listing.path, run, atlases, ratings, signals, scale)
-        return Work(fingerprint, inputs, partial(process_images, planned, sampler, settings))
+        return Work(
+            fingerprint_of(parts), inputs, partial(process_images, planned, sampler, settings)
+        )
 
     found = {
         person: [FoundRun(run.entities, partial(plan, run)) for run in own]

@@ -1,6 +1,5 @@
 """The images of one participant, session and run, from their files to the stored outputs."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +12,8 @@ from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.images.listing import ImageRun
 from bids_painpredict.inputs.images.placement import ImageAtlases
 from bids_painpredict.inputs.images.sampling import Sampled, Sampler
-from bids_painpredict.inputs.ratings.scales import Scale
+from bids_painpredict.inputs.layout import participant_of
+from bids_painpredict.inputs.ratings.scales import DeclaredScale
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.notes import note
 from bids_painpredict.outputs.run_status import Done
@@ -23,6 +23,7 @@ from bids_painpredict.outputs.writing import write_table
 from bids_painpredict.settings import Ratings, Settings, Signals
 from bids_painpredict.signals.denoising import LEAST_COVERAGE
 from bids_painpredict.study import Array, Atlas, Run
+from bids_painpredict.study.arrays import short_digest
 from bids_painpredict.study.projections import Projections
 
 
@@ -33,7 +34,7 @@ class ImagePlan:
     atlases: ImageAtlases
     ratings: Ratings
     signals: Signals
-    scale: Scale
+    scale: DeclaredScale
 
 
 def process_images(plan: ImagePlan, sampler: Sampler, settings: Settings, prefix: Path) -> Done:
@@ -50,7 +51,7 @@ def process_images(plan: ImagePlan, sampler: Sampler, settings: Settings, prefix
     grids = {image.grid for image in images}
     projections = [image.projections for image in images if image.projections]
     run = Run(
-        participant=f"sub-{plan.run.entities['sub']}",
+        participant=participant_of(plan.run.entities),
         entities=layout.run_entities(plan.run.entities),
         design="images",
         tr=None,
@@ -62,7 +63,7 @@ def process_images(plan: ImagePlan, sampler: Sampler, settings: Settings, prefix
         atlas=atlas,
         voxels=lambda: voxels,
         scale=plan.scale.ends,
-        scan_digest=hashlib.sha256("".join(digests).encode()).hexdigest()[:16],
+        scan_digest=short_digest("".join(digests).encode()),
         image_digests=digests,
         image_grid=grids.pop() if len(grids) == 1 else None,
         projections=Projections.join(projections) if projections else None,

@@ -1,7 +1,5 @@
 """One run, from its input files to its stored outputs."""
 
-import hashlib
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,11 +8,9 @@ import numpy as np
 
 from bids_painpredict import __version__
 from bids_painpredict.designs.registry import design_of
-from bids_painpredict.errors import NothingSelectedError
+from bids_painpredict.errors import NothingSelectedError, SkippedRun
 from bids_painpredict.inputs.layout import parse_name
-from bids_painpredict.inputs.ratings.events import SkippedRun
 from bids_painpredict.inputs.ratings.samples import Samples, read_samples
-from bids_painpredict.inputs.reading import opening
 from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.confounds import apply_strategy, find_confounds
 from bids_painpredict.inputs.scans.digest import digest_of, opening_digest
@@ -25,7 +21,6 @@ from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.notes import note
 from bids_painpredict.outputs import run_tables
 from bids_painpredict.outputs.consistency import atlas_label
-from bids_painpredict.outputs.integrity import checksum
 from bids_painpredict.outputs.run_status import Done, Role
 from bids_painpredict.outputs.runs import write_run
 from bids_painpredict.outputs.usable_runs import too_much_motion
@@ -36,9 +31,7 @@ from bids_painpredict.study import Array, Run
 from bids_painpredict.workflows.extraction import own_ratings
 from bids_painpredict.workflows.extraction.cleaning import clean, drift_for
 from bids_painpredict.workflows.extraction.scans import open_scan
-
-# Larger files are known by size and time, since reading them would be most of the work.
-LARGEST_HASHED_BYTES = 16 * 2**20
+from bids_painpredict.workflows.extraction.work import file_identity, fingerprint_of
 
 
 @dataclass(frozen=True)
@@ -86,7 +79,7 @@ def fingerprint(plan: Plan, settings: Settings) -> str:
         (settings.analysis.trial_window, settings.selection.max_fd, _insists(plan, settings)),
         *load_signatures(settings.analysis.signature).digests,
     )
-    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()
+    return fingerprint_of(parts)
 
 
 def inputs_of(plan: Plan) -> list[tuple[Role, Path]]:
@@ -100,14 +93,6 @@ def inputs_of(plan: Plan) -> list[tuple[Role, Path]]:
         sidecars += origin.raw.inherited(source.entities, (parse_name(ratings).suffix,), (".json",))
     others = [*plan.scan.inputs, *(file.path for file in sidecars)]
     return inputs + [("other", path) for path in others if path not in (scan.path, ratings)]
-
-
-def file_identity(path: Path) -> object:
-    with opening(path):
-        facts = path.stat()
-        if facts.st_size > LARGEST_HASHED_BYTES:
-            return facts.st_size, facts.st_mtime_ns
-    return facts.st_size, checksum(path)
 
 
 def _insists(plan: Plan, settings: Settings) -> bool:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_painpredict.errors import UsageError, UserError
+from bids_painpredict.errors import SkippedRun, UsageError, UserError
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.ratings.events import SkippedRun
 from bids_painpredict.notes import collected_notes
 from bids_painpredict.outputs.provenance import Fate, VisibleDataset
 from bids_painpredict.outputs.runs import RunReader

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from bids_painpredict.errors import MissingInputError
-from bids_painpredict.inputs.ratings.events import SkippedRun
+from bids_painpredict.errors import MissingInputError, SkippedRun
 from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.discovery import Candidates, choose_version, find_runs
 from bids_painpredict.inputs.scans.origins import find_origin

@@ -38,7 +38,7 @@ class DenseSeries(InputKind):
 
     def preference(self, file: BidsFile, settings: Settings) -> Preference:
         options = (settings.signals.atlas or "", *settings.analysis.signature)
-        space = (settings.selection.space or "").partition(":")[0]
+        space = settings.selection.space_name
         if any(cifti.is_cifti(str(name)) for name in options) or space == SPACE:
             return Preference.ASKED_FOR
         return Preference.OTHER
