@@ -7,10 +7,10 @@ validation:
   omitted_files: warn
 nav:
   - index.md
-  - tutorial.md
+  - Questions: [predict.md, compare.md, signature.md, patient.md]
   - Input: [inputs.md, images.md, ratings.md, atlas.md, preprocessing.md]
   - Analysis: [method.md, scores.md, machines.md, maps.md, saved-models.md]
-  - Output: [participant-outputs.md, group-outputs.md, reports.md]
+  - Output: [reports.md, group-outputs.md, participant-outputs.md]
   - Running: [options.md, containers.md, clusters.md, python.md]
   - Performance: [performance.md, benchmarks.md]
   - architecture.md

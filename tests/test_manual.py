@@ -19,15 +19,52 @@ def blocks(page, language):
     return "\n".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
 
 
-def test_the_tutorial(tmp_path):
+def follow(page, folder):
+    """Run a page's commands in a folder. What the page quotes must be what they print."""
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    script = blocks("tutorial.md", "bash")
-    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=os.environ | path, check=True)
-    out = tmp_path / "out"
-    assert table(out, "summary", "permuted", features="clusters")["p_value"].item() == 1 / 20
-    assert len(table(out, "summary", features="stimulus+clusters")) == 1
-    assert (out / "sub-01.html").exists() and list(out.glob("group/figures/*"))
-    assert list(tmp_path.glob("new/sub-06/func/*_desc-prediction_timeseries.tsv"))
+    done = subprocess.run(
+        ["bash", "-ec", blocks(page, "bash")],
+        cwd=folder,
+        env=os.environ | path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout
+    printed = " ".join(done.stdout.split())
+    for quote in re.findall(r"^> (.*)", (ROOT / "docs" / page).read_text(), re.MULTILINE):
+        assert quote in printed
+    return printed
+
+
+def test_predicting_comparing_and_applying_a_signature(tmp_path):
+    """The third page uses the studies of the first two."""
+    printed = follow("predict.md", tmp_path)
+    for name in ("Voxel clusters", "Stimulus alone", "Clock alone", "brain adds"):
+        assert name in printed
+    assert (tmp_path / printed.split()[-1]).suffix == ".html"
+    assert (tmp_path / printed.split()[-1]).exists()
+    brain = table(tmp_path / "out", "summary", features="clusters")
+    assert brain["pearson_r"].item() == pytest.approx(0.8, abs=0.05)
+
+    follow("compare.md", tmp_path)
+    falls = table(tmp_path / "relief", "contrasts").set_index("features")["difference"]
+    assert (falls["rating"], falls["clusters"]) == pytest.approx((20, 14), abs=1.5)
+
+    follow("signature.md", tmp_path)
+    (contrast,) = table(tmp_path / "scored", "contrasts", features="signature").itertuples()
+    assert (contrast.n, contrast.forced_choice) == (6, 1)
+    assert {"signature", "dot", "cosine", "coverage"} <= set(
+        table(tmp_path / "scored", "responses")
+    )
+
+
+def test_following_one_patient(tmp_path):
+    follow("patient.md", tmp_path)
+    model = table(tmp_path / "course", "summary", features="connectivity")
+    assert model["between_session_r"].item() > 0.9
+    assert (tmp_path / "course/group/task-pain_desc-main_sub-01_model.npz").exists()
 
 
 def test_the_python_page(tmp_path, monkeypatch):

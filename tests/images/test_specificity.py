@@ -1,22 +1,15 @@
 """The example of docs/images.md runs as it is printed, and gives the figures that it quotes."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from tests.studies import table
-from tests.test_manual import blocks
+from tests.test_manual import follow
 
 
 def test_the_example_of_specificity(public_data, tmp_path):
     for name in ("images", "images.tsv"):
         (tmp_path / name).symlink_to(public_data / "contrast-images" / name)
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    script = blocks("images.md", "bash")
-    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=os.environ | path, check=True)
+    follow("images.md", tmp_path)
     assert table(tmp_path / "versus", "summary", kind="model")["balanced_accuracy"].item() > 0.97
     heat, rejection = table(tmp_path / "specific", "contrasts", features="voxels").itertuples()
     # A linear SVM gets 25 or 26 people, and 72-75% of single images.
