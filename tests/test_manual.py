@@ -46,11 +46,11 @@ def test_predicting_comparing_and_applying_a_signature(tmp_path):
     assert (tmp_path / printed.split()[-1]).suffix == ".html"
     assert (tmp_path / printed.split()[-1]).exists()
     brain = table(tmp_path / "out", "summary", features="clusters")
-    assert brain["pearson_r"].item() == pytest.approx(0.8, abs=0.05)
+    assert brain["pearson_r"].item() == pytest.approx(0.9, abs=0.05)
 
     follow("compare.md", tmp_path)
     falls = table(tmp_path / "relief", "contrasts").set_index("features")["difference"]
-    assert (falls["rating"], falls["clusters"]) == pytest.approx((20, 14), abs=1.5)
+    assert (falls["rating"], falls["clusters"]) == pytest.approx((19, 11), abs=1)
 
     follow("signature.md", tmp_path)
     (contrast,) = table(tmp_path / "scored", "contrasts", features="signature").itertuples()
