@@ -2,13 +2,16 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bids_painpredict.cli.parser import build_parser
+from bids_painpredict.machines.tuning import Problem
 from tests.studies import table
 
 ROOT = Path(__file__).parents[1]
@@ -72,6 +75,16 @@ def test_the_python_page(tmp_path, monkeypatch):
     names = {}
     exec(blocks("python.md", "python"), names)
     assert names["predictions"].shape == (len(names["study"].samples),)
+
+
+def test_the_example_of_a_new_machine_ignores_outliers():
+    machine = runpy.run_path(str(ROOT / "examples" / "huber.py"))["HUBER"]
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(90, 3)).astype(np.float32)
+    y = x[:, 0] + 0.1 * rng.normal(size=90)
+    y[::15] += 5
+    fit = machine.fit(Problem(x, y[:, None, None], np.arange(90) // 30))
+    assert np.abs(fit.predictor.predict(x)[:, 0] - x[:, 0]).mean() < 0.15
 
 
 @pytest.mark.parametrize(
