@@ -1,6 +1,7 @@
 """Continuous ratings: each volume is a sample."""
 
 import numpy as np
+import pandas as pd
 
 from bids_painpredict.designs.design import Design, Sampling, SignalKind, Window
 from bids_painpredict.settings import Analysis
@@ -17,6 +18,21 @@ class Continuous(Design):
     # People may share a drift and an onset, which only a swap of whole curves keeps.
     nulls = ("circular-shift", "curve-swap")
     samples_between_stimuli = True
+    high_pass = 0  # a pain episode lasts minutes, so a filter would remove it with the drift
+    options = ("lag", "pain_free", "connectivity_window")
+
+    def kept_samples(self, samples: pd.DataFrame, kept: Array) -> pd.DataFrame:
+        return samples[kept]
+
+    def describe_columns(self, source: str, lag: float) -> dict[str, dict[str, str]]:
+        return {
+            "onset": {"Description": "The volume's time.", "Units": "s"},
+            "rating": {"Description": f"{source}, {lag:g} s before the volume."},
+        }
+
+    def rating_curve(self, ratings: Array, times: Array) -> Array | None:
+        rated = np.isfinite(ratings)
+        return np.interp(times, times[rated], ratings[rated]) if rated.any() else None
 
     def window(self, study: Study, train: Array, analysis: Analysis) -> Window:
         return -analysis.connectivity_window / 2, analysis.connectivity_window / 2

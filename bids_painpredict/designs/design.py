@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
+import pandas as pd
 
 from bids_painpredict.errors import UsageError
 from bids_painpredict.settings import Analysis
 from bids_painpredict.settings import Design as DesignName
+from bids_painpredict.signals.denoising import DRIFT_SECONDS
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Run, Study, groups_of
 from bids_painpredict.targets.kind import TargetKind
@@ -42,6 +44,8 @@ class Design(ABC):
     # Between "centre" and "drop-constant" of every model, by the kind of signal.
     steps: ClassVar[dict[SignalKind, tuple[str, ...]]] = {}
     rating_steps: ClassVar[tuple[str, ...]] = ()
+    high_pass: ClassVar[float] = DRIFT_SECONDS  # the drift terms' cutoff, unless one is asked for
+    options: ClassVar[tuple[str, ...]] = ()  # those that it uses, and other designs do not
     has_time_series: ClassVar[bool] = True
     one_target_per_person: ClassVar[bool] = False
     per_person: ClassVar[DesignName] = "none"  # what its runs become under one target per person
@@ -52,6 +56,18 @@ class Design(ABC):
     no_clock: ClassVar[str | None] = None
     # Where a signal's parts are unlike things, their names.
     part_names: ClassVar[tuple[str, ...]] = ()
+
+    def kept_samples(self, samples: pd.DataFrame, kept: Array) -> pd.DataFrame:
+        """Those of a run's samples that remain once volumes are censored."""
+        return samples
+
+    def describe_columns(self, source: str, lag: float) -> dict[str, dict[str, str]]:
+        """Sidecar entries for a run's samples. `source` says where the ratings stood."""
+        return {"rating": {"Description": f"{source}."}}
+
+    def rating_curve(self, ratings: Array, times: Array) -> Array | None:
+        """The rating at every volume, where the samples trace one."""
+        return None
 
     def window(self, study: Study, train: Array, analysis: Analysis) -> Window:
         return 0.0, 0.0

@@ -32,6 +32,14 @@ class Trials(Design):
     }
     rating_steps = ("even-out-people",)
     has_trial_window = True
+    options = ("trial_window",)
+
+    def describe_columns(self, source: str, lag: float) -> dict[str, dict[str, str]]:
+        return {
+            "onset": {"Description": "The stimulus's onset.", "Units": "s"},
+            "rating": {"Description": f"{source}."},
+            "rating_onset": {"Description": "The first rating's onset.", "Units": "s"},
+        }
 
     def window(self, study: Study, train: Array, analysis: Analysis) -> Window:
         if analysis.trial_window:

@@ -32,7 +32,9 @@ def intensities_of(study: Study, column: str) -> dict[str, Array]:
 def pairs_of(column: str, intensities: dict[str, Array]) -> list[Contrast]:
     """Each intensity less each lower one."""
     return [
-        Contrast(f"{column}={high},{low}", high, low, intensities[high] * 1 - intensities[low])
+        Contrast(
+            f"{column}={high},{low}", high, low, intensities[high].astype(int) - intensities[low]
+        )
         for low, high in combinations(intensities, 2)
     ]
 

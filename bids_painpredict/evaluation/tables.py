@@ -25,12 +25,12 @@ def own_columns(study: Study, taken: Sequence[str]) -> pd.DataFrame:
 def predictions_table(scores: Scores) -> pd.DataFrame:
     rows, validation = listed_rows(scores), scores.validation
     table = _samples_table(scores, validation.decisions, rows)
-    if validation.folds and scores.statistic.kind.outputs == 1:
+    study, kind = scores.statistic.study, scores.statistic.kind
+    if validation.folds and kind.outputs == 1:
         levels = np.zeros(len(validation.decisions))
         for fold, result in zip(validation.folds, validation.results, strict=True):
             levels[fold.test] = np.ravel(result.level)[0]
-        table["training_mean"] = _on_own_scale(scores, levels[rows], rows)
-    study = scores.statistic.study
+        table["training_mean"] = kind.on_own_scales(levels[rows], study, rows)
     return table if design_of(study).one_target_per_person else _with_others(table, study, rows)
 
 
@@ -61,11 +61,6 @@ def listed_rows(scores: Scores) -> Array:
     return np.concatenate(scores.statistic.people)
 
 
-def _on_own_scale(scores: Scores, values: Array, rows: Array) -> Array:
-    statistic = scores.statistic
-    return values if statistic.kind.classifies else statistic.study.on_own_scales(values, rows)
-
-
 def _samples_table(scores: Scores, decisions: Array, rows: Array) -> pd.DataFrame:
     study, kind = scores.statistic.study, scores.statistic.kind
     entities = dict.fromkeys(key for run in study.runs for key in run.entities)
@@ -78,7 +73,7 @@ def _samples_table(scores: Scores, decisions: Array, rows: Array) -> pd.DataFram
         ("rating", scores.statistic.targets),
         ("prediction", kind.decode(decisions)),
     ):
-        table[name] = kind.labels(_on_own_scale(scores, values[rows], rows))
+        table[name] = kind.labels(kind.on_own_scales(values[rows], study, rows))
     if len(kind.names) == 2:
         table["decision"] = decisions[rows, 0]
     return table.assign(circular=scores.learner.circular)

@@ -27,7 +27,6 @@ from bids_painpredict.models.steps.registry import (
     default_steps,
     fit_steps,
     paper_steps,
-    target_steps,
 )
 from bids_painpredict.models.steps.step import Batch
 from bids_painpredict.models.training import Training
@@ -110,7 +109,7 @@ class BrainLearner(Learner):
             batch = training.batch(span.coordinates(study, rows), extractor)
             groups = span.groups if span.groups and span.rows is rows else centring_groups(batch)
             centre, batch = Centre.within(batch, groups)
-            steps, batch = fit_steps(target_steps(training.design, self.kind), batch)
+            steps, batch = fit_steps(self.kind.steps(training.design.rating_steps), batch)
             steps.insert(0, centre)
             make = partial(
                 SpanModel, span=span, rows=rows, groups=groups, exact=self.analysis.exact

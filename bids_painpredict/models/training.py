@@ -15,7 +15,7 @@ from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.steps.step import Batch
 from bids_painpredict.settings import Analysis, Signals
 from bids_painpredict.study import Array, Study, groups_of
-from bids_painpredict.study.scales import NO_SCALE, Scale
+from bids_painpredict.study.scales import Scale
 from bids_painpredict.targets.kind import TargetKind
 
 MOST_INNER_FOLDS = 8
@@ -74,9 +74,7 @@ class Training:
     @property
     def scale(self) -> Scale:
         """The declared scale of the ratings, if these are the targets."""
-        low, high = self.study.scale
-        inside = low <= self.targets.min() and self.targets.max() <= high
-        return (low, high) if inside and not self.kind.classifies else NO_SCALE
+        return self.kind.scale_in(self.study, self.targets)
 
     def pain_free(self, column: int) -> Array | None:
         """The stretches of a continuous run to anchor on, if the study has any."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bids_painpredict.designs.registry import design_of
 from bids_painpredict.outputs.status import run_file
 from bids_painpredict.outputs.writing import write_map, write_table
 from bids_painpredict.signals.clusters import cluster_names, cluster_of_voxel
@@ -65,17 +66,7 @@ def write_clusters(
 
 def write_ratings(prefix: Path, run: Run, column: str | None, lag: float) -> None:
     rated = run.samples[run.samples["rating"].notna()]
-    rating = f'Column "{column}" of the source'
-    if run.design == "continuous":
-        onset, rating = "The volume's time.", f"{rating}, {lag:g} s before the volume"
-    else:
-        onset = "The stimulus's onset."
-    sidecar = {
-        "Description": "A row for each sample that has a rating.",
-        "onset": {"Description": onset, "Units": "s"},
-        "rating": {"Description": f"{rating}."},
-    }
-    if run.design == "trials":
-        sidecar["rating_onset"] = {"Description": "The first rating's onset.", "Units": "s"}
+    columns = design_of(run).describe_columns(f'Column "{column}" of the source', lag)
+    sidecar = {"Description": "A row for each sample that has a rating.", **columns}
     if len(rated):
         write_table(run_file(prefix, "desc-ratings_timeseries.tsv"), rated, sidecar)

@@ -4,6 +4,7 @@ The metrics come from one table of counts. scikit-learn's, which the tests compa
 a millisecond each, and every person, fold and row needs six.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,11 @@ import numpy as np
 import pandas as pd
 
 from bids_painpredict.errors import UsageError
-from bids_painpredict.study import Array, finite_mean
+from bids_painpredict.study import Array, Study, finite_mean
+from bids_painpredict.study.scales import NO_SCALE, Scale
 from bids_painpredict.targets.kind import TargetKind
+
+BY_THRESHOLD = ("low", "high")  # the classes of --rating-threshold
 
 
 def share_above(higher: Array, lower: Array) -> float:
@@ -38,11 +42,35 @@ class Classes(TargetKind):
     with_intervals = ("balanced_accuracy", "auc")
     compared = ("balanced_accuracy",)
     fold_sensitivity = 0.35  # a small change of the model seldom changes a class
-    last_step = "mute-unseen-classes"
 
     @property
     def outputs(self) -> int:
         return len(self.names) if len(self.names) > 2 else 1
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.names if self.outputs > 1 else ()
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.names == BY_THRESHOLD
+
+    def steps(self, for_ratings: Sequence[str] = ()) -> list[str]:
+        return ["mute-unseen-classes"]
+
+    def scale_in(self, study: Study, targets: Array) -> Scale:
+        return NO_SCALE
+
+    def on_own_scales(self, targets: Array, study: Study, rows: Array) -> Array:
+        return targets
+
+    def is_copy(self, values: Array, targets: Array) -> bool:
+        """A code for each class."""
+        return len(set(zip(values, targets, strict=True))) == len(set(values)) == len(set(targets))
+
+    def regressors(self, targets: Array) -> Array:
+        # Half of +1 and -1, so that a slope is a difference between classes.
+        return np.where(np.isnan(targets)[:, None], np.nan, self.encode(targets) / 2)
 
     @property
     def chance(self) -> float:
@@ -124,3 +152,9 @@ class Classes(TargetKind):
         if signs.any():
             return np.asarray(self._of_each(decisions) @ signs / np.abs(signs).sum())
         return decisions[:, 0] if self.outputs == 1 else None
+
+    def describe_towards(self, first: str, second: str) -> str:
+        if first == second and self.outputs > 1:
+            return "With more than two classes, a contrast must name one of them."
+        way = f"away from {second}" if second and not first else f"towards {first or self.names[1]}"
+        return f"Decision values, which point {way}."

@@ -1,10 +1,12 @@
 """What every kind of target offers. NaN always stands for a sample with no target."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from bids_painpredict.study import Array
+from bids_painpredict.study import Array, Study
+from bids_painpredict.study.scales import Scale
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,41 @@ class TargetKind(ABC):
     compared: ClassVar[tuple[str, ...]]  # the metrics in which two rows are compared
     # Of the variance that shared training adds to r, the share that it adds to this statistic.
     fold_sensitivity: ClassVar[float] = 1.0
-    last_step: ClassVar[str]  # puts the training targets on the machines' scale
 
     @property
     def outputs(self) -> int:
         """How many values a machine gives for a sample."""
         return 1
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """Those of the outputs, where there are several."""
+        return ()
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether more of the target means more of something, as classes by name do not."""
+        return True
+
+    @abstractmethod
+    def steps(self, for_ratings: Sequence[str] = ()) -> list[str]:
+        """Those that put training targets on the machines' scale. `for_ratings` are a design's."""
+
+    @abstractmethod
+    def scale_in(self, study: Study, targets: Array) -> Scale:
+        """The declared scale that these targets lie on, if there is one."""
+
+    @abstractmethod
+    def on_own_scales(self, targets: Array, study: Study, rows: Array) -> Array:
+        """Targets of `rows`, each as its own run would give it."""
+
+    @abstractmethod
+    def is_copy(self, values: Array, targets: Array) -> bool:
+        """Whether `values` are the targets under another name."""
+
+    @abstractmethod
+    def regressors(self, targets: Array) -> Array:
+        """(rows, outputs), in the units that a slope on the target is reported in."""
 
     @property
     @abstractmethod
@@ -72,3 +103,7 @@ class TargetKind(ABC):
     @abstractmethod
     def towards(self, decisions: Array, first: str, second: str) -> Array | None:
         """One value per sample by which two conditions are compared, if there is one."""
+
+    def describe_towards(self, first: str, second: str) -> str | None:
+        """What the values of `towards` are, unless they are the predictions themselves."""
+        return None

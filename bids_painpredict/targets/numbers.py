@@ -1,15 +1,18 @@
 """A number as the target: a rating, or a person's score."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bids_painpredict.errors import UsageError
-from bids_painpredict.study import Array
+from bids_painpredict.study import Array, Study
+from bids_painpredict.study.scales import NO_SCALE, Scale
 from bids_painpredict.targets.kind import TargetKind
 
 # Differences smaller than this share of the values' size are rounding, not variation.
 CONSTANT = 1e-9
+COPY = 0.99999  # the correlation of a rounded copy
 
 
 def unit_deviations(values: Array) -> Array:
@@ -36,7 +39,22 @@ class Numbers(TargetKind):
     tuned_on = "squared error"
     with_intervals = ("pearson_r", "rho2", "mse")
     compared = ("pearson_r", "mse")
-    last_step = "scale-ratings"
+
+    def steps(self, for_ratings: Sequence[str] = ()) -> list[str]:
+        return [*for_ratings, "scale-ratings"]
+
+    def scale_in(self, study: Study, targets: Array) -> Scale:
+        low, high = study.scale
+        return study.scale if low <= targets.min() and targets.max() <= high else NO_SCALE
+
+    def on_own_scales(self, targets: Array, study: Study, rows: Array) -> Array:
+        return study.on_own_scales(targets, rows)
+
+    def is_copy(self, values: Array, targets: Array) -> bool:
+        return abs(pearson_r(values, targets)) > COPY
+
+    def regressors(self, targets: Array) -> Array:
+        return self.encode(targets)
 
     @property
     def chance(self) -> float:

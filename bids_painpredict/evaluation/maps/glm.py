@@ -43,10 +43,7 @@ class Glm:
 
 
 def glm_map(samples: VoxelSamples, statistic: Statistic, seed: int, execution: Execution) -> Glm:
-    regressors = statistic.kind.encode(statistic.targets)
-    if statistic.kind.classifies:
-        # Half of +1 and -1, so that a slope is a difference between classes.
-        regressors = np.where(np.isnan(statistic.targets)[:, None], np.nan, regressors / 2)
+    regressors = statistic.kind.regressors(statistic.targets)
     starts = range(0, len(samples.x), VOXELS_PER_JOB)
     parts: list[Part] = []
     second_levels = []
@@ -83,6 +80,6 @@ def _slopes(x: Array, statistic: Statistic) -> Array:
 def _second_level(slopes: Array) -> tuple[Array, Array, int]:
     count, total = len(slopes), slopes.sum(axis=0)
     if count < 2:
-        return total, 0 * total, 0
+        return total, np.zeros_like(total), 0
     error = slopes.std(axis=0, ddof=1) / np.sqrt(count)
     return total / count, t_values(total / count, error), count - 1

@@ -35,6 +35,13 @@ class Samples:
     scale: DeclaredScale = field(default_factory=DeclaredScale)
     gross: int = 0  # values that were set aside as no ratings
 
+    def settled(self, options: Ratings) -> Ratings:
+        """The options, with the column and the design that were found."""
+        options = replace(options, rating_column=self.column or options.rating_column)
+        if self.design == "continuous" or self.design == "trials":
+            return replace(options, design=self.design)
+        return options
+
 
 def read_samples(source: Source, timing: Timing, settings: Settings) -> Samples:
     try:

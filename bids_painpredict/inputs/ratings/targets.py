@@ -16,7 +16,7 @@ from bids_painpredict.inputs.ratings.scales import screen_scores
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.settings import Target
 from bids_painpredict.study import Array, Study
-from bids_painpredict.targets.classes import Classes
+from bids_painpredict.targets.classes import BY_THRESHOLD, Classes
 from bids_painpredict.targets.kind import TargetKind
 from bids_painpredict.targets.numbers import Numbers
 
@@ -40,7 +40,7 @@ def read_targets(
     """`classes` are a saved model's; without them, the data tell."""
     if target.rating_threshold is not None:
         high = np.where(np.isnan(study.ratings), np.nan, study.ratings >= target.rating_threshold)
-        return Targets(study, high, Classes(("low", "high")))
+        return Targets(study, high, Classes(BY_THRESHOLD))
     if target.target_column:
         column = tables.find_column(study.as_given, target.target_column)
         if design_of(study).samples_between_stimuli or column is None:

@@ -85,7 +85,7 @@ class SignatureRecipe(BrainLearner):
     @property
     def loaded_machine(self) -> Machine:
         # Other classes come in the order of the alphabet, which says nothing about pain.
-        return Rescaling(keeps_sign=self.kind.names in ((), ("low", "high")))
+        return Rescaling(keeps_sign=self.kind.is_ordered)
 
     def extractors(self, training: Training) -> list[FeatureSet]:
         sampling = training.design.sampling(training.window, Signature.signals)

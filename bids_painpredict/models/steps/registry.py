@@ -25,16 +25,12 @@ STEPS: dict[str, type[Step]] = {step.name: step for step in _ALL}
 
 def default_steps(own: Sequence[str], design: Design, kind: TargetKind) -> list[str]:
     """`own` are the feature set's steps under this design."""
-    return ["centre", *own, "drop-constant", "keep-strongest", *target_steps(design, kind)]
-
-
-def target_steps(design: Design, kind: TargetKind) -> list[str]:
-    return [*(() if kind.classifies else design.rating_steps), kind.last_step]
+    return ["centre", *own, "drop-constant", "keep-strongest", *kind.steps(design.rating_steps)]
 
 
 def paper_steps(kind: TargetKind) -> list[str]:
     """Nothing is centred or dropped: a cluster that only the held-out person has still counts."""
-    return ["keep-strongest", kind.last_step]
+    return ["keep-strongest", *kind.steps()]
 
 
 def fit_steps(names: Sequence[str], batch: Batch) -> tuple[list[Step], Batch]:

@@ -141,15 +141,9 @@ def predicted_values(
     spelling = {same_label(name): name for name in kind.names}
     sides = (contrast.first, contrast.second) if contrast else ("", "")
     first, second = (spelling.get(same_label(side), "") for side in sides)
-    values, note = kind.towards(validation.levelled, first, second), None
+    values = kind.towards(validation.levelled, first, second)
     if values is None:
         values = np.full(len(validation.decisions), np.nan)
-        note = "With more than two classes, a contrast must name one of them."
-    elif kind.classifies:
-        towards = (
-            f"away from {second}" if second and not first else f"towards {first or kind.names[1]}"
-        )
-        note = f"Decision values, which point {towards}."
     return Values(
         *scores.learner.label,
         _on_rows_of(study, validation.study, values),
@@ -160,7 +154,7 @@ def predicted_values(
         shares_training=scores.shares_training,
         personal=scores.statistic.personal,
         circular=scores.learner.circular,
-        note=note,
+        note=kind.describe_towards(first, second),
     )
 
 

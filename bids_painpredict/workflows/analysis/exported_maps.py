@@ -31,7 +31,7 @@ def export_signature(
         image = nifti_image(_on_images(weights, atlas, grid, fwhm), grid.affine, atlas.space)
         applies_to = "An image as it stands, with zero where it has no data."
     else:
-        image = atlas.to_image(weights.astype(np.float32), names if len(names) > 2 else ())
+        image = atlas.to_image(weights.astype(np.float32), model.kind.output_names)
         applies_to = _describe_samples(model, study, fwhm)
     about: dict[str, Any] = {
         "Description": "The model fitted on everyone. Its value is the dot product plus Intercept.",

@@ -97,7 +97,7 @@ class Maps:
 
 
 def make_maps(scored: Scored, targets: Targets, analysis: Analysis, execution: Execution) -> Maps:
-    maps = Maps(targets.study.atlas, targets.kind.names if targets.kind.outputs > 1 else ())
+    maps = Maps(targets.study.atlas, targets.kind.output_names)
     models = [scores for row, scores in scored.items() if row.role == "model"]
     ranked: set[str] = set()
     for scores in models:

@@ -32,9 +32,7 @@ from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.recipe import BrainLearner, Recipe
 from bids_painpredict.settings import Analysis, Settings, Signals
-from bids_painpredict.targets.numbers import pearson_r
 
-COPY = 0.99999  # the correlation of a rounded copy
 ONLY_BETWEEN_RUNS = "The target varies only between runs, and these signals have no level there."
 
 
@@ -54,12 +52,8 @@ def _refuse_target_among_measures(targets: Targets, settings: Settings) -> None:
     study, name = targets.study, settings.target.target_participants
     if study.measures is None or not name:
         return
-    y = targets.values
     for column, values in study.measures.iloc[study.person_of_row].items():
-        x = values.to_numpy()
-        # A code for each class, or the score in other units, is the target under another name.
-        recodes = len(set(zip(x, y, strict=True))) == len(set(x)) == len(set(y))
-        is_copy = recodes if targets.kind.classifies else abs(pearson_r(x, y)) > COPY
+        is_copy = targets.kind.is_copy(values.to_numpy(), targets.values)
         if is_copy or same_label(column) == same_label(name):
             raise DataError(
                 f'Column "{column}" of {settings.analysis.measures} is the target "{name}" itself, '
@@ -72,7 +66,7 @@ def _default_features(targets: Targets, analysis: Analysis) -> str:
         return "measures"
     if any(load_machine(machine).needs_voxels for machine in analysis.machine):
         return "voxels"
-    by_label = targets.kind.names not in ((), ("low", "high"))
+    by_label = not targets.kind.is_ordered
     return design_of(targets.study).default_features(targets.study, by_label)
 
 

@@ -26,7 +26,7 @@ def name_unused_options(settings: Settings, study: Study) -> None:
     analysis, design = settings.analysis, design_of(study)
     machines = set(map(machine_name, analysis.machine))
     sets = [load_feature_set(name) for name in analysis.features]
-    continuous = design.samples_between_stimuli
+    own = design.options
     needs = {
         name: (not machines.isdisjoint(takers), f"one of --machine {', '.join(takers)}")
         for name, takers in MACHINES_THAT_TAKE.items()
@@ -34,11 +34,14 @@ def name_unused_options(settings: Settings, study: Study) -> None:
     if analysis.kernel == "linear":
         needs["sigmas"] = False, "a --kernel with a width"
     needs |= {
-        "trial_window": (design.has_trial_window, "trials"),
-        "pain_free": (continuous and not analysis.preset, "continuous ratings, with no --preset"),
-        "lag": (continuous or bool(analysis.preset), "continuous ratings"),
+        "trial_window": ("trial_window" in own, "trials"),
+        "pain_free": (
+            "pain_free" in own and not analysis.preset,
+            "continuous ratings, with no --preset",
+        ),
+        "lag": ("lag" in own or bool(analysis.preset), "continuous ratings"),
         "connectivity_window": (
-            continuous and any(each.signals == "correlations" for each in sets),
+            "connectivity_window" in own and any(each.signals == "correlations" for each in sets),
             "--features connectivity with continuous ratings",
         ),
         "measures": (any(not each.needs_scans for each in sets), "--features measures"),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bids_painpredict.designs.registry import DESIGNS
 from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.confounds import Nuisance
@@ -38,9 +39,8 @@ def drift_for(design: Design, options: Signals, timing: Timing) -> Array:
     """The cosines to remove. The options and the design choose them, and never the ratings."""
     seconds, strategy = options.high_pass, options.denoise
     if seconds is None:
-        # A pain episode lasts minutes, so a filter would remove it with the drift.
-        wanted = strategy == "acompcor" or (strategy != "none" and design != "continuous")
-        seconds = denoising.DRIFT_SECONDS if wanted else 0
+        by_strategy = {"none": 0, "acompcor": denoising.DRIFT_SECONDS}
+        seconds = by_strategy.get(strategy, DESIGNS[design].high_pass)
     if strategy == "acompcor" and not 0 < seconds <= denoising.DRIFT_SECONDS:
         note("aCompCor's components come from filtered data, and miss what --high-pass leaves in.")
     if 0 < seconds < FEWEST_VOLUMES_IN_A_PERIOD * timing.tr:

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from bids_painpredict import __version__
-from bids_painpredict.designs.registry import design_of
+from bids_painpredict.designs.registry import DESIGNS, design_of
 from bids_painpredict.errors import NothingSelectedError, SkippedRun
 from bids_painpredict.inputs.layout import parse_name
 from bids_painpredict.inputs.ratings.samples import Samples, read_samples
@@ -54,11 +54,7 @@ def plan_run(source: Source, atlases: Atlases, settings: Settings) -> Plan:
     timing = read_timing(source, scan.count, scan.header_tr)
     timing = replace(timing, start=timing.start + (scan.slice_time or 0))
     samples = read_samples(source, timing, settings)
-    ratings = replace(
-        settings.ratings, rating_column=samples.column or settings.ratings.rating_column
-    )
-    if samples.design == "continuous" or samples.design == "trials":
-        ratings = replace(ratings, design=samples.design)
+    ratings = samples.settled(settings.ratings)
     signals = replace(settings.signals, atlas=atlas_label(settings.signals.atlas))
     denoise_chosen = "denoise" in settings.given or settings.apply_model
     if source.is_denoised and not denoise_chosen:
@@ -128,7 +124,7 @@ def process_run(plan: Plan, prefix: Path, settings: Settings) -> Done:
         design=samples.design,
         tr=timing.tr,
         start_time=timing.start,
-        samples=samples.table[cleaned.kept] if samples.design == "continuous" else samples.table,
+        samples=DESIGNS[samples.design].kept_samples(samples.table, cleaned.kept),
         kept=cleaned.kept,
         regions=cleaned.regions,
         confounds=nuisance.available,

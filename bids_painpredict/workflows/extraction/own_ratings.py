@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bids_painpredict.designs.design import Window
-from bids_painpredict.designs.registry import design_of
+from bids_painpredict.designs.registry import DESIGNS, design_of
 from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.ratings.samples import Samples
 from bids_painpredict.inputs.scans.discovery import Source
@@ -21,10 +21,10 @@ def refuse_filtered_rating(
     source: Source, samples: Samples, timing: Timing, drift: Array, options: Signals
 ) -> None:
     """A scan from which the rating's own frequencies are gone cannot predict it."""
-    if samples.design != "continuous":
+    # Across its gaps the curve is interpolated, or a few cosines could fit any short piece.
+    curve = DESIGNS[samples.design].rating_curve(samples.table["rating"].to_numpy(), timing.times)
+    if curve is None:
         return
-    ratings = samples.table["rating"].to_numpy()
-    rated = np.isfinite(ratings)
     filters = {"--denoise acompcor": (drift, "Leave --denoise out, or choose wm-csf.")}
     if options.high_pass:
         filters = {f"--high-pass {options.high_pass:g}": (drift, "Give a longer cutoff, or 0.")}
@@ -33,10 +33,6 @@ def refuse_filtered_rating(
             denoising.drift_terms(timing.count, timing.tr, cutoff),
             "Give input that is not filtered, such as fMRIPrep's volumes.",
         )
-    if not rated.any():
-        return
-    # Across its gaps the curve is interpolated, or a few cosines could fit any short piece.
-    curve = np.interp(timing.times, timing.times[rated], ratings[rated])
     for name, (terms, fix) in filters.items():
         if (share := denoising.explained_share(terms, curve) or 0) > 0.5:
             raise DataError(
