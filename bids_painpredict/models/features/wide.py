@@ -10,6 +10,7 @@ from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.study import Array, Atlas, Run, Study
 
 COLUMNS_PER_BLOCK = 4096
+ROWS_PER_PRODUCT = 256
 
 
 class WideFeatureSet(FeatureSet):
@@ -48,6 +49,11 @@ class WideFeatureSet(FeatureSet):
     def times(self, study: Study, rows: Array, others: Array) -> Array:
         """The features at `rows` @ others.T"""
         products = np.empty((len(rows), len(others)), np.float32)
-        for run, places, own_rows in study.split_by_run(rows):
-            products[places] = (self.remembered(study, run) @ others.T)[own_rows]
+        parts = list(study.split_by_run(rows))
+        # Each product reads all of `others`, so short runs go together.
+        step = max(1, ROWS_PER_PRODUCT * len(parts) // max(len(rows), 1))
+        for start in range(0, len(parts), step):
+            batch = parts[start : start + step]
+            features = np.vstack([self.remembered(study, run)[own] for run, _, own in batch])
+            products[np.concatenate([places for _, places, _ in batch])] = features @ others.T
         return products
