@@ -154,15 +154,13 @@ class _Fitting:
 
     def _standardised(self, rows: Array, y: Array) -> tuple[Array, Array, Array, float]:
         """(x[rows, used] - centre) / scale, and those three. A constant has a scale of 0."""
-        x, used = self.problem.x[rows], np.arange(self.problem.x.shape[1])
-        centre = x.mean(axis=0, dtype=float)
-        x -= centre.astype(x.dtype)
-        count = len(used)
+        whole, count = self.problem.x, self.problem.x.shape[1]
         if self.machine.screens:
             count = self._limit(count, SCREENED_FEATURES, "screened features")
-        if count < len(used):
-            used = strongest_features(x, y, count, self.problem.feature_edges)
-            x, centre = x.take(used, axis=1), centre[used]
+        used = strongest_features(whole, y, count, self.problem.feature_edges, rows)
+        x = whole[rows] if count == whole.shape[1] else whole[np.ix_(rows, used)]
+        centre = x.mean(axis=0, dtype=float)
+        x -= centre.astype(x.dtype)
         scale = np.sqrt(np.einsum("ij,ij->j", x, x).mean(dtype=float) / len(x))
         x /= float(scale) or 1.0
         return x, used, centre, float(scale)

@@ -10,6 +10,7 @@ from bids_painpredict.machines.kernels import Kernel, kernel_matrices
 from bids_painpredict.study import Array
 
 KERNEL_ENTRIES_PER_BLOCK = 2**22
+FEATURE_ENTRIES_PER_BLOCK = 2**18
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,10 @@ class Predictor:
         """Values (samples, outputs)."""
         values = np.tile(self.intercept.astype(float), (len(x), 1))
         if self.weights is not None:
-            values += x @ self.weights
+            # A product with float64 weights converts `x`, which may be too large to copy whole.
+            step = max(1, FEATURE_ENTRIES_PER_BLOCK // max(len(self.weights), 1))
+            for start in range(0, len(x), step):
+                values[start : start + step] += x[start : start + step] @ self.weights
         if self.support is None:
             return values
         step = max(1, KERNEL_ENTRIES_PER_BLOCK // len(self.support))

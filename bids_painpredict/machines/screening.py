@@ -4,14 +4,29 @@ import numpy as np
 
 from bids_painpredict.study import Array
 
+ENTRIES_PER_BLOCK = 2**20
 
-def strongest_features(x: Array, y: Array, count: int, edges: Array | None = None) -> Array:
-    """The `count` centred features that correlate most with any output, in their own order."""
+
+def strongest_features(
+    x: Array, y: Array, count: int, edges: Array | None = None, rows: Array | None = None
+) -> Array:
+    """The `count` roughly centred features that correlate most with any output, in their order.
+
+    `y` belongs to `rows` of `x`, or to all. Those are read a few at a time, and never copied whole.
+    """
     features = x.shape[1]
     if count >= features:
         return np.arange(features)
-    lengths = np.sqrt(np.einsum("ij,ij->j", x, x))
-    scores = y.T.astype(x.dtype) @ x / np.where(lengths > 0, lengths, 1)
+    rows = np.arange(len(x)) if rows is None else rows
+    sides = np.vstack([np.ones(len(y)), (y - y.mean(axis=0)).T]).astype(x.dtype)
+    totals, squares = np.zeros((len(sides), features)), np.zeros(features)
+    step = max(ENTRIES_PER_BLOCK // features, 1)
+    for start in range(0, len(rows), step):
+        block = x[rows[start : start + step]]
+        totals += np.vecmat(sides[:, start : start + step], block)
+        squares += np.einsum("ij,ij->j", block, block)
+    lengths = np.sqrt(np.maximum(squares - totals[0] ** 2 / len(rows), 0))
+    scores = totals[1:] / np.where(lengths > 0, lengths, np.inf)
     if edges is not None:
         # Averaging over neighbours keeps patches, on which a spatial penalty can work.
         voxel, neighbour = np.hstack([edges, edges[::-1]])

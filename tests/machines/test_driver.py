@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from bids_painpredict.errors import UsageError
-from bids_painpredict.machines import driver, landmarks, relevance_vectors
+from bids_painpredict.machines import driver, landmarks, relevance_vectors, screening
 from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.paths import Solver, with_intercept
 from bids_painpredict.machines.registry import MACHINES, load_machine
@@ -140,3 +140,11 @@ def test_exact_is_refused_past_the_stated_size():
     )
     with pytest.raises(UsageError, match="Leave out --exact"):
         load_machine("gaussian-process").fit(problem)
+
+
+def test_screening_ranks_by_the_correlation_in_the_given_rows(monkeypatch):
+    monkeypatch.setattr(screening, "ENTRIES_PER_BLOCK", 200)
+    rng = np.random.default_rng(0)
+    x, y, rows = rng.normal(1, size=(60, 30)), rng.normal(2, size=(25, 1)), np.arange(5, 55, 2)
+    expected = np.argsort(-np.abs(np.corrcoef(y.T, x[rows].T)[0, 1:]))[:6]
+    assert screening.strongest_features(x, y, 6, rows=rows).tolist() == sorted(expected)
