@@ -15,6 +15,13 @@ DENOISING_STRATEGIES = ("none", "motion", "motion-whitened", "wm-csf", "acompcor
 KERNELS = ("gaussian", "linear", "polynomial")
 MAPS = ("weights", "regions", "searchlight", "glm")
 LABEL = re.compile("[A-Za-z0-9+]+")
+# The options that take BIDS labels, and the prefix that a label may come with.
+PREFIXES = {
+    "participant_label": "sub-",
+    "session_label": "ses-",
+    "task": "task-",
+    "analysis_label": "desc-",
+}
 
 
 @dataclass(frozen=True)
@@ -84,6 +91,8 @@ class Options:
             items = _as_list(value) if is_list else (value,)
             if Path in types:
                 items = tuple(Path(item) for item in items)
+            if field.name in PREFIXES:
+                items = tuple(_bare_label(field.name, item) for item in items)
             for item in items:
                 _check(field.name, item)
             object.__setattr__(self, field.name, items if is_list else items[0])
@@ -93,6 +102,14 @@ def _as_list(value: Any) -> tuple[Any, ...]:
     # A scikit-learn pipeline can be indexed, but is one machine.
     single = isinstance(value, str | PathLike) or hasattr(value, "fit")
     return (value,) if single or not isinstance(value, Iterable) else tuple(value)
+
+
+def _bare_label(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f'{flag(name)} cannot be {value!r}. Give a label as text, such as "01".')
+    if not LABEL.fullmatch(bare := value.removeprefix(PREFIXES[name])):
+        raise UsageError(f'{flag(name)} "{value}" is no BIDS label: use letters and digits.')
+    return bare
 
 
 def _check(name: str, value: Any) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from bids_painpredict.errors import UsageError
-from bids_painpredict.option_rules import LABEL, Options, flag
+from bids_painpredict.option_rules import Options, flag
 
 Design = Literal["continuous", "trials", "images", "none", "mean-images"]
 InputName = Literal["volumes", "parcels", "raw", "cifti", "images"]
@@ -149,8 +149,6 @@ class Analysis(Options):
                 )
         for text in self.contrast:
             split_contrast(text)
-        if not LABEL.fullmatch(self.analysis_label):
-            raise UsageError(f'"{self.analysis_label}" is no BIDS label: use letters and digits.')
 
 
 @dataclass(frozen=True)

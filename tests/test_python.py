@@ -37,6 +37,9 @@ from tests.studies import TRIALS, own_atlas, run, study_of, table
         (lambda: analyse(study_of(), kernal="linear"), "Did you mean kernel"),
         (lambda: analyse(study_of(), task="pain"), "analysed whole"),
         (lambda: load_study("out", tasks="pain"), "Did you mean task"),
+        (lambda: load_study("out", pool=["other"]), "cannot be 'pool'"),
+        (lambda: load_study("out", participant_label=[1, 2]), "label as text"),
+        (lambda: analyse("study", task="../pain"), "no BIDS label"),
     ],
 )
 def test_a_wrong_call_is_refused_with_the_near_match(make, words):

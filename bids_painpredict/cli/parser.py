@@ -11,7 +11,7 @@ from bids_painpredict import settings as s
 from bids_painpredict.errors import UsageError, did_you_mean
 from bids_painpredict.machines.registry import MACHINES
 from bids_painpredict.models.features.registry import FEATURE_SETS
-from bids_painpredict.option_rules import CHOICES, LABEL, MAPS, NUMBERS
+from bids_painpredict.option_rules import CHOICES, MAPS, NUMBERS
 from bids_painpredict.workflows.request import DEFAULTS, NAMES, make_settings
 
 
@@ -25,16 +25,6 @@ class Offered(tuple[str, ...]):
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}\nSee bids_painpredict --help.")
-
-
-def _label(prefix: str) -> Callable[[str], str]:
-    def label(text: str) -> str:
-        bare = text.removeprefix(f"{prefix}-")
-        if not LABEL.fullmatch(bare):
-            raise argparse.ArgumentTypeError(f'"{text}" is no BIDS label: use letters and digits')
-        return bare
-
-    return label
 
 
 def _option(group: Any, flags: str, text: str, metavar: Any = None, **details: Any) -> None:
@@ -64,9 +54,9 @@ def _add_input(add: Callable[..., None]) -> None:
         "any other columns; or a row for each volume of the 4D IMAGE that follows", "TABLE",
         nargs="+", type=Path)
     add("--participant-label --participant_label", "participants, with or without sub-", "LABEL",
-        nargs="+", type=_label("sub"))
-    add("--session-label", "sessions, with or without ses-", "LABEL", nargs="+", type=_label("ses"))
-    add("--task --task-id", "the task to analyse", "LABEL", type=_label("task"))
+        nargs="+")
+    add("--session-label", "sessions, with or without ses-", "LABEL", nargs="+")
+    add("--task --task-id", "the task to analyse", "LABEL")
     add("--bids-filter-file", "JSON entity filters, as in fMRIPrep", "FILE", type=Path)
     add("--space", "the space to read, where a derivative has several", "NAME")
     add("--pool", "group level: add the participant outputs of other studies", "OUTPUT_DIR",
@@ -142,7 +132,7 @@ def _add_validation(add: Callable[..., None]) -> None:
     add("--maps", f"where the signal is: one or more of {', '.join(MAPS)}", "NAME", nargs="+")
     add("--searchlight-radius", "the searchlight's radius", "MM")
     add("--random-seed", "seeds permutations and folds", "N")
-    add("--analysis-label", "keeps group analyses side by side", "LABEL", type=_label("desc"))
+    add("--analysis-label", "keeps group analyses side by side", "LABEL")
 
 
 def _add_execution(add: Callable[..., None]) -> None:

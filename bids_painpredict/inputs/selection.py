@@ -89,7 +89,7 @@ def _condition(path: Path, name: str, value: object) -> Condition:
 
 def participant_folders(selection: Selection) -> set[str]:
     """Those that --participant-label names, if it is given."""
-    return {f"sub-{label.removeprefix('sub-')}" for label in selection.participant_label}
+    return {f"sub-{label}" for label in selection.participant_label}
 
 
 def chosen_participants(selection: Selection, present: Collection[str], folder: Path) -> list[str]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,7 @@ from bids_painpredict.settings import Ratings, Selection, Settings, Signals
 from bids_painpredict.study import ParcelAtlas, Run, Study
 
 log = logging.getLogger(__name__)
+SELECTING = ("task", "participant_label", "session_label", "space", "bids_filter_file", "max_fd")
 
 
 @dataclass(frozen=True)
@@ -128,12 +129,8 @@ def load_study(output_dir: str | Path, **selection: Any) -> Study:
     -------
     Study
     """
-    for name in selection.keys() - (known := [each.name for each in fields(Selection)]):
-        raise near_match("A keyword of load_study", name, known)
-    for name, key in (("participant_label", "sub-"), ("session_label", "ses-")):
-        labels = selection.get(name, ())
-        labels = [labels] if isinstance(labels, str) else labels
-        selection[name] = tuple(label.removeprefix(key) for label in labels)
+    for name in selection.keys() - SELECTING:
+        raise near_match("A keyword of load_study", name, SELECTING)
     with locked(Path(output_dir), shared=True):
         cohort = _read(Path(output_dir), Selection(**selection), needs_ratings=False)
     ratings = cohort.ratings

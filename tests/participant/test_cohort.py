@@ -41,6 +41,7 @@ def test_the_cohort_holds_what_was_stored_and_needs_no_input(study, pair):
     np.testing.assert_equal(np.asarray(voxels), pair[1].data[LABELS > 0])
     np.testing.assert_equal(second.samples["rating"].to_numpy(), pair[1].rating)
     assert load_study(str(study.out), participant_label="sub-02").participants == ["sub-02"]
+    assert len(load_study(study.out, task="task-pain").runs) == 2
 
 
 def test_everything_left_out_is_named(study, pair):
