@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bids_painpredict.designs.registry import DESIGNS
 from bids_painpredict.errors import SkippedRun, UserError
 from bids_painpredict.inputs.reading import read_json
 from bids_painpredict.inputs.scans.digest import is_opening_digest, opening_digest
@@ -99,7 +100,7 @@ def _openings(runs: Sequence[FoundRun]) -> Iterator[str]:
 
 def _all_runs(saved: SavedModel, settings: Settings) -> Input | None:
     """The selected people's runs, of any session, task or condition."""
-    if saved.design == "images":
+    if not DESIGNS[saved.design].has_time_series:  # of images, a filter leaves whole files out
         settings = replace(settings, ratings=replace(settings.ratings, stimulus_events=()))
     wider = replace(settings.selection, session_label=(), task=None, max_fd=None)
     atlas = None if saved.personal_atlases else saved.atlas

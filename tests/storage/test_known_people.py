@@ -11,7 +11,7 @@ from bids_painpredict import load_model, load_study
 from bids_painpredict.cli.main import main
 from bids_painpredict.inputs.scans.digest import opening_digest
 from tests.images.builders import ImageStudy
-from tests.participant.builders import TinyStudy, write_image
+from tests.participant.builders import TinyStudy, write, write_image
 from tests.studies import run, table
 
 
@@ -83,4 +83,19 @@ def test_images_that_a_filter_leaves_out_are_searched(tmp_path):
     options = "--images", images.table, "--apply-model", model, "--session-label", "a"
     assert run(images.folder, tmp_path / "new", "participant", *options) == 0
     sidecars = sorted((tmp_path / "new").glob("sub-*/**/*_desc-prediction_timeseries.json"))
+    assert [json.loads(p.read_text())["KnownPerson"] for p in sidecars] == [True, True, True, False]
+
+
+def test_a_model_of_one_target_per_person_searches_filtered_images_too(tmp_path):
+    images = ImageStudy(tmp_path, people=4)
+    scores = pd.DataFrame({"participant_id": [f"sub-0{n}" for n in range(1, 5)], "age": range(4)})
+    write(images.folder / "participants.tsv", scores)
+    known = "--participant-label", "01", "02", "03", "--target-participants", "age"
+    assert images.participant("--stimulus-events", "condition=hot", *known) == 0
+    assert images.group("--features", "regions", *known) == 0
+    model = shutil.copy(next(images.out.glob("group/*_model.npz")), tmp_path)
+    options = "--apply-model", model, "--stimulus-events", "condition=mild", "--session-label", "a"
+    new = tmp_path / "new"
+    assert run(images.folder, new, "participant", "--images", images.table, *options) == 0
+    sidecars = sorted(new.glob("sub-*/**/*_desc-prediction_timeseries.json"))
     assert [json.loads(p.read_text())["KnownPerson"] for p in sidecars] == [True, True, True, False]
