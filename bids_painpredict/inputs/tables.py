@@ -137,7 +137,7 @@ def numbers(cells: pd.Series) -> Array:
         values = np.array([as_number(cell) for cell in text], float)
         _refuse_thousands(cells, ",")
     # Only beside large whole numbers can a point mark thousands.
-    if (values[values > 500] % 1 == 0).any():
+    if (values[np.isfinite(values) & (values > 500)] % 1 == 0).any():
         _refuse_thousands(cells, ".")
     for place in np.flatnonzero(~np.isfinite(values) & pd.notna(text)).tolist():
         if text[place] not in MISSING_AMONG_NUMBERS:
