@@ -55,7 +55,7 @@ def refuse_mixtures(records: list[Record], reader: RunReader) -> None:
     faults = [_difference(flag(name), records, setting(name)) for name in names]
     faults.append(_difference("--design", records, lambda record: record.done.design))
     faults.append(_difference("the atlas", records, grid))
-    faults.append(_mixed_registrations(records))
+    faults += [_mixed_registrations(records), _mixed_whitening(records)]
     rated = [record for record in records if setting("rating_column")(record)]
     columns = _difference("--rating-column", rated, setting("rating_column"))
     if columns and not any(record.done.rating_column_given for record in rated):
@@ -84,6 +84,22 @@ def _mixed_registrations(records: Sequence[Record]) -> str:
     methods = {id(record): entry.method for record, entry in raw}
     with_t1w = [record for record, entry in raw if entry.t1w]
     return _difference("the registration", with_t1w, lambda record: methods[id(record)])
+
+
+def _mixed_whitening(records: Sequence[Record]) -> str:
+    """Format 1 weighs the frequencies in another way, which leaves another drift."""
+    whitened = [
+        record
+        for record in records
+        if record.done.signals.denoise == "motion-whitened"
+        and record.done.regressors
+        and not record.done.drift_terms
+    ]
+
+    def method(record: Record) -> str:
+        return "that of format 1" if record.done.format_version == 1 else "this release's"
+
+    return _difference("the method of --denoise motion-whitened", whitened, method)
 
 
 def refuse_unlike_studies(studies: Mapping[str, tuple[Study, Ratings, Signals]]) -> None:

@@ -17,6 +17,12 @@ class LeftOut(msgspec.Struct, frozen=True):
 
 
 def name_left_out(entries: Sequence[LeftOut]) -> None:
-    for reason in dict.fromkeys(entry.reason for entry in entries):
-        names = [entry.run or entry.participant_id for entry in entries if entry.reason == reason]
-        log.warning("Left out %s: %s", listed(names, 40), reason)
+    groups: dict[tuple[bool, str], list[str]] = {}
+    for entry in entries:
+        groups.setdefault((bool(entry.run), entry.reason), []).append(
+            entry.run or entry.participant_id
+        )
+    for (are_runs, reason), names in groups.items():
+        one, several = ("run", "runs") if are_runs else ("person", "people")
+        noun = one if len(names) == 1 else several
+        log.warning("Left out the %s %s: %s", noun, listed(names, 40), reason)

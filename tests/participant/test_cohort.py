@@ -12,8 +12,10 @@ from bids_painpredict import load_study
 from bids_painpredict.cli.parser import parse
 from bids_painpredict.errors import DataError, MissingInputError, NothingSelectedError, UsageError
 from bids_painpredict.outputs.cohort import read_cohort
+from bids_painpredict.outputs.left_out import name_left_out
 from bids_painpredict.settings import Ratings, Signals
 from tests.participant.builders import LABELS, LITERAL, rows, write, write_atlas
+from tests.storage.test_reruns import as_format_1
 
 FROZEN = Path(__file__).parent / "format-1"
 
@@ -44,7 +46,7 @@ def test_the_cohort_holds_what_was_stored_and_needs_no_input(study, pair):
     assert len(load_study(study.out, task="task-pain").runs) == 2
 
 
-def test_everything_left_out_is_named(study, pair):
+def test_everything_left_out_is_named(study, pair, caplog):
     unrated, moving, broken, cut = (study.add(f"sub-03_task-pain_run-{i}") for i in range(4))
     unrated.events.unlink()
     write(moving.confounds, moving.motion * 100)
@@ -60,6 +62,9 @@ def test_everything_left_out_is_named(study, pair):
     ]
     words = ["no events", "--max-fd 0.5", "59 rows", "incomplete", "no participant-level output"]
     assert all(word in entry.reason for word, entry in zip(words, cohort.left_out, strict=True))
+    name_left_out(cohort.left_out)
+    assert f"Left out the run {cut.name}: " in caplog.text
+    assert "Left out the person sub-04: " in caplog.text
 
 
 def test_max_fd_at_the_participant_level(study, pair):
@@ -101,6 +106,15 @@ def test_mixed_settings_are_refused(study, pair, options, words):
     with pytest.raises(DataError, match=words):
         cohort_of(study)
     assert cohort_of(study, "--participant-label", "01").study.participants == ["sub-01"]
+
+
+def test_whitened_runs_of_format_1_are_not_mixed_with_new_ones(study, pair):
+    assert study.run() == 0
+    as_format_1(pair[0])
+    with pytest.raises(DataError, match="motion-whitened differs: that of format 1 for sub-01"):
+        cohort_of(study)
+    as_format_1(pair[1])
+    assert len(cohort_of(study).study.runs) == 2
 
 
 def test_an_atlas_that_changed_between_participants_is_refused(study, pair):

@@ -161,6 +161,14 @@ def test_a_target_column_needs_no_ratings(study):
     assert not run.output("desc-ratings_timeseries.tsv").exists()
 
 
+def test_a_classification_keeps_unanswered_trials_and_says_nothing_of_them(study, caplog):
+    study.add_parcels(events=rows("onset duration category vas / 10 4 face 3 / 50 4 house n/a"))
+    assert study.run("--target-column", "category") == 0
+    assert load_study(study.out).samples["category"].tolist() == ["face", "house"]
+    assert "2 samples." in caplog.text
+    assert "dropped" not in caplog.text
+
+
 def test_a_target_per_participant_needs_no_events(study):
     study.add(events=False)
     assert study.run("--target-participants", "group") == 0

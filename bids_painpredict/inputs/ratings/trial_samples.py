@@ -42,7 +42,8 @@ def trial_table(
     if not inside.all():
         note(f"{(~inside).sum()} trial(s) with no onset inside the scan are left out.")
     table = table[inside].reset_index(drop=True)
-    if rows.column and (unrated := table["rating"].isna().sum()):
+    # An unanswered trial still has its class.
+    if rows.column and not target and (unrated := table["rating"].isna().sum()):
         note(f"{unrated} of {len(table)} trials are unanswered, and dropped.")
     if trials.unclaimed:
         note(f"{trials.unclaimed} rating(s) belong to no selected stimulus, and are unused.")

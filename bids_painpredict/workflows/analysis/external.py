@@ -61,9 +61,9 @@ def score_saved_model(settings: Settings) -> Findings:
         return replace(findings, learners=[recipe], scored={recipe: replace(scores, test=test)})
     if not tables:
         raise DataError(
-            f"{settings.output_dir} has no rated person who is new to the model, so there is "
-            "nothing to score. Compare conditions with --contrast, or read the predictions in each "
-            "run's *_desc-prediction_timeseries.tsv."
+            f"{settings.output_dir} has no {targets.kind.noun} of a person who is new to the "
+            "model, so there is nothing to score. Compare conditions with --contrast, or read the "
+            "predictions in each run's *_desc-prediction_timeseries.tsv."
         )
     return replace(findings, tables=tables | {"predictions": unscored_predictions(scores)})
 

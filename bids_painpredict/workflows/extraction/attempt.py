@@ -111,8 +111,10 @@ class Attempts:
                 new = update.describe(done)
                 self._predict(new, update.stage.root, update)
                 update.replace(new.done)
-                counts = (done.volumes, done.samples, done.rated_samples)
-                log.info("%s: %d volumes, %d samples, %d rated.", name, *counts)
+                counts = f"{done.volumes} volumes, {done.samples} samples"
+                if self.settings.target.predicts_ratings:
+                    counts += f", {done.rated_samples} rated"
+                log.info("%s: %s.", name, counts)
         for note in done.notes:
             log.warning("%s: %s", name, note)
 
