@@ -1,12 +1,10 @@
 """The sections of a group page that compare conditions, and the stimulus's intensities."""
 
-from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 
 import pandas as pd
 
-from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.report import paper_figures
 from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.saved_analysis import SavedAnalysis
@@ -22,6 +20,7 @@ from bids_painpredict.report.saved_contrasts import (
 from bids_painpredict.report.words import amount, estimate, estimate_in, number, p_value, sentence
 
 MOST_DRAWN = 4  # contrasts; the tables have all
+FEWEST_SHOWN = 5  # people at an intensity, since a huge interval would flatten the figure
 
 
 def add_contrasts(page: Page, saved: SavedAnalysis) -> None:
@@ -95,40 +94,51 @@ def _table(contrast: SavedContrast) -> Table:
 
 
 def add_intensities(page: Page, saved: SavedAnalysis) -> None:
-    if (table := saved.table("intensities")).empty:
+    if (whole := saved.table("intensities")).empty:
         return
+    table = whole[whole["n"] >= min(FEWEST_SHOWN, whole["n"].max())]
+    table = table.assign(intensity=table["intensity"].astype(str))
     column = str(saved.record.analysis.stimulus_column)
-    pairs = read_compared(saved.table("discrimination"))
-    labels = table[["features", "machine"]].fillna("").drop_duplicates().itertuples(index=False)
-    circular = [row.label for row in saved.rows if row.circular]
-    measures = [Compared("", *label) for label in labels if tuple(label) not in circular]
-    shown = SavedContrast("", measures).of_brain[:1] + [m for m in measures if m.features == RATING]
     page.section("By stimulus intensity")
     columns: dict[str, pd.Series] = {}
-    for row in shown:
+    for row in _shown_by_intensity(saved, table):
         own = rows_of(table, features=row.features, machine=row.machine).set_index("intensity")
         means = {
             str(k): estimate_in(cells, "mean", "") for k, cells in own.to_dict("index").items()
         }
-        quantity, is_rating = _axis_label(saved, row), row.features == RATING
-        titles = f"{quantity} by intensity", "" if is_rating else row.name
-        draw = partial(paper_figures.means_figure, titles, (column, quantity), means)
-        name = "intensity_ratings" if is_rating else "intensity"
-        page.figure(name, "The mean at each intensity, with its 95% interval.", draw)
+        quantity = _axis_label(saved, row)
+        titles = f"{quantity} by intensity", row.name
+        page.figure(
+            "intensity_ratings" if row.features == RATING else "intensity",
+            "The mean at each intensity, with its 95% interval.",
+            partial(paper_figures.means_figure, titles, (column, quantity), means),
+        )
+        columns.setdefault("n", own["n"].astype(str))
         columns[f"{quantity} [95%]"] = pd.Series({k: estimate(v, amount) for k, v in means.items()})
-        if not is_rating:
-            columns["Forced choice"] = _steps(pairs, row, column, means)
-    cells = pd.DataFrame(columns).reindex(table["intensity"].astype(str).unique()).fillna("n/a")
+        if row.features != RATING:
+            columns["Forced choice"] = _steps(saved, row, column, list(means))
+    cells = pd.DataFrame(columns).reindex(table["intensity"].unique()).fillna("n/a")
+    rare = " The rarest intensities are not shown." if len(table) < len(whole) else ""
     page.table(
         Table([column, *cells], cells.reset_index().to_numpy().tolist()),
-        "Forced choice is how often an intensity gets a higher value than the one below it. Every "
-        f"pair of intensities is in {saved.results.path('discrimination.tsv').name}.",
+        f"Forced choice is how often an intensity gets a higher value than the row above.{rare} "
+        f"Every pair is in {saved.results.path('discrimination.tsv').name}.",
     )
 
 
-def _steps(
-    pairs: Sequence[Compared], measure: Compared, column: str, means: dict[str, Estimate]
-) -> pd.Series:
-    own = {row.contrast: row.forced_choice for row in pairs if row.name == measure.name}
-    steps = {high: own.get(f"{column}={high},{low}") for low, high in pairwise(means)}
-    return pd.Series({high: number(share, ".0%") for high, share in steps.items()}, dtype=object)
+def _shown_by_intensity(saved: SavedAnalysis, table: pd.DataFrame) -> list[Compared]:
+    """The first model or signature that is not circular, and the ratings."""
+    circular = [row.label for row in saved.rows if row.circular]
+    labels = dict.fromkeys(zip(table["features"], table["machine"].fillna(""), strict=True))
+    measures = [Compared("", *label) for label in labels if label not in circular]
+    brains = [each for each in measures if each.features != RATING]
+    return brains[:1] + [each for each in measures if each.features == RATING]
+
+
+def _steps(saved: SavedAnalysis, row: Compared, column: str, levels: list[str]) -> pd.Series:
+    pairs = rows_of(saved.table("discrimination"), features=row.features, machine=row.machine)
+    shares = {pair.contrast: pair.forced_choice for pair in read_compared(pairs)}
+    # A table that is read back spells 45 as 45.0 if another intensity has decimals.
+    names = {level: level.removesuffix(".0") for level in levels}
+    steps = {b: shares.get(f"{column}={names[b]},{names[a]}") for a, b in pairwise(levels)}
+    return pd.Series({level: number(share, ".0%") for level, share in steps.items()}, dtype=object)

@@ -45,12 +45,12 @@ def _show(
     which = "A peak" if len(peaks) < MOST_PEAKS else f"The strongest {MOST_PEAKS} peaks, one"
     page.table(
         _peaks_table(first, peaks),
-        f"{which} for each cluster and region. Coordinates are in millimetres.",
+        f"{which} for each cluster and region, with how much of it is {first.outcome}.",
     )
 
 
 def _finding(shown: VoxelMap) -> str:
-    examined = f"of the {counted(int(shown.tested.sum()), 'voxel')} examined"
+    examined = f"of the {counted(int(shown.tested.sum()), shown.noun)} examined"
     if not shown.passed.any():
         return f"none {examined} is {shown.outcome}."
     where = named(shown.found["region"].value_counts().index)
@@ -64,7 +64,9 @@ def _peaks_table(shown: VoxelMap, peaks: pd.DataFrame) -> Table:
         + [number(peak[axis], ".0f") for axis in axes]
         for peak in peaks.to_dict("records")
     ]
-    return Table(["Region", "Peak", f"Voxels {shown.outcome}", *axes], rows)
+    return Table(
+        ["Region", "Peak", f"{shown.noun.title()}s", *(f"{axis} (mm)" for axis in axes)], rows
+    )
 
 
 def _caption(about: dict[str, Any], text: str) -> str:

@@ -184,11 +184,11 @@ def _tuning(saved: SavedAnalysis) -> str:
 def _scores(saved: SavedAnalysis) -> str:
     text, people = f"The score was {saved.kind.score_description}", len(saved.record.participants)
     if saved.record.across_people:
-        text += " across people, with a 95% jackknife interval"
+        text += " across people, with a 95% jackknife interval on Fisher's scale"
     elif people > 1:
-        text += " within each person, averaged over people, with a 95% t interval"
+        text += " within each person, averaged over people, with a 95% t interval on Fisher's scale"
     else:
-        text += ", with a 95% jackknife interval over the held-out parts"
+        text += ", with a 95% jackknife interval over the held-out parts, on Fisher's scale"
     if saved.external or (saved.personal and people > 1):
         return f"{text}."
     return f"{text}, widened since folds share training data."

@@ -174,7 +174,8 @@ def add_checks(page: Page, saved: SavedAnalysis) -> None:
             page.figure(
                 f"{entities_of(row)}_tuning",
                 "The loss for each candidate, averaged over the outer folds; lower is better. "
-                "White dots mark those used. If they lie on an edge, a wider grid may do better.",
+                "White dots mark those used; on an edge, a wider grid may do better. A blank was "
+                "not tried in every fold.",
                 partial(score_figures.tuning_figure, saved, row),
             )
 

@@ -49,6 +49,10 @@ class VoxelMap:
     passed: Array
     outcome: str  # what a voxel that passes is called, such as "significant"
 
+    @property
+    def noun(self) -> str:
+        return "voxel" if self.atlas.has_neighbours else "grayordinate"
+
     def volume(self, values: Array) -> tuple[Array, Array]:
         return self.atlas.to_volume(values), self.atlas.grid.affine
 

@@ -77,7 +77,7 @@ def joined(items: Iterable[Any], last: str = "and") -> str:
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
-def named(items: Iterable[Any], most: int = 20) -> str:
+def named(items: Iterable[Any], most: int = 60) -> str:
     names = list(items)
     return joined(names if len(names) <= most else [*names[:most], f"{len(names) - most:,} more"])
 

@@ -13,6 +13,7 @@ from sklearn import metrics
 from bids_painpredict.errors import UserError
 from bids_painpredict.outputs.results import Results
 from bids_painpredict.report import paper_figures
+from bids_painpredict.report.contrast_sections import add_intensities
 from bids_painpredict.report.contrast_verdict import contrast_verdict
 from bids_painpredict.report.page import Page
 from bids_painpredict.report.participant import write_participant_report
@@ -148,3 +149,16 @@ assert not {{"matplotlib", "nilearn"}} & set(sys.modules)
     text = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert text.startswith("Predicted pain is lower") and text.isascii()
     assert max(map(len, text.splitlines())) <= 70
+
+
+def test_a_rare_intensity_is_skipped_by_the_figure_and_by_forced_choice(results):
+    saved, page = SavedAnalysis(results), Page("", "", "")
+    means = saved.table("intensities")
+    means["n"] = np.where(means["intensity"] == 46, 2, 5)
+    means["intensity"] = means["intensity"].astype(float)
+    add_intensities(page, saved)
+    assert page.figures["intensity"]().axes[0].lines[-1].get_xdata().tolist() == [45, 47, 48]
+    pair = table(
+        results.output_dir, "discrimination", features="regions", contrast="temperature=47,45"
+    )
+    assert page.blocks[-1]["table"].rows[1][3] == f"{pair['forced_choice'].item():.0%}"
