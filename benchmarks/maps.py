@@ -1,69 +1,91 @@
-"""The time that the maps take, printed as Markdown tables.
+"""Each map, beside what a user of nilearn or scikit-learn would write for the same folds."""
 
-    python -m benchmarks.maps [nilearn] [demo]
-
-nilearn  the searchlight against nilearn's, with the same model and folds, on one core
-demo     each map for 7 simulated people x 300 volumes, at 2 mm
-"""
-
-import sys
-import time
 import warnings
-from pathlib import Path
+from functools import partial
 
 import numpy as np
+from nilearn.mass_univariate import permuted_ols
+from sklearn.linear_model import Ridge
 
+from benchmarks.by_hand import Script
+from benchmarks.common import heading, row, timed
 from bids_painpredict.evaluation.crossval import cross_validate
-from bids_painpredict.evaluation.folds import make_folds
-from bids_painpredict.evaluation.maps.searchlight import searchlight_map
-from bids_painpredict.evaluation.maps.voxels import VoxelSamples
+from bids_painpredict.evaluation.maps.correction import DRAWS
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.inputs.ratings.targets import Targets
 from bids_painpredict.models.recipe import Recipe
-from bids_painpredict.option_rules import MAPS
-from bids_painpredict.parallel import limited_threads
 from bids_painpredict.settings import Analysis, Execution
 from bids_painpredict.simulation import Scenario, simulate_study
 from bids_painpredict.workflows.analysis.maps import make_maps
-from bids_painpredict.workflows.analysis.plan import Row
 from bids_painpredict.workflows.analysis.significance import cheap_test
+from tests.maps.searchlight_oracle import nilearn_searchlight
+
+RADIUS = 12.5
 
 
-def nilearn():
-    sys.path.append(str(Path(__file__).resolve().parents[1]))
-    from tests.maps.searchlight_oracle import nilearn_searchlight
+def weights(script):
+    """Each fold's model again, and Haufe's pattern of its values."""
 
-    study, analysis = simulate_study(Scenario(voxel_mm=6.0)), Analysis(searchlight_radius=12.5)
-    statistic, folds = Statistic(study, study.ratings, 0), make_folds(study, analysis)
-    start = time.perf_counter()
-    samples = VoxelSamples.read(statistic, analysis)
-    found = searchlight_map(samples, statistic, folds, analysis, Execution(nprocs=1))
-    middle = time.perf_counter()
-    with limited_threads(1), warnings.catch_warnings(action="ignore"):
-        expected = nilearn_searchlight(study, folds, analysis.searchlight_radius)
-    ours, theirs = middle - start, time.perf_counter() - middle
-    print(f"\nSearchlight, {len(expected):,} spheres\n")
-    print(
-        "| nilearn (s) | Ours, with p-values (s) | Speed-up | Largest gap in r |\n|---|---|---|---|"
-    )
-    gap = np.abs(found.scores - expected).max()
-    print(f"| {theirs:.1f} | {ours:.2f} | {theirs / ours:.0f}x | {gap:.0e} |")
+    def of_fold(fold):
+        return script.selected(fold.train)[0][fold.train].T @ script.predict(fold.train, fold.train)
+
+    return script.seconds(of_fold)
 
 
-def demo():
-    study = simulate_study(Scenario(voxel_mm=2.0))
-    statistic, validation = Statistic(study, study.ratings, 0), cross_validate(study, Recipe())
+def regions(script):
+    """Ridge without each region and on each alone, and then the model again."""
+
+    def of_fold(fold):
+        x, y = script.selected(fold.train)[0], script.y[fold.train]
+        for pair in np.array_split(np.arange(x.shape[1]), -(-x.shape[1] // 2)):
+            for part in (x[:, pair], np.delete(x, pair, axis=1)):
+                Ridge().fit(part[fold.train], y).predict(part[fold.test])
+        script.model(fold)
+
+    return script.seconds(of_fold)
+
+
+def searchlight(script):
+    return timed(nilearn_searchlight, script.study, script.folds, RADIUS)[0]
+
+
+def glm(script):
+    def test():
+        x = script.samples(lambda run: run.voxels().T, "voxels")
+        return permuted_ols(script.y[:, None], x, n_perm=2 * DRAWS, random_state=0, verbose=0)
+
+    return timed(test)[0]
+
+
+PEERS = {
+    "weights": ("refits and Haufe's pattern", weights),
+    "regions": ("`Ridge` without each region", regions),
+    "searchlight": ("nilearn's `SearchLight`, no p-values", searchlight),
+    "glm": ("nilearn's `permuted_ols`, with as many draws", glm),
+}
+
+
+def map_maker(study):
+    validation = cross_validate(study, Recipe())
+    statistic = Statistic(study, study.ratings, folds=validation.folds)
     scores = Scores(statistic, validation, cheap_test(statistic, validation))
-    scored, targets = {Row(validation.recipe, "model"): scores}, Targets(study, study.ratings)
-    print(f"\nMaps, {len(study.atlas.voxel_regions):,} voxels\n\n| Map | Seconds |\n|---|---|")
-    for name in MAPS:
-        start = time.perf_counter()
-        make_maps(scored, targets, Analysis(maps=(name,)), Execution())
-        print(f"| `{name}` | {time.perf_counter() - start:.1f} |", flush=True)
+    return partial(make_maps, {validation.learner: scores}, Targets(study, study.ratings))
+
+
+def main():
+    coarse, fine = (simulate_study(Scenario(voxel_mm=size)) for size in (6.0, 2.0))
+    sizes = [f"{len(study.atlas.voxel_regions):,} voxels" for study in (coarse, fine)]
+    heading("Map, 7 people of 300 volumes", sizes[0], "Peer", "Its time", "Ratio", sizes[1])
+    of_coarse, of_fine = map_maker(coarse), map_maker(fine)
+    for name, (title, peer) in PEERS.items():
+        ours, _ = timed(of_coarse, Analysis(maps=(name,), searchlight_radius=RADIUS), Execution())
+        with warnings.catch_warnings(action="ignore"):
+            theirs = peer(Script(coarse))
+        large, _ = timed(of_fine, Analysis(maps=(name,)), Execution())
+        times = f"{ours:.2f} s", title, f"{theirs:.1f} s", f"{theirs / ours:.1f}x", f"{large:.1f} s"
+        row(f"`{name}`", *times)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (nilearn, demo)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    main()

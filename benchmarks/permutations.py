@@ -1,33 +1,46 @@
-"""The cost of refitted permutations on the demo study."""
+"""The cost of a refitted permutation on the demo study, beside a script that refits the same."""
 
 import numpy as np
 
-from benchmarks.common import command, extracted, group_table, heading, row, timed
-from benchmarks.loops import MAX_ITER, SIGMAS
+from benchmarks.by_hand import Script
+from benchmarks.common import command, extracted, group_table, heading, row, unit
+from bids_painpredict import Analysis, load_study
 from bids_painpredict.simulation import Scenario
-from tests import literal
+
+NULLS = 2
+
+
+def by_hand(study, features, exact):
+    """Seconds of one refit. It approximates where ours does."""
+    shifted = np.roll(study.ratings, 100)
+    script = Script(study, features, Analysis(exact=exact), shifted, hurry=not exact)
+    return script.seconds(script.model, folds=1 if exact else None)
 
 
 def main():
     bids, out = extracted(Scenario())
-    nested, _ = timed(literal.nested, *literal.episodes(0), SIGMAS, MAX_ITER)
-    heading("Demo study", "Whole command", "Per refit", "Literal nested run / refit", "Observed r")
-    for options, count in (
-        ("--features regions", 200),
-        ("--features clusters --exact", 10),
-        ("--features own-clusters", 100),
-        ("--features clusters", 1000),
+    study = load_study(out)
+    heading("Demo study", "Command", "One refit", "Units", "A script", "Ratio", "r; in the test")
+    for features, exact, count in (
+        ("clusters", False, 200),
+        ("own-clusters", False, 40),
+        ("regions", False, 160),
+        ("clusters", True, 2),
     ):
-        without, _ = command(bids, out, "group", *options.split())
-        seconds, _ = command(bids, out, "group", *options.split(), "--n-permutations", count)
-        each = (seconds - without) / (2 * count)
+        options = ["--features", features, *(["--exact"] if exact else [])]
+        without, _ = command(bids, out, "group", *options)
+        options += ["--n-permutations", str(count)]
+        seconds, _ = command(bids, out, "group", *options)
+        each, peer = (seconds - without) / (NULLS * count + 1), by_hand(study, features, exact)
         reported, tested = group_table(out, "summary")["pearson_r"][0], group_table(out, "nulls")
         row(
-            f"`{options} --n-permutations {count}`",
+            f"`{' '.join(options)}`",
             f"{seconds:.0f} s",
             f"{each:.3f} s",
-            f"{np.round(nested / each):.0f}x",
-            f"{reported:.3f}; {tested['observed'][0]:.3f} in the test",
+            f"1/{unit() / each:.0f}",
+            f"{peer:.2f} s",
+            f"{peer / each:.1f}x",
+            f"{reported:.3f}; {tested['observed'][0]:.3f}",
         )
 
 

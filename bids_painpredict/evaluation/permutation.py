@@ -17,6 +17,7 @@ from bids_painpredict.study import Array
 
 OBSERVED = "observed"
 MOST_PER_JOB = 40
+MOST_REFITS_IN_THREADS = 60
 # A job holds the features of all its permutations, so a larger study takes fewer at a time.
 MOST_ROWS_PER_JOB = 100_000
 
@@ -62,7 +63,8 @@ def permutation_test(
     waiting = [job for job in jobs if _key(job) not in finished]
     description = f"permuting {' '.join(refits.recipe.label)}"
     # Starting processes takes a second or two, which only a long run earns back.
-    scored = run_jobs(Refits.score, refits, waiting, execution, description, len(waiting) > 8)
+    long = sum(stop - start for _, start, stop in waiting) > MOST_REFITS_IN_THREADS
+    scored = run_jobs(Refits.score, refits, waiting, execution, description, long)
     for job, scores in zip(waiting, scored, strict=True):
         finished[_key(job)] = scores
         save(finished)

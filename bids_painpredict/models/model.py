@@ -13,12 +13,15 @@ from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.machines.tuning import Tuning
 from bids_painpredict.models.anchor import Anchor, covers
 from bids_painpredict.models.features.feature_set import FeatureSet
+from bids_painpredict.models.features.wide import WideFeatureSet
 from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.steps.step import Step
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Study, groups_of
 from bids_painpredict.study.scales import NO_SCALE, Scale, converted, is_declared
 from bids_painpredict.targets.kind import TargetKind
+
+MOST_VALUES_AT_ONCE = 2**25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -118,7 +121,15 @@ class BrainModel(Model):
         return np.hstack(anchored)[np.searchsorted(whole, rows)]
 
     def _unanchored(self, study: Study, rows: Array) -> Array:
-        return self.predictor.predict(self.prepared(self.extracted(study, rows)))
+        parts = np.array_split(rows, 1 + self._values_held(study, rows) // MOST_VALUES_AT_ONCE)
+        predict = self.predictor.predict
+        return np.vstack([predict(self.prepared(self.extracted(study, part))) for part in parts])
+
+    def _values_held(self, study: Study, rows: Array) -> int:
+        """How many the features of these rows have, where it pays to take a few rows at a time."""
+        if self.centre_runs or not isinstance(self.extractor, WideFeatureSet):
+            return 0
+        return (len(rows) - 1) * min(self.extractor.width(study.atlas), MOST_VALUES_AT_ONCE)
 
     def extracted(self, study: Study, rows: Array) -> Array:
         if not self.centre_runs:

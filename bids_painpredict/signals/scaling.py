@@ -4,6 +4,8 @@ import numpy as np
 
 from bids_painpredict.study import Array, Run
 
+MANY_COLUMNS = 1000
+
 
 def centred(series: Array, kept: Array) -> Array:
     """Signals (volumes, columns) around their mean. An absent or constant one is exactly zero."""
@@ -44,6 +46,12 @@ def centre_within(values: Array, groups: list[Array]) -> Array:
     """`values` less the mean of each group of rows."""
     result = values.copy()
     for rows in groups:
-        shifted = values[rows] - values[rows[0]]
-        result[rows] = shifted - shifted.mean(axis=0)
+        if values[0].size > MANY_COLUMNS and (np.diff(rows) == 1).all():
+            # Wide arrays are slow to copy, so consecutive rows are centred where they lie.
+            shifted = result[rows[0] : rows[-1] + 1]
+            shifted -= values[rows[0]]
+            shifted -= shifted.mean(axis=0)
+        else:
+            shifted = values[rows] - values[rows[0]]
+            result[rows] = shifted - shifted.mean(axis=0)
     return result

@@ -43,6 +43,14 @@ class Connectivity(WideFeatureSet):
     def series(self, study: Study, run: Run) -> Array:
         return standardised(run.regions[:, self.included], run.kept)
 
+    def extract(self, study: Study, rows: Array) -> Array:
+        if (width := self.width(study.atlas)) <= PAIRS_PER_BLOCK:
+            return super().extract(study, rows)
+        features = np.empty((len(rows), width), np.float32)
+        for run, places, own_rows in study.split_by_run(rows):
+            features[places] = connectivity(self._kept_stretches(study, run)[own_rows])
+        return features
+
     def of_run(self, study: Study, run: Run) -> Array:
         return connectivity(self._stretches(study, run))
 
@@ -55,9 +63,11 @@ class Connectivity(WideFeatureSet):
         """Nothing is read: blocks are made anew from the stretches, which are far smaller."""
 
     def block_of_run(self, study: Study, run: Run, columns: slice) -> Array:
-        stretches = self.memo.get((run, "stretches"), partial(self._stretches, study, run))
-        starts = first_pairs(self.included.sum())
+        stretches, starts = self._kept_stretches(study, run), first_pairs(self.included.sum())
         return connectivity(stretches, *np.searchsorted(starts, [columns.start, columns.stop]))
+
+    def _kept_stretches(self, study: Study, run: Run) -> Array:
+        return self.memo.get((run, "stretches"), partial(self._stretches, study, run))
 
     def _stretches(self, study: Study, run: Run) -> Array:
         weights = design_of(run).stretches(run, self.sampling.window)

@@ -29,6 +29,9 @@ class SpanModel(BrainModel):
     def extracted(self, study: Study, rows: Array) -> Array:
         return self.span.coordinates(study, rows)
 
+    def _values_held(self, study: Study, rows: Array) -> int:
+        return 0
+
     def on_features(self) -> BrainModel:
         span, predictor = self.span, self.predictor
         steps: list[Step] = [Centre(self._mean()), *span.steps]
