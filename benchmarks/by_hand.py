@@ -2,29 +2,31 @@
 
 It has our samples, folds, widths and baselines. It keeps what no fold changes, trains all inner
 folds in one product, and takes Nystrom features where we do. It leaves out whitening, anchors,
-tests and files, which only makes it quicker.
+intervals and the scores on training data, which only makes it quicker.
 """
 
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
+from scipy.stats import zscore
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import euclidean_distances
 
 from benchmarks.common import timed
-from bids_painpredict import Analysis, Signals
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.evaluation.folds import make_folds
 from bids_painpredict.machines import landmarks
 from bids_painpredict.machines.filters import nu_iterates, spaced_counts
 from bids_painpredict.machines.kernels import SIGMA_FACTORS
 from bids_painpredict.models.training import MOST_INNER_FOLDS, independent_units
+from bids_painpredict.settings import Analysis, Signals
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import groups_of
 
-ITERATIONS = 200
+ITERATIONS, DRAWS = 200, 1000
 COUNTS = np.array(spaced_counts(ITERATIONS))
 
 
@@ -138,13 +140,16 @@ class Script:
         means = means[means.any(axis=1)]
         return centre_within(self.samples(lambda run: (means @ run.voxels()).T), self.runs), None
 
+    def inner_folds(self, train):
+        units = independent_units(self.study, train)
+        units = units if units.any() else np.arange(len(train)) * 3 // len(train)
+        return units if self.analysis.exact else units % MOST_INNER_FOLDS
+
     def predict(self, train, test, features=None, hurry=None):
         """The nu-method, tuned on the inner folds."""
         name, hurry = features or self.features, self.hurry if hurry is None else hurry
         x, gram = self.selected(train) if name == "clusters" else self.fixed(name)
-        inner, y = independent_units(self.study, train), self.y[train]
-        inner = inner if inner.any() else np.arange(len(y)) * 3 // len(y)
-        inner = inner if self.analysis.exact else inner % MOST_INNER_FOLDS
+        inner, y = self.inner_folds(train), self.y[train]
         trains = inner != np.arange(inner.max() + 2)[:, None]
         best = np.inf, None
         for found, new in self.candidates(x, gram, train, test, y, trains, hurry):
@@ -191,12 +196,28 @@ class Script:
         times = np.concatenate([np.arange(len(rows)) for rows in self.runs])
         counts = np.bincount(times[train], minlength=times.max() + 1)
         clock = (np.bincount(times[train], y[train], len(counts)) / np.maximum(counts, 1))[times]
-        values, parts = np.zeros(len(y)), independent_units(self.study, train) % 3
+        values, parts = np.zeros(len(y)), self.inner_folds(train) % 3
         values[test] = self.model(fold)
-        self.predict(train, test, "nuisance")
-        if self.features != "own-clusters" and parts.any():
+        nuisance = self.predict(train, test, "nuisance")
+        if self.features != "own-clusters":
             for part in np.unique(parts):
                 inner = train[parts == part]
                 values[inner] = self.predict(train[parts != part], inner, hurry=True)
         both = np.column_stack([clock, values])
-        return LinearRegression().fit(both[train], y[train]).predict(both[test])
+        joined = LinearRegression().fit(both[train], y[train]).predict(both[test])
+        return np.column_stack([values[test], nuisance, clock[test], joined])
+
+    def whole(self):
+        """Those four rows, each with its scores and its test, and the model of everyone."""
+        found, everyone = np.zeros((len(self.y), 4)), np.arange(len(self.y))
+        for fold in self.folds:
+            found[fold.test] = self.with_baselines(fold)
+        self.predict(everyone, everyone[:1])
+        rng, scores = np.random.default_rng(0), []
+        for rows in self.runs:
+            shifts = np.append(0, rng.integers(len(rows), size=DRAWS))[:, None]
+            shifted = self.y[rows][(np.arange(len(rows)) + shifts) % len(rows)]
+            scores.append(np.nan_to_num(zscore(shifted, axis=1) @ zscore(found[rows]) / len(rows)))
+        means = np.mean(scores, axis=0)
+        table = self.study.samples.join(pd.DataFrame(found)).melt(list(self.study.samples))
+        return means[0], (means >= means[0]).mean(axis=0), table.to_csv(sep="\t")

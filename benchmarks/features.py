@@ -8,9 +8,10 @@ from scipy.stats import ttest_rel
 
 from benchmarks.by_hand import Script
 from benchmarks.common import FOLDER, command, dataset, heading, own_atlas, row, timed
-from bids_painpredict import Study, analyse, load_study
+from bids_painpredict import analyse, load_study
 from bids_painpredict.cli.parser import parse
 from bids_painpredict.simulation import Scenario
+from bids_painpredict.study import Study
 
 SMALL = Scenario(people=5, sessions=2, volumes=60, tr=5.4, voxel_mm=6.0, relief=0.3, seed=21)
 LARGE = replace(SMALL, people=17, volumes=200, tr=1.6, seed=22)
@@ -46,7 +47,7 @@ def by_hand(study, options):
     threshold = options.get("rating_threshold")
     targets = None if threshold is None else np.where(study.ratings >= threshold, 1.0, -1.0)
     script = Script(study, options.get("features", "clusters"), analysis, targets)
-    seconds = script.seconds(script.with_baselines)
+    seconds = timed(script.whole)[0]
     return seconds + (timed(paired_test, study)[0] if "contrast" in options else 0)
 
 

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.models.baselines.linear import LinearBaseline, LinearModel, balanced_mean
+from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.training import Training
-from bids_painpredict.study import Array, Run, Study
+from bids_painpredict.study import Array, Run, Study, fingerprint
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Clock:
     # Sums of (outputs + a count) at each step, by label, and by label and contributor.
     totals: dict[Hashable, Array]
     shares: dict[Hashable, Array]
+    memo: Memo = field(default_factory=Memo)  # three rows of results ask for the same values
 
     @classmethod
     def fit(cls, study: Study, train: Array, y: Array, by_run: bool) -> "Clock":
@@ -47,6 +49,9 @@ class Clock:
         return cls(step, by_run, within_person, y.mean(axis=0), dict(totals), dict(shares))
 
     def values(self, study: Study, rows: Array) -> Array:
+        return self.memo.get((study, rows.tobytes()), partial(self._values, study, rows))
+
+    def _values(self, study: Study, rows: Array) -> Array:
         values = np.tile(self.usual, (len(rows), 1))
         for run, places, own_rows in study.split_by_run(rows):
             label = _label(run) if self.by_run else None
@@ -70,6 +75,16 @@ def _interpolate(at: Array, known: Array, values: Array) -> Array:
     return np.column_stack([np.interp(at, known, column) for column in values.T])
 
 
+def _best_clock(training: Training) -> Clock:
+    """Pool the runs, or match them by label, whichever predicts the training people better."""
+    study, train, y = training.study, training.rows, training.y[:, 0]
+    clocks = [Clock.fit(study, train, y, by_run=False)]
+    if len({_label(run) for run, _, _ in study.split_by_run(train)}) > 1:
+        clocks.append(Clock.fit(study, train, y, by_run=True))
+        clocks.sort(key=lambda clock: float(np.square(clock.values(study, train) - y).sum()))
+    return clocks[0]
+
+
 class ClockAlone(LinearBaseline):
     """The mean curve, with a fitted slope."""
 
@@ -83,13 +98,8 @@ class ClockAlone(LinearBaseline):
         return design_of(study).no_clock
 
     def covariate(self, training: Training) -> Clock:
-        """Pool the runs, or match them by label, whichever predicts the training people better."""
-        study, train, y = training.study, training.rows, training.y[:, 0]
-        clocks = [Clock.fit(study, train, y, by_run=False)]
-        if len({_label(run) for run, _, _ in study.split_by_run(train)}) > 1:
-            clocks.append(Clock.fit(study, train, y, by_run=True))
-            clocks.sort(key=lambda clock: float(np.square(clock.values(study, train) - y).sum()))
-        return clocks[0]
+        key = Clock, fingerprint(training.rows, training.targets)
+        return training.fold_memo.get(key, partial(_best_clock, training))
 
 
 class MeanCurve(ClockAlone):
