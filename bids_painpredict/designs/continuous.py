@@ -6,7 +6,7 @@ import pandas as pd
 from bids_painpredict.designs.design import Design, Sampling, SignalKind, Window
 from bids_painpredict.settings import Analysis
 from bids_painpredict.signals.scaling import around_mean
-from bids_painpredict.signals.trials import sample_weights
+from bids_painpredict.signals.trial_windows import sample_weights
 from bids_painpredict.study import Array, Run, Study
 
 

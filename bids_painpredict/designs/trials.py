@@ -7,7 +7,7 @@ import numpy as np
 from bids_painpredict.designs.design import Design, Sampling, SignalKind, Window
 from bids_painpredict.settings import Analysis
 from bids_painpredict.signals.scaling import around_mean
-from bids_painpredict.signals.trials import RESPONSE_DELAY, default_window, sample_weights
+from bids_painpredict.signals.trial_windows import RESPONSE_DELAY, default_window, sample_weights
 from bids_painpredict.study import Array, Run, Study
 
 SECONDS_PER_PART = 4.0

@@ -12,7 +12,7 @@ from bids_painpredict.errors import DataError
 from bids_painpredict.outputs.run_status import Done
 from bids_painpredict.signals.denoising import drift_terms
 from bids_painpredict.signals.removed_share import clear_removal
-from bids_painpredict.signals.trials import sample_weights
+from bids_painpredict.signals.trial_windows import sample_weights
 from bids_painpredict.study import Array, Run
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from bids_painpredict.evaluation.crossval import cross_validate
 from bids_painpredict.evaluation.folds import make_folds
 from bids_painpredict.evaluation.maps.correction import ALPHA
 from bids_painpredict.evaluation.maps.glm import glm_map
+from bids_painpredict.evaluation.maps.ranking import rank_regions
 from bids_painpredict.evaluation.maps.region_ridge import RegionRidge
-from bids_painpredict.evaluation.maps.regions import rank_regions
 from bids_painpredict.evaluation.maps.searchlight import Searchlight, searchlight_map
 from bids_painpredict.evaluation.maps.voxels import VoxelSamples
 from bids_painpredict.evaluation.maps.weights import mean_gradient, weight_maps

@@ -10,7 +10,7 @@ from bids_painpredict.models.baselines.combined import Combined
 from bids_painpredict.models.baselines.mean_rating import MeanRating
 from bids_painpredict.models.baselines.stimulus import StimulusAlone
 from bids_painpredict.signals.connectivity import connectivity, unit_stretches
-from bids_painpredict.signals.trials import default_window, window_weights
+from bids_painpredict.signals.trial_windows import default_window, window_weights
 from bids_painpredict.simulation import SOURCES
 from tests import literal
 from tests.studies import SMALL, TRIALS, mean_r, study_of, with_ratings

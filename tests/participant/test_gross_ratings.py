@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bids_painpredict.errors import DataError
-from bids_painpredict.inputs.ratings.scales import DeclaredScale
+from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
 from bids_painpredict.inputs.ratings.targets import read_measures, read_targets
 from bids_painpredict.outputs.cohort import cohort_without_scans
 from bids_painpredict.settings import Target

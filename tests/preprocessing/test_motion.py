@@ -4,7 +4,7 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from bids_painpredict.preprocessing.motion import PARAMETERS, estimate_motion
-from bids_painpredict.preprocessing.resampling import sample_moving_volumes
+from bids_painpredict.preprocessing.moving_volumes import sample_moving_volumes
 from bids_painpredict.preprocessing.volume import UnusableImageError, Volume
 from bids_painpredict.signals.denoising import explained_share
 from tests.preprocessing import heads

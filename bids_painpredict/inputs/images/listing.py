@@ -11,8 +11,8 @@ import pandas as pd
 from bids_painpredict.errors import DataError, NothingSelectedError, SkippedRun
 from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.layout import Entities, participant_of
+from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
 from bids_painpredict.inputs.ratings.events import Events
-from bids_painpredict.inputs.ratings.scales import DeclaredScale
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected
 from bids_painpredict.inputs.tables import as_number, find_column, numbers

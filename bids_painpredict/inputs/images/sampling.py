@@ -13,7 +13,7 @@ from bids_painpredict.inputs.images.listing import Location
 from bids_painpredict.inputs.images.placement import Placement
 from bids_painpredict.inputs.scans.digest import digest_of
 from bids_painpredict.inputs.scans.images import Image, open_image
-from bids_painpredict.inputs.scans.kind import refuse_oversized
+from bids_painpredict.inputs.scans.input_kind import refuse_oversized
 from bids_painpredict.inputs.signatures import Signatures
 from bids_painpredict.signals.resampling import Resampler, smoothed
 from bids_painpredict.study import Array, Atlas

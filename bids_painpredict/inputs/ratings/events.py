@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bids_painpredict.errors import DataError, SkippedRun
-from bids_painpredict.inputs.ratings.scales import describe_column, rating_column
+from bids_painpredict.inputs.ratings.declared_scales import describe_column, rating_column
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.tables import (

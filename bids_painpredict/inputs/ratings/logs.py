@@ -3,8 +3,8 @@
 import numpy as np
 
 from bids_painpredict.errors import DataError, SkippedRun
+from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
 from bids_painpredict.inputs.ratings.rows import Rows
-from bids_painpredict.inputs.ratings.scales import DeclaredScale
 from bids_painpredict.inputs.ratings.stimuli import refuse_phases, select_stimuli
 from bids_painpredict.inputs.tables import find_column, numbers
 from bids_painpredict.signals import alignment

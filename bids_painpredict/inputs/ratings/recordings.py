@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bids_painpredict.errors import DataError
-from bids_painpredict.inputs.ratings.scales import rating_column
+from bids_painpredict.inputs.ratings.declared_scales import rating_column
 from bids_painpredict.inputs.reading import json_number, listed, opening
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.tables import MISSING, numbers

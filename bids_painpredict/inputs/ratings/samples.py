@@ -10,9 +10,9 @@ import pandas as pd
 from bids_painpredict.errors import DataError, SkippedRun
 from bids_painpredict.inputs.ratings import advice, logs, recordings
 from bids_painpredict.inputs.ratings.absence import no_ratings
+from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
 from bids_painpredict.inputs.ratings.events import Events, read_events
 from bids_painpredict.inputs.ratings.rows import Rows
-from bids_painpredict.inputs.ratings.scales import DeclaredScale
 from bids_painpredict.inputs.ratings.stimuli import select_stimuli
 from bids_painpredict.inputs.ratings.trial_samples import trial_table
 from bids_painpredict.inputs.scans.discovery import Source

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
 from bids_painpredict.inputs.ratings.events import Events
 from bids_painpredict.inputs.ratings.pairing import NONE, Trials, pair_trials
 from bids_painpredict.inputs.ratings.rows import Rows
-from bids_painpredict.inputs.ratings.scales import DeclaredScale
 from bids_painpredict.inputs.ratings.stimuli import refuse_several_ratings, select_stimuli
 from bids_painpredict.inputs.tables import as_number, find_column, numbers
 from bids_painpredict.notes import note

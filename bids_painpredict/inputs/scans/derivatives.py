@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bids_painpredict.inputs.generated_by import NAME, generator_of
 from bids_painpredict.inputs.layout import BidsFile, Dataset
-from bids_painpredict.inputs.scans.kind import InputKind
+from bids_painpredict.inputs.scans.input_kind import InputKind
 from bids_painpredict.inputs.selection import VERSION_ENTITIES, bold_query
 from bids_painpredict.inputs.unreadable import ARCHIVE, find_unreadable
 from bids_painpredict.settings import Settings

@@ -15,7 +15,7 @@ from bids_painpredict.inputs.scans.derivatives import (
     unusable_derivative,
     usable_derivatives,
 )
-from bids_painpredict.inputs.scans.kind import InputKind
+from bids_painpredict.inputs.scans.input_kind import InputKind
 from bids_painpredict.inputs.selection import participant_folders
 from bids_painpredict.inputs.unreadable import find_unreadable
 from bids_painpredict.inputs.validation import check_layout

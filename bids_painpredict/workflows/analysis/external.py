@@ -8,9 +8,9 @@ from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.evaluation.contrasts import FORMAT_1, NO_LEVEL
 from bids_painpredict.evaluation.crossval import Validation
 from bids_painpredict.evaluation.inference import fixed_prediction_test
+from bids_painpredict.evaluation.score_tables import unscored_predictions
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.evaluation.tables import unscored_predictions
 from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.outputs.cohort import Cohort, read_cohort
 from bids_painpredict.outputs.left_out import LeftOut, name_left_out

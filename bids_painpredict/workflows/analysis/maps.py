@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bids_painpredict.errors import UsageError
-from bids_painpredict.evaluation.maps import tables
+from bids_painpredict.evaluation.maps import map_tables
 from bids_painpredict.evaluation.maps.correction import ALPHA, TestedMap
 from bids_painpredict.evaluation.maps.glm import glm_map
-from bids_painpredict.evaluation.maps.regions import rank_regions
+from bids_painpredict.evaluation.maps.ranking import rank_regions
 from bids_painpredict.evaluation.maps.searchlight import (
     MOST_VOXELS_PER_SPHERE,
     searchlight_map,
@@ -101,7 +101,7 @@ def make_maps(scored: Scored, targets: Targets, analysis: Analysis, execution: E
     models = [scores for row, scores in scored.items() if row.role == "model"]
     ranked: set[str] = set()
     for scores in models:
-        if len(table := tables.kernel_weights_table(scores)):
+        if len(table := map_tables.kernel_weights_table(scores)):
             maps.add_table("kernelweights", table)
         if "weights" in analysis.maps:
             _add_weights(maps, scores, execution)
@@ -110,8 +110,8 @@ def make_maps(scored: Scored, targets: Targets, analysis: Analysis, execution: E
         if "regions" in analysis.maps and can_rank:
             ranked.add(features)
             ranking = rank_regions(scores, execution)
-            maps.add_table("ranking", tables.ranking_table(ranking))
-            maps.add_table("sufficient", tables.sufficient_table(ranking, scores))
+            maps.add_table("ranking", map_tables.ranking_table(ranking))
+            maps.add_table("sufficient", map_tables.sufficient_table(ranking, scores))
     if {"searchlight", "glm"} & set(analysis.maps):
         statistic, folds = models[0].statistic, models[0].validation.folds
         samples = VoxelSamples.read(statistic, analysis)
@@ -130,7 +130,7 @@ def _add_weights(maps: Maps, scores: Scores, execution: Execution) -> None:
     names = product(*filter(None, (found.parts, maps.outputs)))
     components = [" ".join(name) or None for name in names]
     if found.by_signal:
-        maps.add_table("weights", tables.weights_table(found, scores, components))
+        maps.add_table("weights", map_tables.weights_table(found, scores, components))
     if not (estimate := found.by_voxel):
         return
     features, machine = scores.learner.label

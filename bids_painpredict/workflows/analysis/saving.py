@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bids_painpredict import __version__
-from bids_painpredict.evaluation import tables
+from bids_painpredict.evaluation import score_tables
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.machines.registry import MACHINES, machine_name
 from bids_painpredict.outputs.analysis_record import AnalysisRecord, AtlasRecord
@@ -66,15 +66,15 @@ def _write_scores(results: Results, scored: Scored, kind: TargetKind) -> None:
 
     models = [scores for learner, scores in scored.items() if learner.uses_brain_alone]
     trained = [scores for scores in models if scores.validation.folds]
-    write("predictions", tables.predictions_table, scored.values())
-    write("metrics", tables.metrics_table, scored.values())
-    write("studies", tables.studies_table, scored.values())
-    write("training", tables.training_table, trained)
-    write("tuning", tables.tuning_table, trained)
-    write("nulls", tables.nulls_table, models)
+    write("predictions", score_tables.predictions_table, scored.values())
+    write("metrics", score_tables.metrics_table, scored.values())
+    write("studies", score_tables.studies_table, scored.values())
+    write("training", score_tables.training_table, trained)
+    write("tuning", score_tables.tuning_table, trained)
+    write("nulls", score_tables.nulls_table, models)
     if isinstance(kind, Classes):
-        write("confusion", partial(tables.confusion_table, kind=kind), scored.values())
-        write("classes", partial(tables.classes_table, kind=kind), scored.values())
+        write("confusion", partial(score_tables.confusion_table, kind=kind), scored.values())
+        write("classes", partial(score_tables.classes_table, kind=kind), scored.values())
     if len(comparisons := comparisons_table(scored)):
         results.write_table("comparisons", comparisons)
     if selecting := [each for each in trained if each.validation.results[0].signs is not None]:
@@ -131,7 +131,7 @@ def analysis_record(findings: Findings) -> AnalysisRecord:
         participants=tuple(study.participants[study.person_of_row[r[0]]] for r in people),
         runs=len(study.runs),
         run_names=tuple(run.name for run in study.runs),
-        samples=len(tables.listed_rows(first) if first else study.run_of_row),
+        samples=len(score_tables.listed_rows(first) if first else study.run_of_row),
         repetition_times=tuple(sorted({float(run.tr) for run in study.runs if run.tr})),
         atlas=AtlasRecord(
             study.atlas.name,

@@ -9,7 +9,7 @@ import pandas as pd
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import UsageError
 from bids_painpredict.evaluation.folds import LEAST_PEOPLE
-from bids_painpredict.evaluation.tables import own_columns
+from bids_painpredict.evaluation.score_tables import own_columns
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.signatures import Signatures, load_signatures
 from bids_painpredict.models.features.feature_set import without_shared_voxels

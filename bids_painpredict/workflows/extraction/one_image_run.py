@@ -13,7 +13,7 @@ from bids_painpredict.inputs.images.listing import ImageRun
 from bids_painpredict.inputs.images.placement import ImageAtlases
 from bids_painpredict.inputs.images.sampling import Sampled, Sampler
 from bids_painpredict.inputs.layout import participant_of
-from bids_painpredict.inputs.ratings.scales import DeclaredScale
+from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.notes import note
 from bids_painpredict.outputs.run_status import Done

@@ -15,7 +15,7 @@ from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.confounds import apply_strategy, find_confounds
 from bids_painpredict.inputs.scans.digest import digest_of, opening_digest
 from bids_painpredict.inputs.scans.discovery import Source
-from bids_painpredict.inputs.scans.kind import Scan
+from bids_painpredict.inputs.scans.input_kind import Scan
 from bids_painpredict.inputs.scans.timing import read_timing, recorded_high_pass
 from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.notes import note

@@ -13,7 +13,7 @@ from bids_painpredict.inputs.scans.confounds import read_confounds
 from bids_painpredict.inputs.scans.digest import ScanDigest
 from bids_painpredict.inputs.scans.discovery import Source, find_anatomies
 from bids_painpredict.inputs.scans.images import Image, open_image
-from bids_painpredict.inputs.scans.kind import Extracted, Scan
+from bids_painpredict.inputs.scans.input_kind import Extracted, Scan
 from bids_painpredict.inputs.scans.slice_times import SliceTimes, read_slice_times
 from bids_painpredict.inputs.scans.timing import read_timing
 from bids_painpredict.inputs.signatures import load_signatures
@@ -21,8 +21,8 @@ from bids_painpredict.notes import note
 from bids_painpredict.outputs import preprocessed
 from bids_painpredict.parallel import usable_cpus
 from bids_painpredict.preprocessing.motion import Motion, estimate_motion
+from bids_painpredict.preprocessing.moving_volumes import moving_samples, sample_moving_volumes
 from bids_painpredict.preprocessing.normalization import Registration
-from bids_painpredict.preprocessing.resampling import moving_samples, sample_moving_volumes
 from bids_painpredict.preprocessing.slice_timing import bridged, shift_slices
 from bids_painpredict.preprocessing.template import TEMPLATE_SPACE, template
 from bids_painpredict.preprocessing.tissue_signals import TissueSignals

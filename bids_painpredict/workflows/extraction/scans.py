@@ -14,7 +14,7 @@ from bids_painpredict.inputs.scans.confounds import (
     read_confounds,
 )
 from bids_painpredict.inputs.scans.discovery import Source
-from bids_painpredict.inputs.scans.kind import Extracted, Scan
+from bids_painpredict.inputs.scans.input_kind import Extracted, Scan
 from bids_painpredict.inputs.scans.removed_volumes import place_rows
 from bids_painpredict.settings import Settings
 

@@ -10,7 +10,7 @@ from bids_painpredict.inputs.layout import BidsFile
 from bids_painpredict.inputs.scans.atlases import SUBJECT, Atlases
 from bids_painpredict.inputs.scans.digest import digest_of
 from bids_painpredict.inputs.scans.discovery import Source
-from bids_painpredict.inputs.scans.kind import (
+from bids_painpredict.inputs.scans.input_kind import (
     Extracted,
     InputKind,
     Preference,

@@ -3,8 +3,8 @@
 from bids_painpredict.inputs.layout import BidsFile
 from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.discovery import Source
-from bids_painpredict.inputs.scans.kind import Extracted, InputKind, Preference, Scan
-from bids_painpredict.inputs.scans.parcels import parcellation_of, read_parcels
+from bids_painpredict.inputs.scans.input_kind import Extracted, InputKind, Preference, Scan
+from bids_painpredict.inputs.scans.parcel_files import parcellation_of, read_parcels
 from bids_painpredict.notes import note
 from bids_painpredict.settings import Settings
 

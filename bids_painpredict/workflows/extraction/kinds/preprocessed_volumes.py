@@ -7,7 +7,7 @@ from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.digest import ScanDigest
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.images import open_image
-from bids_painpredict.inputs.scans.kind import (
+from bids_painpredict.inputs.scans.input_kind import (
     Extracted,
     InputKind,
     Preference,

@@ -6,7 +6,7 @@ from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, BidsFile
 from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.images import Image, constant_scan, open_image
-from bids_painpredict.inputs.scans.kind import InputKind, Scan, refuse_oversized
+from bids_painpredict.inputs.scans.input_kind import InputKind, Scan, refuse_oversized
 from bids_painpredict.settings import Settings
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bids_painpredict.evaluation.estimates import mean_estimate
-from bids_painpredict.evaluation.maps.regions import RegionRanking
+from bids_painpredict.evaluation.maps.ranking import RegionRanking
 from bids_painpredict.evaluation.maps.weights import WeightMaps
 from bids_painpredict.evaluation.scores import Scores
 
