@@ -18,6 +18,7 @@ from bids_painpredict.inputs.scans.atlases import DATA
 from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.report.canvas import Figure, ListedColormap
 from bids_painpredict.study import Array
+from bids_painpredict.study.spaces.grid import is_mni
 
 Volume = tuple[Array, Array]  # values and affine
 Cuts = tuple[str, list[float]]  # nilearn's display mode, and the coordinates
@@ -47,10 +48,6 @@ def outline(mask: Volume, colour: str) -> Overlay:
 @lru_cache
 def bundled(ending: str = "T1w") -> Volume:
     return read_volume(DATA / f"tpl-MNI152NLin2009cAsym_{ending}.nii.gz")
-
-
-def is_mni(space: str | None) -> bool:
-    return str(space).startswith(("MNI152", "IXI549"))
 
 
 def as_image(volume: Volume) -> Nifti1Image:

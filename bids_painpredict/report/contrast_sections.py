@@ -9,7 +9,6 @@ from bids_painpredict.report import paper_figures
 from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.saved_analysis import SavedAnalysis
 from bids_painpredict.report.saved_contrasts import (
-    RATING,
     Compared,
     SavedContrast,
     asked_contrasts,
@@ -97,7 +96,6 @@ def add_intensities(page: Page, saved: SavedAnalysis) -> None:
     if (whole := saved.table("intensities")).empty:
         return
     table = whole[whole["n"] >= min(FEWEST_SHOWN, whole["n"].max())]
-    table = table.assign(intensity=table["intensity"].astype(str))
     column = str(saved.record.analysis.stimulus_column)
     page.section("By stimulus intensity")
     columns: dict[str, pd.Series] = {}
@@ -109,13 +107,13 @@ def add_intensities(page: Page, saved: SavedAnalysis) -> None:
         quantity = _axis_label(saved, row)
         titles = f"{quantity} by intensity", row.name
         page.figure(
-            "intensity_ratings" if row.features == RATING else "intensity",
+            "intensity_ratings" if row.is_rating else "intensity",
             "The mean at each intensity, with its 95% interval.",
             partial(paper_figures.means_figure, titles, (column, quantity), means),
         )
         columns.setdefault("n", own["n"].astype(str))
         columns[f"{quantity} [95%]"] = pd.Series({k: estimate(v, amount) for k, v in means.items()})
-        if row.features != RATING:
+        if not row.is_rating:
             columns["Forced choice"] = _steps(saved, row, column, list(means))
     cells = pd.DataFrame(columns).reindex(table["intensity"].unique()).fillna("n/a")
     rare = " The rarest intensities are not shown." if len(table) < len(whole) else ""
@@ -131,14 +129,12 @@ def _shown_by_intensity(saved: SavedAnalysis, table: pd.DataFrame) -> list[Compa
     circular = [row.label for row in saved.rows if row.circular]
     labels = dict.fromkeys(zip(table["features"], table["machine"].fillna(""), strict=True))
     measures = [Compared("", *label) for label in labels if label not in circular]
-    brains = [each for each in measures if each.features != RATING]
-    return brains[:1] + [each for each in measures if each.features == RATING]
+    brains = [each for each in measures if not each.is_rating]
+    return brains[:1] + [each for each in measures if each.is_rating]
 
 
 def _steps(saved: SavedAnalysis, row: Compared, column: str, levels: list[str]) -> pd.Series:
     pairs = rows_of(saved.table("discrimination"), features=row.features, machine=row.machine)
     shares = {pair.contrast: pair.forced_choice for pair in read_compared(pairs)}
-    # A table that is read back spells 45 as 45.0 if another intensity has decimals.
-    names = {level: level.removesuffix(".0") for level in levels}
-    steps = {b: shares.get(f"{column}={names[b]},{names[a]}") for a, b in pairwise(levels)}
+    steps = {high: shares.get(f"{column}={high},{low}") for low, high in pairwise(levels)}
     return pd.Series({level: number(share, ".0%") for level, share in steps.items()}, dtype=object)

@@ -73,7 +73,7 @@ def group_page(results: Results) -> Page:
 def _subtitle(saved: SavedAnalysis) -> str:
     record = saved.record
     size = counted_units(len(record.participants))
-    if record.atlas.regions and record.design.has_time_series:
+    if saved.has_scans:
         size += f", {counted(record.runs, 'run')}"
     if record.pool:
         size += f", from the studies {joined(record.pool)}"

@@ -33,7 +33,9 @@ def group_methods(saved: SavedAnalysis) -> list[str]:
         # Signatures alone use no atlas, and some targets no rating.
         regions = describe_regions(atlas.name, len(atlas.regions))
         uses_atlas = saved.external or bool(_trained(saved))
-        first = signal_methods(records, regions if uses_atlas else "", saved.uses_ratings)
+        first = signal_methods(
+            records, regions if uses_atlas else "", saved.record.target.predicts_ratings
+        )
     paragraphs = [[_cohort, _signatures]]
     if saved.external:
         paragraphs[0] += [_saved_model, _levels]
@@ -59,13 +61,16 @@ def _feature_sets(saved: SavedAnalysis) -> list[type[FeatureSet]]:
 def _cohort(saved: SavedAnalysis) -> str:
     record, target = saved.record, saved.record.target
     sizes = [counted_units(len(record.participants))]
-    if record.atlas.regions and record.design.has_time_series:
+    if saved.has_scans:
         sizes.append(counted(record.runs, "run"))
     if not record.across_people:
         sizes.append(counted(record.samples, "sample"))
     pooled = f", pooled from {len(record.pool)} studies" if record.pool else ""
     text = f"The analysis covered {joined(sizes)}{pooled}."
-    if saved.uses_ratings and len({each.done.rating_scale for each in saved.run_records}) > 1:
+    if (
+        saved.record.target.predicts_ratings
+        and len({each.done.rating_scale for each in saved.run_records}) > 1
+    ):
         text += " Ratings were put on a common scale by the ends that each dataset declared."
     if (limit := record.settings["max_fd"]) is not None:
         text += f" Runs with a mean framewise displacement over {limit:g} mm (Power et al., 2012)"

@@ -15,7 +15,6 @@ from bids_painpredict.outputs.run_status import Fit
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.report import files, run_figures
 from bids_painpredict.report.bar_figures import Bars, bars_figure
-from bids_painpredict.report.brains import is_mni
 from bids_painpredict.report.canvas import spread
 from bids_painpredict.report.concerns import concerns_about
 from bids_painpredict.report.methods_signals import participant_methods
@@ -23,6 +22,7 @@ from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.saved_runs import SavedRun, run_labels
 from bids_painpredict.report.words import amount, counted, joined, number
 from bids_painpredict.signals.denoising import LEAST_COVERAGE
+from bids_painpredict.study.spaces.grid import is_mni
 
 # Past these, a page would grow slow and large. Tables always list every run.
 MOST_TIMELINES, MOST_OVERLAYS, MOST_CLUSTER_FIGURES = 16, 4, 1

@@ -165,8 +165,9 @@ class SavedAnalysis:
         return self.kind.statistic, self.kind.beside
 
     @property
-    def uses_ratings(self) -> bool:
-        return not (self.record.target.target_participants or self.record.target.target_column)
+    def has_scans(self) -> bool:
+        """Whether its runs are scans, and not sets of images or measures alone."""
+        return bool(self.record.atlas.regions) and self.record.design.has_time_series
 
     @property
     def target_name(self) -> str:

@@ -46,12 +46,16 @@ class Compared(msgspec.Struct, frozen=True):
         return Estimate(self.slope, self.slope_ci_low, self.slope_ci_high)
 
     @property
+    def is_rating(self) -> bool:
+        return self.features == RATING
+
+    @property
     def differs(self) -> bool:
         return self.p_value <= LEVEL
 
     @property
     def name(self) -> str:
-        if self.features == RATING:
+        if self.is_rating:
             return "Ratings"
         return label_name(self.features, self.machine) + (" (circular)" if self.circular else "")
 
@@ -72,11 +76,11 @@ class SavedContrast:
 
     @property
     def of_ratings(self) -> Compared | None:
-        return next((row for row in self.rows if row.features == RATING and row.n), None)
+        return next((row for row in self.rows if row.is_rating and row.n), None)
 
     @property
     def of_brain(self) -> list[Compared]:
-        return [row for row in self.rows if row.features != RATING]
+        return [row for row in self.rows if not row.is_rating]
 
     @property
     def main(self) -> Compared | None:
@@ -112,4 +116,8 @@ def quantity_of(saved: SavedAnalysis, features: str, machine: str) -> str:
         return f"the response of {machine}"
     if saved.kind.classifies:
         return "the classifier's decision value"
-    return "predicted pain" if saved.uses_ratings else f"predicted {saved.target_name}"
+    return (
+        "predicted pain"
+        if saved.record.target.predicts_ratings
+        else f"predicted {saved.target_name}"
+    )

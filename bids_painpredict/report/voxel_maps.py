@@ -12,9 +12,9 @@ from scipy import ndimage
 
 from bids_painpredict.inputs.reading import opening, read_json
 from bids_painpredict.inputs.scans.atlases import DATA, read_atlas
-from bids_painpredict.report.brains import is_mni
 from bids_painpredict.report.saved_analysis import SavedAnalysis
 from bids_painpredict.study import Array, Atlas
+from bids_painpredict.study.spaces.grid import is_mni
 
 
 def sidecar_of(saved: SavedAnalysis, name: str) -> dict[str, Any]:

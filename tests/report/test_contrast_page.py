@@ -154,8 +154,7 @@ assert not {{"matplotlib", "nilearn"}} & set(sys.modules)
 def test_a_rare_intensity_is_skipped_by_the_figure_and_by_forced_choice(results):
     saved, page = SavedAnalysis(results), Page("", "", "")
     means = saved.table("intensities")
-    means["n"] = np.where(means["intensity"] == 46, 2, 5)
-    means["intensity"] = means["intensity"].astype(float)
+    means["n"] = np.where(means["intensity"] == "46", 2, 5)
     add_intensities(page, saved)
     assert page.figures["intensity"]().axes[0].lines[-1].get_xdata().tolist() == [45, 47, 48]
     pair = table(

@@ -80,12 +80,16 @@ class GridAtlas(Atlas):
         return (np.round(self.affine.astype(np.float32), 3) + np.float32(0)).tobytes()
 
 
+def is_mni(space: str | None) -> bool:
+    return str(space).startswith(("MNI152", "IXI549"))
+
+
 def nifti_image(data: Array, affine: Array, space: str | None) -> Any:
     """An image whose header says whether it lies in MNI space."""
     import nibabel as nib
 
     image = nib.Nifti1Image(data, affine)
     image.header.set_xyzt_units("mm")
-    if space and space.startswith(("MNI152", "IXI549")):
+    if is_mni(space):
         image.set_sform(affine, "mni")
     return image
