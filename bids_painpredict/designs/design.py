@@ -49,13 +49,16 @@ class Design(ABC):
     has_time_series: ClassVar[bool] = True
     one_target_per_person: ClassVar[bool] = False
     per_person: ClassVar[DesignName] = "none"  # what its runs become under one target per person
-    has_trial_window: ClassVar[bool] = False
     # Whether samples also lie between the stimuli, so that a sample with none is no gap.
     samples_between_stimuli: ClassVar[bool] = False
     # Why no course over a run can serve as a baseline, if none can.
     no_clock: ClassVar[str | None] = None
     # Where a signal's parts are unlike things, their names.
     part_names: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def has_trial_window(self) -> bool:
+        return "trial_window" in self.options
 
     def kept_samples(self, samples: pd.DataFrame, kept: Array) -> pd.DataFrame:
         """Those of a run's samples that remain once volumes are censored."""

@@ -31,7 +31,6 @@ class Trials(Design):
         "voxels": ("damp-noisy", "favour-evoked"),
     }
     rating_steps = ("even-out-people",)
-    has_trial_window = True
     options = ("trial_window",)
 
     def describe_columns(self, source: str, lag: float) -> dict[str, dict[str, str]]:

@@ -13,7 +13,7 @@ from bids_painpredict.evaluation.folds import Fold, make_folds
 from bids_painpredict.machines.tuning import Tuning
 from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.memo import Memo
-from bids_painpredict.models.model import Model, own_predictions
+from bids_painpredict.models.model import Model
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
 from bids_painpredict.study import Array, Study, groups_of
@@ -56,8 +56,8 @@ class Validation:
 
     @property
     def predictions(self) -> Array:
-        rows = np.arange(len(self.decisions))
-        return own_predictions(self.decisions, self.learner.kind, self.study, rows)
+        rows, kind = np.arange(len(self.decisions)), self.learner.kind
+        return kind.on_own_scales(kind.decode(self.decisions), self.study, rows)
 
     @cached_property
     def levelled(self) -> Array:

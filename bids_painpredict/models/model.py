@@ -46,7 +46,8 @@ class Model(ABC):
             A rating, or a class counted from 0, for each row.
         """
         chosen = np.arange(len(study.run_of_row)) if rows is None else study.checked_rows(rows)
-        return own_predictions(self.decide(study, chosen)[:, 0], self.kind, study, chosen)
+        predictions = self.kind.decode(self.decide(study, chosen)[:, 0])
+        return self.kind.on_own_scales(predictions, study, chosen)
 
     def decide(self, study: Study, rows: Array) -> Array:
         """Values (rows, target columns, outputs). Ratings are on the study's common scale."""
@@ -151,12 +152,6 @@ class BrainModel(Model):
         for step, before in reversed(list(zip(self.steps, widths, strict=False))):
             weights = step.weights_before(weights, before)
         return weights
-
-
-def own_predictions(decisions: Array, kind: TargetKind, study: Study, rows: Array) -> Array:
-    """Classes, or ratings on the scale of each row's own run."""
-    predictions = kind.decode(decisions)
-    return predictions if kind.classifies else study.on_own_scales(predictions, rows)
 
 
 def surviving_columns(steps: Sequence[Step], width: int) -> list[Array]:
