@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bids_painpredict.cli.main import main
 from bids_painpredict.cli.parser import build_parser
 from bids_painpredict.machines.tuning import Problem
 from tests.studies import table
@@ -55,19 +56,24 @@ def test_predicting_comparing_and_applying_a_signature(tmp_path):
     falls = table(tmp_path / "relief", "contrasts").set_index("features")["difference"]
     assert (falls["rating"], falls["clusters"]) == pytest.approx((19, 11), abs=1)
 
-    follow("signature.md", tmp_path)
+    printed = follow("signature.md", tmp_path)
     (contrast,) = table(tmp_path / "scored", "contrasts", features="signature").itertuples()
     assert (contrast.n, contrast.forced_choice) == (6, 1)
+    assert re.search(rf"Signature, \S+ {contrast.difference:.3g} \[.*?\] [<\d. ]+ 100%", printed)
     assert {"signature", "dot", "cosine", "coverage"} <= set(
         table(tmp_path / "scored", "responses")
     )
 
 
-def test_following_one_patient(tmp_path):
+def test_following_one_patient(tmp_path, capsys):
     follow("patient.md", tmp_path)
     model = table(tmp_path / "course", "summary", features="connectivity")
     assert model["between_session_r"].item() > 0.9
     assert (tmp_path / "course/group/task-pain_desc-main_sub-01_model.npz").exists()
+
+    folders = [str(tmp_path / name) for name in ("patient", "course")]
+    assert main([*folders, "group", "--folds", "session", "--kernel", "linear", "--no-report"]) == 0
+    assert "cannot follow changes between runs" in capsys.readouterr().out
 
 
 def test_the_python_page(tmp_path, monkeypatch):

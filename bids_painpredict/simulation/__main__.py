@@ -1,6 +1,7 @@
 """Write a simulated study: python -m bids_painpredict.simulation FOLDER [options]."""
 
 import argparse
+import inspect
 import sys
 from dataclasses import fields
 from typing import Any
@@ -9,7 +10,11 @@ from bids_painpredict.errors import UserError
 from bids_painpredict.settings import flag
 from bids_painpredict.simulation import Scenario, write_study
 
-parser = argparse.ArgumentParser(description=Scenario.__doc__)
+parser = argparse.ArgumentParser(
+    prog="python -m bids_painpredict.simulation",
+    description=inspect.getdoc(Scenario),
+    formatter_class=argparse.RawDescriptionHelpFormatter,
+)
 parser.add_argument("folder", help="a new or empty folder")
 for field in fields(Scenario):
     kind: dict[str, Any] = {"type": type(field.default)}

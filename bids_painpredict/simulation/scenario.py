@@ -34,7 +34,21 @@ MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
 
 @dataclass(frozen=True)
 class Scenario:
-    """`signal` (at a usual peak rating), `drift` and `noise` are per cent of the scan's level."""
+    """A study to simulate. Each of the `people` has `sessions`, with `runs` in each.
+
+    signal, drift, noise  per cent of the scan's level; the signal at a usual peak rating
+    coupling              the fluctuation that the sources share, at a usual peak rating
+    relief                the share of the pain, and of its response, that even sessions lack
+    reported_relief       the same, but in the ratings alone
+    session_spread        a session's pain is up to this share above or below the usual
+    person_spread         and so is a person's
+    ongoing               a continuous pain is there from the start, not an episode
+    shared_clock          everyone has the same onset, and much the same drift
+    slow_ratings          the pain of successive trials changes slowly
+    tones                 every third stimulus is a painless tone
+    scale                 the top of the declared rating scale
+    whole_brain           written scans reach past the box around the regions
+    """
 
     people: int = 7
     runs: int = 1
@@ -44,20 +58,20 @@ class Scenario:
     signal: float = 2.0
     drift: float = 0.6
     noise: float = 0.6
-    shared_clock: bool = False  # everyone has the same onset, and much the same drift
+    shared_clock: bool = False
     voxel_mm: float = 4.0
     seed: int = 0
-    whole_brain: bool = False  # written scans reach past the box around the regions
-    sessions: int = 1  # each has `runs` runs
-    relief: float = 0.0  # the share of the pain, and of its response, that even sessions lack
-    reported_relief: float = 0.0  # the same, but in the ratings alone
-    session_spread: float = 0.0  # a session's pain is up to this share above or below the usual
-    person_spread: float = 0.0  # and so is a person's
-    slow_ratings: bool = False  # the pain of successive trials changes slowly
-    tones: bool = False  # every third stimulus is a painless tone
-    ongoing: bool = False  # a continuous pain is there from the start, not an episode
-    coupling: float = 0.0  # the fluctuation that the sources share, at a usual peak rating
-    scale: float = 100.0  # the top of the declared rating scale
+    whole_brain: bool = False
+    sessions: int = 1
+    relief: float = 0.0
+    reported_relief: float = 0.0
+    session_spread: float = 0.0
+    person_spread: float = 0.0
+    slow_ratings: bool = False
+    tones: bool = False
+    ongoing: bool = False
+    coupling: float = 0.0
+    scale: float = 100.0
 
     @property
     def run_entities(self) -> list[dict[str, str]]:

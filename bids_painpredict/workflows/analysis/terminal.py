@@ -1,16 +1,21 @@
-"""What the group level prints: the verdict, a short table, and where the rest is."""
+"""What the group level prints: the verdict, short tables, and where the rest is."""
 
 from collections.abc import Iterator
+from textwrap import fill
 
 import numpy as np
 import pandas as pd
 
+from bids_painpredict.evaluation.contrasts import NO_LEVEL
 from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.models.baselines.baseline import Baseline
 from bids_painpredict.outputs.results import Results
 from bids_painpredict.outputs.summary_rows import read_summary
+from bids_painpredict.report import words
 from bids_painpredict.report.names import label_name, name_of
-from bids_painpredict.report.terminal import verdict_text
+from bids_painpredict.report.saved_analysis import SavedAnalysis
+from bids_painpredict.report.saved_contrasts import asked_contrasts
+from bids_painpredict.report.terminal import PLAIN, verdict_text
 from bids_painpredict.workflows.analysis.findings import Findings
 from bids_painpredict.workflows.analysis.summary import edge_counts
 
@@ -22,7 +27,7 @@ def terminal_text(findings: Findings, results: Results) -> str:
     places = [f"Results: {results.path('*')}"]
     if not findings.settings.execution.no_report:
         places.append(f"Report: {results.path('report.html')}")
-    parts = [verdict_text(results), _table(findings, results)]
+    parts = [verdict_text(results), *_contrasts(results), _scores(findings, results)]
     parts += ["\n".join(_remarks(findings)), "\n".join(places)]
     return "\n\n".join(filter(None, parts))
 
@@ -34,7 +39,23 @@ def _shown(estimate: Estimate) -> str:
     return f"{estimate.value:.2f}{ends}"
 
 
-def _table(findings: Findings, results: Results) -> str:
+def _contrasts(results: Results) -> Iterator[str]:
+    """The verdict speaks of one row, and a signature's may be the one that was wanted."""
+    for contrast in asked_contrasts(SavedAnalysis(results)):
+        difference = " minus ".join(contrast.names) + " [95%]"
+        records = [
+            {
+                "": row.name,
+                difference: words.estimate(row.estimate, words.amount),
+                "p": words.p_value(row.p_value),
+                "forced choice": words.number(row.forced_choice, ".0%"),
+            }
+            for row in contrast.rows
+        ]
+        yield _aligned(records).translate(PLAIN)
+
+
+def _scores(findings: Findings, results: Results) -> str:
     kind = findings.targets.kind
     shown = {each.label for each in findings.scored if not isinstance(each, Baseline) or each.brief}
     records = [
@@ -47,6 +68,10 @@ def _table(findings: Findings, results: Results) -> str:
         for row in read_summary(results)
         if row.label in shown
     ]
+    return _aligned(records)
+
+
+def _aligned(records: list[dict[str, str]]) -> str:
     if not records:
         return ""
     table = pd.DataFrame(records)
@@ -60,6 +85,8 @@ def _remarks(findings: Findings) -> Iterator[str]:
     for learner, reason in findings.unscored.items():
         if not isinstance(learner, Baseline) or learner.was_asked_for():
             yield f"{label_name(*learner.label)}: n/a. {reason}"
+    if blind := _blind_to_runs(findings):
+        yield fill(f"{words.joined(blind)} cannot follow changes between runs. {NO_LEVEL}", 100)
     for learner, scores in findings.scored.items():
         for name, count in edge_counts(scores).items():
             # The default grids reach as far as is useful, so only a user's own can be too narrow.
@@ -70,3 +97,15 @@ def _remarks(findings: Findings) -> Iterator[str]:
                     f"{label_name(*learner.label)}: {name} is on the edge of its grid in {count} "
                     f"folds. Widen --{option}."
                 )
+
+
+def _blind_to_runs(findings: Findings) -> list[str]:
+    """The trained models that keep no level, where someone has several runs to compare."""
+    study = findings.targets.study
+    if findings.settings.apply_model or len(study.runs) == len(study.participants):
+        return []
+    return [
+        label_name(*learner.label)
+        for learner, scores in findings.scored.items()
+        if learner.role == "model" and not scores.validation.keeps_level
+    ]
