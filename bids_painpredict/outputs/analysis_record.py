@@ -49,6 +49,7 @@ class AnalysisRecord(msgspec.Struct, frozen=True, kw_only=True, rename="pascal",
     command: tuple[str, ...]
     changes: tuple[str, ...] = ()  # what was edited in the dataset since the participant level
     pool: dict[str, str] = {}  # each pooled study's folder, from OUTPUT_DIR
+    applied_personal_model: bool = False  # one person's own, so that only the runs are new
     anchor: tuple[Window, ...] | None = None  # the first model's pain-free stretches
     keeps_level: bool = False  # whether that model can compare runs
     across_people: bool = False  # whether the scores are across people, not within each

@@ -107,8 +107,8 @@ def _samples(saved: SavedAnalysis) -> str:
 def _saved_model(saved: SavedAnalysis) -> str:
     name = f" ({names.name_of(saved.models[0])})" if saved.models else ""
     return (
-        f"The saved model {saved.record.applied_model}{name} was applied unchanged, to people "
-        "whose runs it was not trained on."
+        f"The saved model {saved.record.applied_model}{name} was applied unchanged to "
+        f"{saved.held_out}, on which it was not trained."
     )
 
 

@@ -181,7 +181,7 @@ class SavedAnalysis:
         """Who or what the predictions are for."""
         folds = self.record.folds
         if self.external:
-            return "new people"
+            return "new runs" if self.record.applied_personal_model else "new people"
         if self.personal:
             return f"held-out {folds}s of the same person"
         return {"site": "held-out sites", "study": "held-out studies"}.get(folds, "held-out people")

@@ -152,6 +152,8 @@ def _cautions(saved: SavedAnalysis, row: Row) -> list[str]:
     lines, record, kind = [], saved.record, saved.kind
     if saved.personal:
         lines.append("Each person has their own model, so this says nothing about new people.")
+    elif record.applied_personal_model:
+        lines.append("This is one person's own model: their new runs say nothing about others.")
     elif len(record.participants) < FEW_PEOPLE:
         lines.append("With so few people, intervals and p-values are rough.")
     if not record.across_people:

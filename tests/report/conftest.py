@@ -3,6 +3,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
+from bids_painpredict.report.canvas import FORMATS
 from bids_painpredict.report.participant import write_participant_report
 from bids_painpredict.simulation import write_study
 from tests.report.pages import HOSTILE, group_report
@@ -53,3 +54,10 @@ def drug_report(tmp_path_factory):
     write_participant_report(out, "sub-01")
     options = ["--features", "regions", "--machine", "ridge", "--stimulus-column", "temperature"]
     return group_report(bids, out, *options, "--contrast", "ses=2,1")
+
+
+@pytest.fixture
+def svg_only(monkeypatch):
+    """The other copies of a figure take time, and a few tests of them suffice."""
+    for extension in ("pdf", "png"):
+        monkeypatch.delitem(FORMATS, extension)

@@ -80,7 +80,7 @@ def test_no_report_leaves_no_page_of_an_older_result(continuous, main_report, tm
     assert not [p for p in out.rglob("*_desc-main_*") if p.suffix in (".html", ".svg")]
 
 
-def test_trials_with_several_models_and_refitted_p_values(trials):
+def test_trials_with_several_models_and_refitted_p_values(trials, svg_only):
     options = ["--features", "regions", "--machine", "ridge", "rvr", "--n-permutations", 4]
     report = group_report(*trials, *options, "--stimulus-column", "temperature")
     assert "True rating" in report.words_in("predictions")
@@ -99,7 +99,7 @@ def test_trials_with_several_models_and_refitted_p_values(trials):
     assert "Tipping ME (2001)" in report.text and "Tibshirani" not in report.text
 
 
-def test_classes_within_a_person(trials):
+def test_classes_within_a_person(trials, svg_only):
     options = ["--rating-threshold", 50, "--folds", "run", "--features", "regions"]
     report = group_report(*trials, *options, "--machine", "ridge", label="classes")
     where = {"label": "classes", "features": "regions"}
@@ -112,7 +112,7 @@ def test_classes_within_a_person(trials):
     assert "held-out people" not in report.text
 
 
-def test_class_names_stay_text(continuous):
+def test_class_names_stay_text(continuous, svg_only):
     options = ["--target-participants", "arm", "--features", "regions", "--folds", "site"]
     report = group_report(*continuous, *options, "--machine", "ridge", label="arm")
     assert "script" not in report.tags and report.cells("sub-01")["True"] == HOSTILE
@@ -120,7 +120,7 @@ def test_class_names_stay_text(continuous):
     assert "leaving one site out" in report.text
 
 
-def test_measures_alone_need_no_scans(continuous, tmp_path):
+def test_measures_alone_need_no_scans(continuous, tmp_path, svg_only):
     measures = pd.read_csv(continuous[0] / "participants.tsv", sep="\t")[["participant_id", "age"]]
     measures["thickness"] = 3 - measures.pop("age") / 50 + 0.1 * (measures.index % 3)
     measures.to_csv(tmp_path / "m.tsv", sep="\t", index=False)
@@ -130,7 +130,7 @@ def test_measures_alone_need_no_scans(continuous, tmp_path):
     assert "measures in m.tsv" in report.text and "repetition time" not in report.text
 
 
-def test_external_validation(trials):
+def test_external_validation(trials, svg_only):
     bids, out = trials
     few = ["--participant-label", "01", "02", "03", "--features", "regions", "--machine", "ridge"]
     assert run(bids, out, "group", *few, "--analysis-label", "few") == 0
@@ -141,7 +141,7 @@ def test_external_validation(trials):
     assert "Training r" not in report.row("Person") and "widened" not in report.text
 
 
-def test_every_map_appears(continuous):
+def test_every_map_appears(continuous, svg_only):
     maps = ["--maps", "weights", "regions", "searchlight", "glm", "--searchlight-radius", 9]
     options = ["--features", "regions", "--machine", "mkl", "--kernel", "linear", "--folds", 3]
     report = group_report(*continuous, *maps, *options, label="maps")
@@ -158,7 +158,7 @@ def test_every_map_appears(continuous):
     assert "Haufe S" in report.text and "spheres of radius 9 mm" in report.text
 
 
-def test_a_large_cohort_shows_the_best_and_the_worst(continuous, main_report, tmp_path):
+def test_a_large_cohort_shows_the_best_and_the_worst(continuous, main_report, tmp_path, svg_only):
     results = Results(shutil.copytree(continuous[1], tmp_path / "out"), "pain", "main")
     for name in ("metrics", "predictions", "training"):
         whole = results.read_table(name)
@@ -188,7 +188,9 @@ def test_a_large_cohort_shows_the_best_and_the_worst(continuous, main_report, tm
     assert report.path.stat().st_size < 5e6
 
 
-def test_a_figure_that_fails_does_not_cost_the_page(continuous, main_report, tmp_path, caplog):
+def test_a_figure_that_fails_does_not_cost_the_page(
+    continuous, main_report, tmp_path, caplog, svg_only
+):
     results = Results(shutil.copytree(continuous[1], tmp_path / "out"), "pain", "main")
     results.path("stat-selectedpositive_statmap.nii.gz").write_bytes(b"damaged")
     page = write_group_report(results).read_text(encoding="utf-8")
@@ -197,7 +199,7 @@ def test_a_figure_that_fails_does_not_cost_the_page(continuous, main_report, tmp
     assert not list(results.output_dir.rglob("*main_selection.svg"))
 
 
-def test_real_parcel_series(public_data, tmp_path):
+def test_real_parcel_series(public_data, tmp_path, svg_only):
     bids, options = public_data / "ds000140", ["--stimulus-events", "temperature"]
     options += ["--participant-label", "01", "03", "05"]
     assert run_with_report(bids, tmp_path, "participant", *options) == 0
@@ -209,7 +211,7 @@ def test_real_parcel_series(public_data, tmp_path):
     assert "parcel time series" in report.text and "Selected voxels" not in report.text
 
 
-def test_a_cifti_map_names_and_draws_its_structures(tmp_path):
+def test_a_cifti_map_names_and_draws_its_structures(tmp_path, svg_only):
     study = TinyStudy(tmp_path)
     for person in range(1, 7):
         files = cifti.add(study, person)
@@ -228,7 +230,7 @@ def test_a_cifti_map_names_and_draws_its_structures(tmp_path):
     assert "CIFTI dense time series" in report.text and not report.viewers
 
 
-def test_signatures_need_no_ratings(public_data, tmp_path):
+def test_signatures_need_no_ratings(public_data, tmp_path, svg_only):
     bids = public_data / "contrast-images"
     options = ["--images", bids / "images.tsv", "--participant-label", "01", "03", "05"]
     options += ["--signature", public_data / "signatures" / "cpdm.nii.gz"]
@@ -239,3 +241,15 @@ def test_signatures_need_no_ratings(public_data, tmp_path):
     assert {"heat", "warmth"} <= set(report.words_in("responses"))
     assert "nothing was tested" in report.text and "Harvard-Oxford" not in report.text
     assert "from 4 images" in Report(tmp_path / "sub-03.html").text
+
+
+def test_a_personal_model_is_not_said_to_predict_new_people(drug_report, tmp_path, svg_only):
+    bids, out = drug_report.path.parents[2] / "bids", tmp_path / "out"
+    shutil.copytree(drug_report.path.parents[1], out)
+    own = ["--participant-label", "02", "--features", "regions", "--machine", "ridge"]
+    assert run(bids, out, "group", *own, "--folds", "session", "--analysis-label", "own") == 0
+    (model,) = out.glob("group/*desc-own*_model.npz")
+    report = group_report(
+        bids, out, "--apply-model", model, "--participant-label", "03", label="next"
+    )
+    assert "pain ratings in new runs" in report.text and "new people" not in report.text

@@ -50,7 +50,7 @@ def test_a_run_is_shown_as_it_was_read_and_denoised(study):
         assert (study.out / name).read_bytes() == svg
 
 
-def test_positive_clusters_are_yellow_and_negative_ones_blue(study):
+def test_positive_clusters_are_yellow_and_negative_ones_blue(study, svg_only):
     study.add()
     report = report_of(study)
     assert "CIRCULAR" in report.words_in("clusters")
@@ -73,7 +73,7 @@ def test_left_is_on_the_left_however_voxels_are_stored(order, flip):
     assert np.flatnonzero(redness > 0).max() < np.flatnonzero(redness < 0).min()
 
 
-def test_unusable_runs_are_listed_with_their_reasons(study):
+def test_unusable_runs_are_listed_with_their_reasons(study, svg_only):
     study.add("sub-01_task-pain_run-1")
     study.add("sub-01_task-pain_run-2", events=False)
     broken = study.add("sub-01_task-pain_run-3")
@@ -84,7 +84,7 @@ def test_unusable_runs_are_listed_with_their_reasons(study):
     assert report.row("run-3")[1] == "failed" and "has 10 rows" in report.row("run-3")[2]
 
 
-def test_an_unanswered_trial_is_marked(study):
+def test_an_unanswered_trial_is_marked(study, svg_only):
     events = {"onset": [4, 30, 56, 82], "duration": 6, "trial_type": "heat"}
     study.add_parcels(events=pd.DataFrame(events | {"vas": [10, np.nan, 70, 40]}))
     report = report_of(study, "--stimulus-events", "trial_type=heat")
@@ -92,7 +92,7 @@ def test_an_unanswered_trial_is_marked(study):
     assert "No nuisance regression" in report.text and "no motion estimates" in report.text
 
 
-def test_users_names_stay_text(study):
+def test_users_names_stay_text(study, svg_only):
     run = study.add()
     write_atlas(study.atlas)
     write(study.atlas.with_name("toy_dseg.tsv"), "index\tname\n3\t$\\frac{$<b>\n7\tright\n")
@@ -145,7 +145,7 @@ def test_jobs_with_no_home_share_a_page_quietly(study, tmp_path):
     assert "2 usable runs of 2" in Report(study.out / "sub-01.html").text
 
 
-def test_a_raw_scan_shows_its_registration(public_data, tmp_path):
+def test_a_raw_scan_shows_its_registration(public_data, tmp_path, svg_only):
     bids = shutil.copytree(
         public_data / "raw-scan", tmp_path / "bids", copy_function=shutil.copyfile
     )

@@ -53,7 +53,9 @@ def score_saved_model(settings: Settings) -> Findings:
     no_level = FORMAT_1 if model.within_runs else NO_LEVEL
     scores = Scores(statistic, validation)
     tables = comparisons.tables([scores], no_level)
-    findings = Findings(cohort, targets, settings, tables=tables)
+    findings = Findings(
+        cohort, targets, settings, tables=tables, applied_personal_model=saved.personal
+    )
     if statistic.people:
         if statistic.varies_only_between_runs and not validation.keeps_level:
             raise UsageError(f"{ONLY_BETWEEN_RUNS} {no_level}")

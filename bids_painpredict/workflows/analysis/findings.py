@@ -28,3 +28,4 @@ class Findings:
     models: Mapping[str, SavedModel] = field(default_factory=dict)  # by their files' entities
     maps: Maps | None = None
     checkpoints: Sequence[Path] = ()  # of permutations; obsolete once the results are stored
+    applied_personal_model: bool = False

@@ -154,6 +154,7 @@ def analysis_record(findings: Findings) -> AnalysisRecord:
             for name, folder in pooled_folders(settings).items()
         },
         anchor=None if anchor is None else tuple(map(tuple, anchor.tolist())),
+        applied_personal_model=findings.applied_personal_model,
         keeps_level=first.validation.keeps_level if first else True,
         across_people=bool(first and first.statistic.across_people),
     )
