@@ -25,6 +25,12 @@ OPTIONS = [
     {"rating_threshold": 30},
     {"contrast": "ses=1,2"},
 ]
+SLOW_MACHINES = [
+    *((f"--machine {name}", "--features clusters") for name in ("gaussian-process", "svr", "rvr")),
+    ("--machine kernel-fisher --rating-threshold 30", "--rating-threshold 30"),
+    # tv-l1 and laplacian share these two solvers.
+    *((f"--machine {name}", "--features voxels") for name in ("tv", "graph-net")),
+]
 
 
 def extracted(scenario):
@@ -64,14 +70,25 @@ def compare(name, studies, options, commands=None, small=None):
     ours, peer = timed(analyse, small, **options)[0], by_hand(small, options)
     cells = [f"{seconds:.1f} s, {peak:.0f} MB" for seconds, peak in whole]
     row(name, *cells, f"{ours:.2f} s", f"{peer:.2f} s", f"{peer / ours:.1f}x")
+    return [seconds for seconds, _ in whole]
+
+
+def slow_machines(studies, usual):
+    """benchmarks.machines has their peers."""
+    print()
+    heading("Command", "Against", "Small", "10x")
+    for words, base in SLOW_MACHINES:
+        found = [command(*each, "group", *words.split()) for each in studies]
+        pairs = zip(found, usual[base], strict=True)
+        row(f"`{words}`", f"`{base}`", *(f"{t:.1f} s, {t / other:.1f}x" for (t, _), other in pairs))
 
 
 def main():
     heading("Feature", "Command, small", "10x", "`analyse`, small", "A script", "Ratio")
     studies = [extracted(scenario) for scenario in (SMALL, LARGE)]
     analyse(load_study(studies[0][1]))  # so that no row pays for the imports
-    for options in OPTIONS:
-        compare(f"`{' '.join(words_of(options))}`", studies, options)
+    named = {" ".join(words_of(options)): options for options in OPTIONS}
+    usual = {name: compare(f"`{name}`", studies, options) for name, options in named.items()}
     as_trials = {"design": "trials", "volumes": 200, "tr": 2.0}
     compare("Trials", [extracted(replace(each, **as_trials)) for each in (SMALL, LARGE)], {})
 
@@ -79,6 +96,7 @@ def main():
     renamed = [replace(run, participant=f"{run.participant}b") for run in load_study(other).runs]
     runs = sorted([*load_study(studies[0][1]).runs, *renamed], key=lambda run: run.participant)
     compare("`--pool`, with 5 more people", studies, {}, [["--pool", other]] * 2, Study(runs))
+    slow_machines(studies, usual)
 
 
 if __name__ == "__main__":

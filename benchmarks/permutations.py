@@ -22,9 +22,9 @@ def main():
     study = load_study(out)
     heading("Demo study", "Command", "One refit", "Units", "A script", "Ratio", "r; in the test")
     for features, exact, count in (
-        ("clusters", False, 200),
+        ("clusters", False, 160),
         ("own-clusters", False, 40),
-        ("regions", False, 160),
+        ("regions", False, 80),
         ("clusters", True, 2),
     ):
         options = ["--features", features, *(["--exact"] if exact else [])]

@@ -103,3 +103,10 @@ def test_a_large_support_is_kept_along_few_axes(kernel, monkeypatch):
     assert kept.predictor.support.shape[1] < 30 and model.PROJECTED in kept.approximations
     expected = held_out(fitted, study, fold)
     np.testing.assert_allclose(held_out(kept, study, fold), expected, atol=0.01 * np.ptp(expected))
+
+
+def test_only_what_holds_the_features_once_gets_the_higher_limit(monkeypatch):
+    monkeypatch.setattr(choice, "MOST_VALUES", 100)
+    assert Recipe("voxels").fault(study_of()) is None
+    for recipe in (Recipe("voxels", "lasso"), Recipe("voxels", analysis=Analysis(exact=True))):
+        assert "past the limit of 100 in all" in recipe.fault(study_of())

@@ -27,7 +27,9 @@ def size_fault(
     if not issubclass(features, WideFeatureSet):
         return None
     included = included_regions(study.atlas, analysis.exclude_regions)
-    held_once = takes_span and len(study.run_of_row) <= MOST_ROWS
+    # Maps, and the whole support that --exact saves, are copies of the features.
+    copies = analysis.maps or analysis.exact
+    held_once = takes_span and not copies and len(study.run_of_row) <= MOST_ROWS
     most = MOST_VALUES_HELD_ONCE if held_once else MOST_VALUES
     width = features.count_signals(study.atlas, included)
     return too_many_values(f"--features {features.name}", width, study, most)
