@@ -29,10 +29,10 @@ def write():
         page = write_group_report(Results(out, "pain", name))
     return time.process_time() - start, page.stat().st_size
 
-(first, size), (again, _) = write(), min(write(), write())
+(first, size), (again, _) = write(), write()
 from bids_painpredict.report.canvas import FORMATS
 del FORMATS["pdf"], FORMATS["png"]
-print(first, again, min(write(), write())[0], size)
+print(first, again, write()[0], size)
 """
 ALL_MAPS = ("--maps", "weights", "regions", "searchlight", "glm", "--searchlight-radius", 10)
 

@@ -248,7 +248,7 @@ def test_a_personal_model_is_not_said_to_predict_new_people(drug_report, tmp_pat
     shutil.copytree(drug_report.path.parents[1], out)
     own = ["--participant-label", "02", "--features", "regions", "--machine", "ridge"]
     assert run(bids, out, "group", *own, "--folds", "session", "--analysis-label", "own") == 0
-    (model,) = out.glob("group/*desc-own*_model.npz")
+    (model,) = out.glob("group/*desc-own*sub-02_model.npz")
     report = group_report(
         bids, out, "--apply-model", model, "--participant-label", "03", label="next"
     )
