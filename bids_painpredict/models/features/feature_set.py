@@ -36,6 +36,7 @@ class FeatureSet(ABC):
     description: ClassVar[str] = ""
     signals: ClassVar[SignalKind] = "means"
     circular: ClassVar[bool] = False  # whether held-out ratings choose the features
+    selects_in_each_fold: ClassVar[bool] = False  # so that no other fold has use for its features
     needs_same_voxels: ClassVar[bool] = False  # in every run that a model of it is applied to
     needs_scans: ClassVar[bool] = True
     ranks_regions: ClassVar[bool] = False  # whether --maps regions can take it apart
@@ -57,7 +58,8 @@ class FeatureSet(ABC):
         sampling = training.design.sampling(training.window, cls.signals)
         sources = fingerprint(training.included, *cls._learns_from(training))
         key = cls, training.study, sampling, training.signals, sources
-        return training.memo.get(key, partial(cls._choose, training, sampling))
+        memo = training.fold_memo if cls.selects_in_each_fold else training.memo
+        return memo.get(key, partial(cls._choose, training, sampling))
 
     @classmethod
     def _learns_from(cls, training: Training) -> list[Array]:

@@ -32,6 +32,7 @@ class GroupClusters(ClusterMeans):
         "{min_cluster_mm3:g} mm³, and averaged into a positive and a negative signal per region "
         "(after Prato et al., 2009)"
     )
+    selects_in_each_fold = True
     needs_same_voxels = True
     ranks_regions = True
 
