@@ -40,8 +40,10 @@ def refuse_contradictions(settings: Settings, ratings: Ratings, signals: Signals
 
 
 def refuse_mixtures(records: list[Record], reader: RunReader) -> None:
+    options = {record.prefix: record.done.options for record in records}
+
     def setting(name: str) -> Callable[[Record], Hashable]:
-        return lambda record: _comparable(name, record.done.options[name])
+        return lambda record: _comparable(name, options[record.prefix][name])
 
     def grid(record: Record) -> str:
         atlas = reader.atlas(record)

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,7 @@ class Record:
             return checksum(path) == expected if expected else path.is_file()
         return False
 
-    @property
+    @cached_property
     def provenance(self) -> Provenance:
         if self.done.provenance:
             return self.done.provenance

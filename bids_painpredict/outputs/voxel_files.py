@@ -1,7 +1,9 @@
 """A run's voxels on disk. They are checked when first used, since most analyses never read them."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,8 @@ from bids_painpredict.outputs.writing import atomic
 from bids_painpredict.signals.clusters import average_voxels
 from bids_painpredict.study import Array, Atlas
 
-_checked: set[tuple[object, ...]] = set()
+# The header of each version of a file that proved whole: dtype, offset, shape and order.
+_checked: dict[tuple[object, ...], tuple[Any, ...]] = {}
 
 
 def write_voxels(path: Path, voxels: Array) -> None:
@@ -31,6 +34,11 @@ class StoredVoxels:
     regions: Array
 
     def __call__(self) -> Array:
+        with self.path.open("rb") as file:
+            facts = os.fstat(file.fileno())
+            version = (self.path, facts.st_ino, facts.st_ctime_ns, facts.st_size, self.checksum)
+            if header := _checked.get(version):
+                return np.memmap(file, header[0], "r", *header[1:])
         try:
             with array_headers:
                 voxels = np.load(self.path, mmap_mode="r")
@@ -38,14 +46,17 @@ class StoredVoxels:
             raise
         except Exception:  # a damaged header can raise nearly anything
             voxels = None
-        facts = self.path.stat()
-        version = (self.path, facts.st_ino, facts.st_ctime_ns, self.checksum)
-        if voxels is None or not (version in _checked or self._is_intact(voxels)):
+        if voxels is None or not self._is_intact(voxels):
             raise DataError(
                 f"{self.path} is damaged, or was replaced while in use. Run the participant level "
                 "again, which repairs it, and then this analysis."
             )
-        _checked.add(version)
+        _checked[version] = (
+            voxels.dtype,
+            voxels.offset,
+            voxels.shape,
+            "F" if np.isfortran(voxels) else "C",
+        )
         return voxels
 
     def _is_intact(self, voxels: Array) -> bool:

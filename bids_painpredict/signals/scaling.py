@@ -1,10 +1,13 @@
 """Scaling within a run. It uses all kept volumes and no rating, so it cannot leak."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from bids_painpredict.study import Array, Run
 
 MANY_COLUMNS = 1000
+_units: WeakKeyDictionary[Run, float] = WeakKeyDictionary()  # every fold asks again
 
 
 def centred(series: Array, kept: Array) -> Array:
@@ -26,7 +29,12 @@ def signal_unit(run: Run) -> float:
 
     Both are medians over the regions, which the responses of a few of them hardly move.
     """
-    series = run.regions[run.kept]
+    if run not in _units:
+        _units[run] = _unit_of(run.regions[run.kept])
+    return _units[run]
+
+
+def _unit_of(series: Array) -> float:
     spreads = series.std(axis=0)
     varying = spreads > 0
     if not varying.any():

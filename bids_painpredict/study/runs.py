@@ -86,7 +86,7 @@ class Run:
             *self.image_digests,
         }
 
-    @property
+    @cached_property
     def sample_volumes(self) -> Array:
         """For a continuous run, the volume of each sample."""
         return np.rint(
