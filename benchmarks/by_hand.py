@@ -57,7 +57,8 @@ class Script:
         self.design, self.hurry = design_of(study), hurry
         self.runs = groups_of(study.run_of_row)
         targets = study.ratings if targets is None else targets
-        self.y = centre_within(targets.astype(np.float32), self.runs)
+        # The lag leaves a volume of each run unrated.
+        self.y = centre_within(pd.Series(targets).bfill().ffill().to_numpy(np.float32), self.runs)
         self.window = self.design.window(study, np.arange(len(self.y)), self.analysis)
         self.folds = make_folds(study, self.analysis)
         self.kept = {}
