@@ -1,20 +1,21 @@
 """Every feature of the group level, on a small study and on one with ten times the samples."""
 
-import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.stats import ttest_rel
 
+from benchmarks import common
 from benchmarks.by_hand import Script
-from benchmarks.common import FOLDER, command, dataset, heading, own_atlas, row, timed
+from benchmarks.common import command, heading, row, timed
 from bids_painpredict import analyse, load_study
 from bids_painpredict.cli.parser import parse
 from bids_painpredict.simulation import Scenario
 from bids_painpredict.study import Study
 
 SMALL = Scenario(people=5, sessions=2, volumes=60, tr=5.4, voxel_mm=6.0, relief=0.3, seed=21)
-LARGE = replace(SMALL, people=17, volumes=200, tr=1.6, seed=22)
+LARGE = replace(SMALL, people=15, volumes=200, tr=1.6, seed=22)
 OPTIONS = [
     *({"features": name} for name in ("clusters", "own-clusters", "regions")),
     *({"features": name} for name in ("voxels", "connectivity")),
@@ -33,14 +34,7 @@ SLOW_MACHINES = [
 ]
 
 
-def extracted(scenario):
-    """A copy in which four people of the large study lack their second session."""
-    bids = FOLDER / "features" / f"{scenario.design}-{scenario.seed}" / "bids"
-    shutil.rmtree(bids.parent, ignore_errors=True)
-    uneven = ["sub-0[2468]_ses-2*"] if scenario.people > SMALL.people else []
-    shutil.copytree(dataset(scenario), bids, ignore=shutil.ignore_patterns(*uneven))
-    command(bids, bids.with_name("out"), "participant", *own_atlas(bids))
-    return bids, bids.with_name("out")
+extracted = partial(common.extracted, on_own_grid=True)
 
 
 def words_of(options):
