@@ -12,7 +12,7 @@ from bids_painpredict.evaluation.maps.glm import glm_map
 from bids_painpredict.evaluation.maps.ranking import rank_regions
 from bids_painpredict.evaluation.maps.region_ridge import RegionRidge
 from bids_painpredict.evaluation.maps.searchlight import Searchlight, searchlight_map
-from bids_painpredict.evaluation.maps.voxels import VoxelSamples
+from bids_painpredict.evaluation.maps.voxel_samples import VoxelSamples
 from bids_painpredict.evaluation.maps.weights import mean_gradient, weight_maps
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic

@@ -13,7 +13,7 @@ from bids_painpredict.evaluation.maps.correction import (
     discoveries,
     t_values,
 )
-from bids_painpredict.evaluation.maps.voxels import VoxelSamples
+from bids_painpredict.evaluation.maps.voxel_samples import VoxelSamples
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.models.training import independent_units
 from bids_painpredict.parallel import run_jobs

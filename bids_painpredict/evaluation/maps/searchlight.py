@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from bids_painpredict.evaluation.folds import Fold
 from bids_painpredict.evaluation.maps.correction import MaxTest, Part, TestedMap
-from bids_painpredict.evaluation.maps.voxels import VoxelSamples
+from bids_painpredict.evaluation.maps.voxel_samples import VoxelSamples
 from bids_painpredict.evaluation.statistic import Statistic, rated_rows
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Analysis, Execution

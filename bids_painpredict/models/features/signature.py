@@ -7,7 +7,7 @@ import numpy as np
 
 from bids_painpredict.designs.design import Window
 from bids_painpredict.designs.registry import design_of
-from bids_painpredict.machines.signature import Rescaling
+from bids_painpredict.machines.rescaling import Rescaling
 from bids_painpredict.machines.tuning import Machine
 from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.recipe import BrainLearner

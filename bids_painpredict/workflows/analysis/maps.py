@@ -17,7 +17,7 @@ from bids_painpredict.evaluation.maps.searchlight import (
     searchlight_map,
     sphere_size,
 )
-from bids_painpredict.evaluation.maps.voxels import VoxelSamples
+from bids_painpredict.evaluation.maps.voxel_samples import VoxelSamples
 from bids_painpredict.evaluation.maps.weights import weight_maps
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
