@@ -12,12 +12,8 @@ INTRODUCTION = """\
 
 # Options
 
-```text
-bids_painpredict BIDS_DIR OUTPUT_DIR {participant,group} [options]
-```
-
-Both levels accept every option, so one command line serves both. `--help` prints the options, and
-`--version` the version."""
+`bids_painpredict BIDS_DIR OUTPUT_DIR {participant,group} [options]`. Both levels accept every
+option, so one command line serves both. `--help` prints them, and `--version` the version."""
 
 
 def generated_files(image: str = IMAGE) -> dict[Path, str]:
@@ -30,9 +26,9 @@ def generated_files(image: str = IMAGE) -> dict[Path, str]:
 def options_page() -> str:
     parts = [INTRODUCTION]
     for title, actions in option_groups():
-        rows = [(_usage(action), _meaning(action)) for action in actions]
-        heading = title if actions[0].option_strings else "Arguments"
-        parts.append(_section(heading, "Option", rows))
+        if actions[0].option_strings:  # the introduction has the arguments
+            rows = [(_usage(action), _meaning(action)) for action in actions]
+            parts.append(_section(title, "Option", rows))
     codes = [(fault["code"], fault["description"]) for fault in descriptor()["error-codes"]]
     parts.append(_section("Exit codes", "Code", [(0, "Success."), *codes]))
     return "\n\n".join(parts) + "\n"
