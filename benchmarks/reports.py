@@ -3,6 +3,7 @@
     python -m benchmarks.reports [demo] [runs] [contrast] [maps] [500]
 
 A command's first page also loads matplotlib and nilearn; the other pages do not.
+500 people take minutes to simulate, so that case runs only if it is named.
 """
 
 import subprocess
@@ -29,10 +30,10 @@ def write():
         page = write_group_report(Results(out, "pain", name))
     return time.process_time() - start, page.stat().st_size
 
-(first, size), (again, _) = write(), write()
+(first, size), (again, _) = write(), min(write(), write())
 from bids_painpredict.report.canvas import FORMATS
 del FORMATS["pdf"], FORMATS["png"]
-print(first, again, write()[0], size)
+print(first, again, min(write(), write())[0], size)
 """
 ALL_MAPS = ("--maps", "weights", "regions", "searchlight", "glm", "--searchlight-radius", 10)
 
@@ -88,5 +89,5 @@ if __name__ == "__main__":
         "Cost with PDF and PNG",
         "Size (MB)",
     )
-    for case in sys.argv[1:] or CASES:
+    for case in sys.argv[1:] or list(CASES)[:-1]:
         CASES[case]()
