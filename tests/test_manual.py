@@ -74,7 +74,9 @@ def test_following_one_patient(tmp_path, capsys):
 
     folders = [str(tmp_path / name) for name in ("patient", "course")]
     assert main([*folders, "group", "--folds", "session", "--kernel", "linear", "--no-report"]) == 0
-    assert "cannot follow changes between runs" in capsys.readouterr().out
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "predicts within-run changes in pain ratings" in printed
+    assert "between runs were not tested" in printed and "--features connectivity" in printed
 
 
 def test_the_python_page(tmp_path, monkeypatch):

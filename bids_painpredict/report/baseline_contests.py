@@ -69,6 +69,8 @@ def _contest(saved: SavedAnalysis, row: Row, baseline: type[Baseline], alone: Ro
     elif not lead.value < 0:
         lines.append(f"The brain's lead is {estimate(lead)}.")
 
+    # The headline has just named a baseline that the brain does worse than.
+    unmet = "add to it" if both and shortfalls else feat
     if np.isnan(advantage.low):
         answer = "Not tested: too few people have a score."
     elif advantage.low > 0:
@@ -76,9 +78,9 @@ def _contest(saved: SavedAnalysis, row: Row, baseline: type[Baseline], alone: Ro
     elif advantage.high <= 0:
         answer = "No: the whole interval lies below zero." if advantage.high < 0 else "No."
         if both or not shortfalls:
-            shortfalls.append(f"does not {feat}{in_error}")
+            shortfalls.append(f"does not {unmet}{in_error}")
     else:
         answer = "Not shown."
-        shortfalls.append(f"is not shown to {feat}{in_error}")
+        shortfalls.append(f"is not shown to {unmet}{in_error}")
     lines[0] = f"{answer} {lines[0]}"
     return Contest(feat, lines, advantage.low > 0, shortfalls, bool(np.isnan(advantage.low)))

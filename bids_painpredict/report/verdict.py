@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
+from bids_painpredict.inputs.layout import RUN_ENTITIES
 from bids_painpredict.models.baselines.mean_rating import MeanRating
 from bids_painpredict.report.baseline_contests import Contest, contests_of
 from bids_painpredict.report.names import NULLS, name_of
@@ -26,6 +28,8 @@ CIRCULAR = (
     "Results marked circular let each held-out person's own ratings pick their voxels. They can "
     "score high with no pain signal at all, and no verdict rests on them."
 )
+RUNS_UNTESTED = "The larger differences between runs were not tested"
+TO_TEST_RUNS = ", since BOLD has no zero: give --pain-free START END, or --features connectivity"
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,36 @@ def verdict_on(saved: SavedAnalysis) -> Verdict:
         **{f"Does it {contest.feat}?": contest.answer for contest in contests},
         "Keep in mind": _cautions(saved, row),
     }
-    return Verdict(*_headline(saved, row, contests), answers)
+    tone, headline = _headline(saved, row, contests)
+    if _only_within_runs(saved, row) and _varies_most_between_runs(saved, row):
+        # Neither option can give a level to a saved model, or to an analysis of format 1.
+        can_mend = not saved.external and saved.record.format_version > 1
+        headline += f" {RUNS_UNTESTED}{TO_TEST_RUNS if can_mend else ''}."
+    return Verdict(tone, headline, answers)
+
+
+def _only_within_runs(saved: SavedAnalysis, row: Row) -> bool:
+    """Whether someone has several runs, which the model cannot compare."""
+    record = saved.record
+    has_several = record.runs > len(record.participants)
+    # The record speaks of the first model, which may be a circular one before this row.
+    keeps_level = record.keeps_level or np.isfinite(row.score("between_run_r").value)
+    return has_several and not (keeps_level or record.across_people)
+
+
+def _varies_most_between_runs(saved: SavedAnalysis, row: Row) -> bool:
+    """Whether a person's targets differ more between their runs than within them."""
+    samples = saved.samples(row)
+    targets = samples[["rating"]]
+    if saved.kind.classifies:
+        targets = pd.get_dummies(samples["rating"], dtype=float)
+
+    def squares_within(*keys: str) -> float:
+        groups = targets.groupby([samples[key] for key in keys if key in samples], dropna=False)
+        return float(((targets - groups.transform("mean")) ** 2).sum().sum())
+
+    person = "study", "participant_id"
+    return squares_within(*person, *RUN_ENTITIES) < squares_within(*person) / 2
 
 
 def _subject(saved: SavedAnalysis, row: Row) -> str:
@@ -59,7 +92,8 @@ def _subject(saved: SavedAnalysis, row: Row) -> str:
 
 
 def _headline(saved: SavedAnalysis, row: Row, contests: list[Contest]) -> tuple[str, str]:
-    claim = f"predicts {saved.target_name} in {saved.held_out} better than chance"
+    scope = "within-run changes in " if _only_within_runs(saved, row) else ""
+    claim = f"predicts {scope}{saved.target_name} in {saved.held_out} better than chance"
     model, kind = _subject(saved, row), saved.kind
     if row.p_value is None:
         return "unsupported", "No verdict: the predictions could not be tested."

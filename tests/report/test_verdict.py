@@ -35,6 +35,18 @@ def test_a_model_that_passes_everything(saved):
     assert "It uses no brain data" in verdict.answers["Does it add to the clock?"][0]
 
 
+@pytest.mark.parametrize(("gap", "is_larger"), [(0, False), (500, True)])
+def test_a_model_with_no_level_speaks_only_of_changes_within_runs(saved, gap, is_larger):
+    assert "within-run" not in verdict_on(saved).headline
+    saved.__dict__["record"] = replace(saved.record, keeps_level=False, runs=99)
+    samples = saved.part("predictions", saved.primary)
+    samples["run"] = samples.index % 2
+    samples["rating"] += gap * samples["run"]
+    headline = verdict_on(saved).headline
+    assert "predicts within-run changes in pain ratings" in headline
+    assert ("between runs were not tested" in headline) == is_larger
+
+
 def test_a_gain_whose_interval_holds_zero_is_not_claimed(saved):
     edit(saved, "clock+clusters", {"gain_pearson_r": (0.1, -0.001, 0.2)})
     verdict = verdict_on(saved)
@@ -53,7 +65,7 @@ def test_an_interval_below_zero_is_a_no(saved):
     pairs.loc[pairs["metric"] == "mse", ["difference", "ci_low", "ci_high"]] = 30, 20, 40
     verdict = verdict_on(saved)
     assert "not shown" not in str(verdict).lower()
-    assert verdict.headline.endswith("than the clock alone and does not add to the clock.")
+    assert verdict.headline.endswith("than the clock alone and does not add to it.")
     assert "does worse than the nuisance signals alone" in verdict.headline
     assert verdict.answers["Does it add to the clock?"][0].startswith("No: the whole interval")
     assert "is larger than that of always guessing" in verdict.answers["How well?"][1]

@@ -1,12 +1,10 @@
 """What the group level prints: the verdict, short tables, and where the rest is."""
 
 from collections.abc import Iterator
-from textwrap import fill
 
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.evaluation.contrasts import NO_LEVEL
 from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.models.baselines.baseline import Baseline
 from bids_painpredict.outputs.results import Results
@@ -85,8 +83,6 @@ def _remarks(findings: Findings) -> Iterator[str]:
     for learner, reason in findings.unscored.items():
         if not isinstance(learner, Baseline) or learner.was_asked_for():
             yield f"{label_name(*learner.label)}: n/a. {reason}"
-    if blind := _blind_to_runs(findings):
-        yield fill(f"{words.joined(blind)} cannot follow changes between runs. {NO_LEVEL}", 100)
     for learner, scores in findings.scored.items():
         for name, count in edge_counts(scores).items():
             # The default grids reach as far as is useful, so only a user's own can be too narrow.
@@ -97,15 +93,3 @@ def _remarks(findings: Findings) -> Iterator[str]:
                     f"{label_name(*learner.label)}: {name} is on the edge of its grid in {count} "
                     f"folds. Widen --{option}."
                 )
-
-
-def _blind_to_runs(findings: Findings) -> list[str]:
-    """The trained models that keep no level, where someone has several runs to compare."""
-    study = findings.targets.study
-    if findings.settings.apply_model or len(study.runs) == len(study.participants):
-        return []
-    return [
-        label_name(*learner.label)
-        for learner, scores in findings.scored.items()
-        if learner.role == "model" and not scores.validation.keeps_level
-    ]
