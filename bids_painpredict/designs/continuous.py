@@ -14,7 +14,7 @@ class Continuous(Design):
     name = "continuous"
     sample_noun = "a volume"
     description = "Signals were centred, and put on a common scale, within each run."
-    stretch = "in windows of {connectivity_window:g} s"
+    stretch = "in linearly detrended windows of {connectivity_window:g} s"
     # People may share a drift and an onset, which only a swap of whole curves keeps.
     nulls = ("circular-shift", "curve-swap")
     samples_between_stimuli = True
@@ -42,6 +42,9 @@ class Continuous(Design):
         return signals == "correlations"
 
     def sampling(self, window: Window, signals: SignalKind) -> Sampling:
+        if signals == "correlations":
+            # A run's drift would correlate its regions in all of its windows alike.
+            return Sampling(window, detrend=True)
         # Scaling each cluster by itself would inflate those that hold only noise.
         return Sampling(window, standardise=signals == "nuisance")
 

@@ -29,6 +29,7 @@ class Sampling:
     parts: int = 1
     standardise: bool = False  # by each signal's own deviation in the run, not by a common unit
     before: Window | None = None  # a stretch before the response, which is then the first part
+    detrend: bool = False  # whether each stretch loses its slope before it is correlated
 
 
 class Design(ABC):

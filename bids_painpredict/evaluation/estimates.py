@@ -43,7 +43,11 @@ def mean_estimate(
     mean, (low, high) = float(values.mean()), bounds
     error = np.sqrt(variance_ratio * values.var(ddof=1) / len(values))
     sides = stdtrit(len(values) - 1, 0.975) * np.array([-1, 1])
-    if not low < mean < high or bounds == UNBOUNDED:
+    if np.isfinite(high - low) and np.isclose(mean, bounds).any():
+        # All on one bound have no spread, yet prove little: this is Clopper and Pearson's reach.
+        reach = (high - low) * (1 - 0.025 ** (1 / len(values)))
+        ends = np.clip(mean + np.sign(sides) * reach, low, high)
+    elif not low < mean < high or bounds == UNBOUNDED:
         ends = np.clip(mean + sides * error, low, high)
     elif np.isinf(high):
         ends = low + (mean - low) * np.exp(np.minimum(sides * error / (mean - low), 20))

@@ -195,8 +195,9 @@ class Scores:
         """The paired mean difference. No baseline counts as worse than chance."""
         theirs, kind = other.skill(metric), self.statistic.kind
         is_baseline = metric == kind.statistic and other.learner.role == "baseline"
-        if is_baseline and np.nanmean(theirs) < kind.chance:
-            theirs = np.full(len(theirs), kind.chance)
+        if is_baseline and np.nanmean(theirs) <= kind.chance:
+            own = self.interval(self.skill(metric), metric, self._jackknifed)
+            return Estimate(*(end - kind.chance for end in own))
         gaps = self.skill(metric) - theirs
         ratio = self._ratio(gaps, 0, self._jackknifed) if self.shares_training else 1
         return mean_estimate(gaps, ratio)

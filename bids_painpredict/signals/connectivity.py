@@ -13,7 +13,7 @@ def fisher_z(r: Array) -> Array:
     return np.asarray(np.arctanh(np.clip(r, -LARGEST_R, LARGEST_R)))
 
 
-def unit_stretches(series: Array, weights: Array) -> Array:
+def unit_stretches(series: Array, weights: Array, detrend: bool = False) -> Array:
     """(samples, longest stretch, signals), scaled so that inner products are correlations.
 
     `weights` are (samples, volumes), and each sample's sum to one or are all zero.
@@ -21,7 +21,12 @@ def unit_stretches(series: Array, weights: Array) -> Array:
     longest = np.count_nonzero(weights, axis=1).max(initial=1)
     volumes = np.argsort(weights == 0, axis=1, kind="stable")[:, :longest]
     stretches = series[volumes] - (weights @ series)[:, None]
-    stretches *= np.sqrt(np.take_along_axis(weights, volumes, axis=1))[..., None]
+    roots = np.sqrt(np.take_along_axis(weights, volumes, axis=1))
+    stretches *= roots[..., None]
+    if detrend:
+        ramps = roots * (volumes - (weights @ np.arange(len(series)))[:, None])
+        ramps /= np.maximum(np.linalg.norm(ramps, axis=1, keepdims=True), LEAST_SPREAD)
+        stretches -= ramps[..., None] * (ramps[:, None] @ stretches)
     spreads = np.sqrt(np.einsum("svr,svr->sr", stretches, stretches))[:, None]
     stretches /= np.where(spreads > LEAST_SPREAD, spreads, np.inf)
     return np.asarray(stretches)

@@ -73,3 +73,9 @@ def test_prediction_intervals_cover_nine_in_ten():
     residuals = list(np.abs(np.random.default_rng(0).normal(size=(60, 100))))
     assert margins.margin(residuals) == pytest.approx(stats.norm.ppf(0.95), rel=0.04)
     assert margins.coverage(residuals) == pytest.approx(0.9, abs=0.01)
+
+
+def test_a_few_perfect_scores_get_the_exact_binomial_interval():
+    exact = stats.binomtest(6, 6).proportion_ci()
+    assert mean_estimate(np.ones(6), bounds=(0, 1)) == pytest.approx((1, exact.low, 1))
+    assert mean_estimate(-np.ones(6), bounds=(-1, 1)).high == pytest.approx(1 - 2 * exact.low)

@@ -71,7 +71,8 @@ class Connectivity(WideFeatureSet):
 
     def _stretches(self, study: Study, run: Run) -> Array:
         weights = design_of(run).stretches(run, self.sampling.window)
-        return unit_stretches(self.series(study, run), weights).astype(np.float32)
+        series = self.series(study, run)
+        return unit_stretches(series, weights, self.sampling.detrend).astype(np.float32)
 
     def signal_names(self, atlas: Atlas) -> list[str]:
         names = [atlas.regions[region] for region in np.flatnonzero(self.included)]

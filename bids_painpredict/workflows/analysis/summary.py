@@ -49,7 +49,8 @@ def _filled(row: SummaryRow, scores: Scores, scored: Scored) -> SummaryRow:
     if isinstance(scores.learner, Combined):
         knows = scores.learner.baseline.knows
         row = replace(row, baseline=knows, scores=row.scores | gains(scores, knows, scored))
-    if test := scores.test:
+    # With no score, as for a prediction that never varies, a p of 1 would be no finding.
+    if (test := scores.test) and np.isfinite(row.score(scores.statistic.name).value):
         row = replace(row, p_value=test.p_value, null_p_values=test.p_values)
         row = replace(row, p_method=test.method, refitted=test.refitted)
     return row
