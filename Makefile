@@ -10,7 +10,7 @@ SIF ?= build/bids_painpredict.sif
 # With these, buildah works even inside another container.
 BUILDAH := BUILDAH_ISOLATION=chroot STORAGE_DRIVER=vfs
 
-.PHONY: help demo test lint docs bench lock generated image
+.PHONY: help demo test lint docs bench calibration lock generated image
 .PHONY: test-browser test-container test-slurm test-install
 
 help: ## List the targets
@@ -46,6 +46,9 @@ docs: $(VENV)/.dev ## Build the manual in ./site
 
 bench: $(VENV)/.dev ## Time every feature
 	$(BIN)/python -m benchmarks.run
+
+calibration: $(VENV)/.dev ## Count false positives and coverage in thousands of simulated studies
+	$(BIN)/python -m benchmarks.run calibration
 
 generated: $(VENV)/.runtime ## Rewrite boutiques.json and docs/options.md from the parser
 	$(BIN)/python -m scripts.describe_options

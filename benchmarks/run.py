@@ -15,6 +15,7 @@ import time
 from benchmarks.common import ROOT, SECTION, UNIT_VARIABLE, unit
 
 PAGES = [ROOT / "docs" / "performance.md", ROOT / "docs" / "benchmarks.md"]
+ONLY_BY_NAME = {"calibration"}  # it takes longer than all the others, and times nothing
 
 
 def write_table(marker, table):
@@ -48,6 +49,7 @@ def run(name):
 def main(names):
     sys.stdout.reconfigure(line_buffering=True)
     marked = re.findall(r"<!-- benchmarks\.(\w+)", "".join(page.read_text() for page in PAGES))
+    marked = [name for name in marked if name not in ONLY_BY_NAME]
     os.environ[UNIT_VARIABLE] = str(unit(whole=not names))
     print(f"The unit is {float(os.environ[UNIT_VARIABLE]):.1f} s\n")
     # One script's failure does not cost the others their turn.

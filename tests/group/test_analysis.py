@@ -174,6 +174,10 @@ def test_real_heat_pain(public_data, tmp_path):
     assert summary.loc["stimulus", "pearson_r"] == pytest.approx(0.66, abs=0.02)
     record = json.loads(next(tmp_path.glob("group/*_analysis.json")).read_text())
     assert max(end for _, end in record["TrialWindows"]) <= 21.1
+    options += ["--rating-threshold", 100, "--machine", "logistic", "--folds", 3]
+    assert run(public_data / "ds000140", tmp_path, "group", *options) == 0
+    accuracy = table(tmp_path, "summary").set_index("features")["balanced_accuracy"]
+    assert accuracy["stimulus+regions"] > accuracy["stimulus"] - 0.02 > 0.7
 
 
 @pytest.mark.parametrize(
@@ -196,6 +200,14 @@ def test_bad_requests_write_nothing(continuous, capsys, options, code, words):
     assert run(*continuous, "group", *options) == code
     assert words in capsys.readouterr().err
     assert not (continuous[1] / "group").exists()
+
+
+def test_options_that_change_nothing_are_named(trials, caplog):
+    unused = {"--nu": 2, "--connectivity-window": 60, "--searchlight-radius": 8}
+    used = ["--machine", "ridge", "--features", "regions", "--trial-window", 4, 12]
+    assert run(*trials, "group", *used, *(word for pair in unused.items() for word in pair)) == 0
+    named = [line.split()[1] for line in caplog.messages if line.startswith("Ignoring")]
+    assert sorted(named) == sorted(f"{option}:" for option in unused)
 
 
 def test_group_before_participant(continuous, tmp_path, capsys):

@@ -140,6 +140,10 @@ def test_one_patients_sessions_are_followed(tmp_path):
     assert means["rating"].corr(means["prediction"]) >= 0.9 and summary["between_session_r"] >= 0.9
     assert 0 < summary["pearson_r_ci_low"] < summary["pearson_r"] and summary["p_value"] < 0.05
     assert np.isnan(found.summary.query("machine == 'mean-rating'")["pearson_r"].item())
+    clock = row(found.summary, "clock")
+    assert np.isnan(clock["pearson_r"]) and np.isnan(clock["p_value"])
+    both = row(found.summary, "clock+connectivity")
+    assert both["gain_pearson_r_ci_low"] == pytest.approx(both["pearson_r_ci_low"])
     own = load_model(tmp_path / "group" / "task-pain_desc-main_sub-001_model.npz")
     assert own.personal and np.corrcoef(own.predict(study), study.ratings)[0, 1] > 0.9
 
@@ -185,6 +189,16 @@ def test_noise_scores_near_zero_on_one_score_per_person(tmp_path):
     r, lead, beats = np.transpose(found)
     assert abs(r.mean()) < 0.25 and beats.sum() <= 1
     np.testing.assert_allclose(lead, r)
+
+
+def test_slow_ratings_and_drift_are_not_found_by_refitting():
+    slow = replace(TRIALS, runs=1, volumes=200, voxel_mm=16.0, slow_ratings=True, signal=0.0)
+    options = {"features": "regions", "kernel": "linear", "n_permutations": 19, "nprocs": 1}
+    p = [
+        analyse(study_of(slow, drift=2.0, seed=seed), **options).summary["p_value"][0]
+        for seed in range(8)
+    ]
+    assert np.mean(p) > 0.35 and np.sum(np.less_equal(p, 0.05)) <= 1
 
 
 @pytest.mark.parametrize("folds", ["session", "run"])
