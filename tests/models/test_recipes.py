@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import ndimage, signal, stats
+from scipy import ndimage, stats
+from scipy.signal import detrend
 
 from bids_painpredict import Analysis, Recipe, cross_validate
 from bids_painpredict.models.baselines.clock import MeanCurve
@@ -173,6 +174,6 @@ def test_a_continuous_windows_connectivity_ignores_its_drift():
     series = np.random.default_rng(0).normal(size=(30, 3))
     weights = np.where(np.arange(30) >= 10, 1 / 20, 0)[None]
     drifting = series + np.outer(np.arange(30), [1, 2, -1])
-    r = np.corrcoef(signal.detrend(series[10:], axis=0).T)[np.triu_indices(3, 1)]
+    r = np.corrcoef(detrend(series[10:], axis=0).T)[np.triu_indices(3, 1)]
     found = connectivity(unit_stretches(drifting, weights, detrend=True))[0]
     np.testing.assert_allclose(found, np.arctanh(r), 1e-5)
