@@ -172,8 +172,10 @@ class Script:
             if many and kernel == "gaussian" and not self.analysis.exact:
                 for factor in SIGMA_FACTORS:
                     gamma = 0.5 / factor**2 / usual
-                    mapping = Nystroem(gamma=gamma, n_components=count, random_state=0).fit(own)
-                    yield on_features(mapping.transform(own), mapping.transform(new), y, trains)
+                    # In float32, its whitening of a wide kernel makes the iterations diverge.
+                    mapping = Nystroem(gamma=gamma, n_components=count, random_state=0)
+                    mapped = mapping.fit(own.astype(float)).transform(x[both]).astype(np.float32)
+                    yield on_features(mapped[: len(y)], mapped[len(y) :], y, trains)
                 return
             products, distances = x[both] @ own.T, euclidean_distances(x[both], own, squared=True)
         else:
@@ -199,7 +201,8 @@ class Script:
         clock = (np.bincount(times[train], y[train], len(counts)) / np.maximum(counts, 1))[times]
         values, parts = np.zeros(len(y)), self.inner_folds(train) % 3
         values[test] = self.model(fold)
-        nuisance = self.predict(train, test, "nuisance")
+        has_confounds = len(self.study.runs[0].confounds.columns)
+        nuisance = self.predict(train, test, "nuisance") if has_confounds else np.zeros(len(test))
         if self.features != "own-clusters":
             for part in np.unique(parts):
                 inner = train[parts == part]
