@@ -164,8 +164,9 @@ def save_model(path: Path, saved: SavedModel) -> None:
         if (values := getattr(predictor, name)) is not None:
             arrays[name] = values
     arrays |= {f"coefficients_{i}": e.coefficients for i, e in enumerate(predictor.expansions)}
-    # Noisy floats hardly compress, so a large support would only cost time.
-    large = predictor.support is not None and predictor.support.size > 2**20
+    # Noisy floats hardly compress, so a large array of them would only cost time.
+    floats = [each for each in arrays.values() if np.asarray(each).dtype.kind == "f"]
+    large = any(each.size > 2**20 for each in floats)
     with atomic(path) as partial:
         (np.savez if large else np.savez_compressed)(partial, **arrays)
 
