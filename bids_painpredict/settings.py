@@ -71,6 +71,8 @@ class Signals(Options):
     min_correlation: float = 0.6
     min_cluster_mm3: float = 400.0
     high_pass: float | None = None  # seconds; None leaves it to the design and the strategy
+    # How format 1 did motion-whitened. A model of such signals needs new scans done the same way.
+    fixed_weights: bool = False
 
 
 @dataclass(frozen=True)

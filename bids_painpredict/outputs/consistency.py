@@ -16,6 +16,7 @@ from bids_painpredict.study import Atlas, Study
 log = logging.getLogger(__name__)
 
 REDO = "Run the participant level again with one set of options, or use another OUTPUT_DIR."
+WHITENING = "the method of --denoise motion-whitened"
 
 
 def refuse_contradictions(settings: Settings, ratings: Ratings, signals: Signals) -> None:
@@ -53,7 +54,8 @@ def refuse_mixtures(records: list[Record], reader: RunReader) -> None:
         space = f" in space {atlas.space}" if atlas.has_voxels else ""
         return f"{atlas.name}{space}, with {key}"
 
-    names = [name for name in records[0].done.options if name not in ("rating_column", "design")]
+    compared_below = ("rating_column", "design", "fixed_weights")
+    names = [name for name in records[0].done.options if name not in compared_below]
     faults = [_difference(flag(name), records, setting(name)) for name in names]
     faults.append(_difference("--design", records, lambda record: record.done.design))
     faults.append(_difference("the atlas", records, grid))
@@ -90,18 +92,12 @@ def _mixed_registrations(records: Sequence[Record]) -> str:
 
 def _mixed_whitening(records: Sequence[Record]) -> str:
     """Format 1 weighs the frequencies in another way, which leaves another drift."""
-    whitened = [
-        record
-        for record in records
-        if record.done.signals.denoise == "motion-whitened"
-        and record.done.regressors
-        and not record.done.drift_terms
-    ]
+    whitened = [record for record in records if record.done.is_whitened]
 
     def method(record: Record) -> str:
-        return "that of format 1" if record.done.format_version == 1 else "this release's"
+        return "that of format 1" if record.done.signals.fixed_weights else "this release's"
 
-    return _difference("the method of --denoise motion-whitened", whitened, method)
+    return _difference(WHITENING, whitened, method)
 
 
 def refuse_unlike_studies(studies: Mapping[str, tuple[Study, Ratings, Signals]]) -> None:
@@ -111,7 +107,8 @@ def refuse_unlike_studies(studies: Mapping[str, tuple[Study, Ratings, Signals]])
         options = asdict(signals) | {"lag": ratings.lag, "design": study.design}
         options["atlas"] = _atlas_key(study.atlas, study.has_personal_atlases)
         for option, value in options.items():
-            ways.setdefault(flag(option), {}).setdefault(value, []).append(name)
+            title = WHITENING if option == "fixed_weights" else flag(option)
+            ways.setdefault(title, {}).setdefault(value, []).append(name)
     if faults := [_sides(option, sides) for option, sides in ways.items() if len(sides) > 1]:
         fix = "Run the participant level of every study with the same options."
         raise DataError("\n".join(["These studies cannot be pooled.", *faults, fix]))

@@ -26,6 +26,8 @@ def migrate(header: dict[str, Any], arrays: dict[str, Array]) -> None:
     is_rating = header["margin"] is not None and design != "none"
     peak = float(arrays["intercept"][0]) + header["margin"] if is_rating else None
     header |= {"usual_peak": peak, "personal": False, "rating_scale": [None, None]}
+    is_whitened = header["signals"]["denoise"] == "motion-whitened" and design != "trials"
+    header["signals"]["fixed_weights"] = is_whitened
     header["learnt"] = {"columns": header["columns"]} if features == "measures" else {}
     arrays["features_included"] = arrays["included"]
     if "voxel_values" in arrays:

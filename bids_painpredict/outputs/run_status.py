@@ -173,7 +173,14 @@ class Done(Status, frozen=True, kw_only=True, tag="done"):
 
     @property
     def signals(self) -> Signals:
-        return msgspec.convert(self.settings, Signals)
+        older = {"fixed_weights": self.is_whitened} if self.format_version == 1 else {}
+        return msgspec.convert(self.settings | older, Signals)
+
+    @property
+    def is_whitened(self) -> bool:
+        """Where the slow terms are removed anyway, discounting them changes nothing."""
+        asked = self.settings.get("denoise") == "motion-whitened"
+        return asked and bool(self.regressors) and not self.drift_terms
 
     @property
     def options(self) -> dict[str, Any]:

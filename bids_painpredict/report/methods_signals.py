@@ -125,10 +125,9 @@ def _denoising(done: Done) -> str:
         return "No nuisance regression or filter was applied here." if done.repetition_time else ""
     unfiltered = "" if done.drift_terms else ", with no high-pass filter"
     how = "One linear regression"
-    # Where the slow terms are removed anyway, discounting them changes nothing.
-    if done.signals.denoise == "motion-whitened" and not done.drift_terms:
+    if done.is_whitened:
         weights = "weighted by the inverse of the regions' own spectrum"
-        if done.format_version == 1:
+        if done.signals.fixed_weights:
             weights = "with slow changes discounted in the fit"
         how = f"Generalised least squares, {weights},"
     return f"{how} removed {joined(removed)}{unfiltered}."

@@ -8,6 +8,7 @@ DRIFT_SECONDS = 128
 HEAD_RADIUS_MM = 50
 LEAST_COVERAGE = 0.5  # of a region's voxels, for its signal to count
 SIGNALS_PER_BLOCK = 1024
+SLOW_WEIGHT = 1 / 400  # format 1's, which its models still need
 
 
 def drift_terms(count: int, tr: float, cutoff_hz: float = 1 / DRIFT_SECONDS) -> Array:
@@ -30,12 +31,19 @@ def orthonormal_basis(regressors: Array) -> Array:
     return np.asarray(basis[:, strengths > 1e-8])
 
 
-def denoise(signals: Array, regressors: Array, kept: Array, probes: Array | None = None) -> None:
+def denoise(
+    signals: Array,
+    regressors: Array,
+    kept: Array,
+    probes: Array | None = None,
+    slow: Array | None = None,
+) -> None:
     """Regress over the kept volumes and keep the mean, in place on (signals, volumes).
 
     Censored volumes take no part in the fit, and are interpolated from their neighbours. With
     `probes` (volumes, probes), the slopes are those of `whitened_estimator`. For given probes, the
-    step is linear and the same for every signal.
+    step is linear and the same for every signal. With `slow` terms instead, the slopes come mainly
+    from what is faster than those.
     """
     basis = orthonormal_basis(regressors[kept])
     if kept.all() and not basis.size:
@@ -45,6 +53,10 @@ def denoise(signals: Array, regressors: Array, kept: Array, probes: Array | None
         from bids_painpredict.signals.whitened_fit import whitened_estimator  # slow to import
 
         estimator = whitened_estimator(basis, probes[kept])
+    elif slow is not None and basis.size:
+        terms = orthonormal_basis(slow[kept])
+        weighted = basis - (1 - SLOW_WEIGHT) * terms @ (terms.T @ basis)
+        estimator = np.linalg.solve(basis.T @ weighted, weighted.T).T
     good, bad = np.flatnonzero(kept), np.flatnonzero(~kept)
     place = np.interp(bad, good, np.arange(len(good)))
     before, after, share = np.floor(place).astype(int), np.ceil(place).astype(int), place % 1

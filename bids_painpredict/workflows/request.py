@@ -21,6 +21,7 @@ GROUPS = {
     "execution": s.Execution,
 }
 DEFAULTS = {field.name: field.default for group in GROUPS.values() for field in fields(group)}
+del DEFAULTS["fixed_weights"]  # only stored outputs and models set it
 NAMES = {"features": tuple(FEATURE_SETS), "machine": tuple(MACHINES)}
 
 

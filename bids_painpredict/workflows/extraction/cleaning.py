@@ -56,7 +56,8 @@ def clean(
     atlas: Atlas,
     nuisance: Nuisance,
     drift: Array,
-    strategy: str,
+    options: Signals,
+    tr: float,
     scan: Path,
 ) -> Cleaned:
     """Denoise `signals` in place. Those that are not measured become zero throughout."""
@@ -86,9 +87,12 @@ def clean(
         note(f"These volumes, counted from 1, are empty or spike: {listed(gross, 40)}.")
     _refuse_too_few(kept, regressors, scan)
     # Drift terms already keep slow motion from resembling a response.
-    whitened = strategy == "motion-whitened" and not drift.size
-    probes = _probes(signals, atlas, kept) if whitened and regressors.size else None
-    denoise = partial(denoising.denoise, regressors=regressors, kept=kept, probes=probes)
+    whitened = options.denoise == "motion-whitened" and regressors.size and not drift.size
+    denoise = partial(denoising.denoise, regressors=regressors, kept=kept)
+    if whitened and options.fixed_weights:
+        denoise = partial(denoise, slow=denoising.drift_terms(len(kept), tr))
+    elif whitened:
+        denoise = partial(denoise, probes=_probes(signals, atlas, kept))
     denoise(signals)
     if atlas.has_voxels:
         regions = average_voxels(signals, atlas.voxel_regions, len(atlas.regions))

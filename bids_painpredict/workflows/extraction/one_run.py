@@ -113,7 +113,7 @@ def process_run(plan: Plan, prefix: Path, settings: Settings) -> Done:
         raise SkippedRun(NothingSelectedError(reason))
     drift = drift_for(samples.design, plan.signals, timing)
     cleaned = clean(
-        extracted.signals, atlas, nuisance, drift, plan.signals.denoise, source.file.path
+        extracted.signals, atlas, nuisance, drift, plan.signals, timing.tr, source.file.path
     )
     removed = np.column_stack([nuisance.regressors.to_numpy(float), drift])
     if projections := extracted.projections:
