@@ -1,6 +1,5 @@
 """From a run's events or recording to its samples: volumes or trials, with their ratings."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -95,14 +94,17 @@ def _refuse_other_design(source: Source, timing: Timing, options: Ratings) -> No
     filtered = options.design == "trials" and (options.stimulus_events or options.rating_events)
     if filtered or options.design == "auto":
         return
-    with suppress(SkippedRun), collected_notes():
-        found = _read(source, timing, replace(options, design="auto"), None, False)
-        if found.design != options.design:
-            raise DataError(
-                f"The design of {found.path} is {found.design}, and the model's is "
-                f"{options.design}. Give a model of this design, or --design {options.design} if "
-                "the file means that."
-            )
+    try:
+        with collected_notes():
+            found = _read(source, timing, replace(options, design="auto"), None, False)
+    except (SkippedRun, DataError):
+        return  # nothing tells the design, so the model's stands
+    if found.design != options.design:
+        raise DataError(
+            f"The design of {found.path} is {found.design}, and the model's is "
+            f"{options.design}. Give a model of this design, or --design {options.design} if "
+            "the file means that."
+        )
 
 
 def _stimulus_course(source: Source, timing: Timing, name: str, lag: float) -> Array | None:
