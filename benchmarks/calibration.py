@@ -38,6 +38,7 @@ class Case:
     refits: int = 0
 
 
+FRESH_SEEDS = range(100_000, 101_000)  # for a row that misses, once
 TRIALS = Plan(people=7, relief=0.4)
 IMAGES = replace(TRIALS, design="images")
 EPISODE = Plan("episode", people=7, sessions=1)
@@ -148,6 +149,22 @@ def shares(case, signal, seeds):
     }
 
 
+def misses(found):
+    def percents(name):
+        return [float(cell.rstrip("%")) for cell in found[name] if cell]
+
+    return max(percents("found")) > 8 or not all(92 <= each <= 99 for each in percents("covered"))
+
+
+def cells_of(found):
+    return [found["mean"], *found["found"], *found["covered"]]
+
+
+def again(case):
+    found = shares(case, 0, FRESH_SEEDS)
+    row(f"{case.name}: {len(FRESH_SEEDS):,} fresh studies", *cells_of(found))
+
+
 def main(studies=200, first_seed=1000, words=""):
     heading(
         f"No signal, {studies} studies (with a signal, {studies // 2})",
@@ -156,14 +173,14 @@ def main(studies=200, first_seed=1000, words=""):
     )
     seeds = range(int(first_seed), int(first_seed) + int(studies))
     for case in (case for case in CASES if not words or case.name in words.split("|")):
-        cells = []
-        for signal in dict.fromkeys((0, case.signal)):
-            found = shares(case, signal, seeds[: len(seeds) // 2] if signal else seeds)
-            cells.append([found["mean"], *found["found"], *found["covered"]])
-        row(
-            case.name,
-            *(a + (f" ({b[0]})" if a and b else "") for a, *b in zip(*cells, strict=True)),
-        )
+        null = shares(case, 0, seeds)
+        cells = cells_of(null)
+        if case.signal:
+            power = cells_of(shares(case, case.signal, seeds[: len(seeds) // 2]))
+            cells = [a and f"{a} ({b})" for a, b in zip(cells, power, strict=True)]
+        row(case.name, *cells)
+        if misses(null):
+            again(case)
 
 
 if __name__ == "__main__":
