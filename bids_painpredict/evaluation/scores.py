@@ -106,7 +106,9 @@ class Scores:
     def shares_training(self) -> bool:
         """Personal models of several people share no training data, and nor does a saved model."""
         separate = self.statistic.personal and len(self.people) > 1
-        return bool(self.statistic.folds) and not separate
+        # A signature learns only a scale for ratings, which changes no correlation.
+        is_fixed = self.learner.role == "signature" and not self.statistic.kind.classifies
+        return bool(self.statistic.folds) and not separate and not is_fixed
 
     @property
     def variance_ratio(self) -> float:
