@@ -46,20 +46,24 @@ def test_every_map_finds_the_sources(scenario):
     gain = np.array([SOURCES.get(name, 0) for name in atlas.regions])[atlas.voxel_regions]
     source = gain != 0
     near = ndimage.binary_dilation(atlas.to_volume(source))[atlas.labels > 0]
+    stable = images[f"{PATTERN}stable"] != 0
     for found, allowed in (
         (passed(images["stat-glmlogp"]), source),
         (passed(images["stat-searchlightlogp"]), near),
-        (images[f"{PATTERN}stable"] != 0, source),
     ):
         assert len(set(atlas.voxel_regions[found & source])) >= 5
         assert allowed[found].mean() >= 0.9
+    # Stability limits the share of false clusters on average, so one may slip through.
+    assert len(set(atlas.voxel_regions[stable & source])) >= 5
+    assert len(set(atlas.voxel_regions[stable & ~source])) <= 1
     for name in (PATTERN, PATTERN.replace("pattern", "weight"), "stat-glm"):
         strongest = np.argsort(-np.abs(images[name]))[:20]
         assert np.mean(images[name][strongest] * gain[strongest] > 0) >= 0.9
 
     ranking = tables["ranking"]
     is_source = ranking["region"].isin(SOURCES)
-    assert is_source[:5].sum() >= 4
+    # Sources stand in for each other, so below the strongest the losses tie with those of noise.
+    assert is_source[:3].all() and is_source[:9].sum() >= 5
     assert is_source[ranking["score_alone_p"] <= ALPHA].tolist()[:3] == [True] * 3
     assert ranking["selected_share"][is_source].sum() > 0.6 * ranking["selected_share"].sum()
     sufficient = tables["sufficient"].iloc[0]

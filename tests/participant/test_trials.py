@@ -139,7 +139,7 @@ def test_unrated_trials_and_other_columns_are_stored(study):
     )
     study.add_parcels(events=rows(events))
     assert study.run(*HEAT.split(), "--rating-column", "VAS") == 0
-    samples = load_study(study.out).samples
+    samples = load_study(study.out).as_given
     assert samples["rating"].isna().tolist() == [False, True]
     assert samples.loc[0].to_dict() == {
         "onset": 10, "rating": 2, "duration": 4, "rating_onset": 18,

@@ -59,6 +59,8 @@ class Job:
         if child := os.fork():
             return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         steps = count()
+        # A shell starts background jobs with Ctrl-C ignored, and the tests may be one.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
         def hook(event, arguments):
             writes = event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR)
