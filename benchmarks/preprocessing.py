@@ -18,6 +18,7 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from benchmarks.common import PUBLIC_DATA, command, heading, row
+from bids_painpredict.parallel import limited_threads
 from bids_painpredict.preprocessing.anatomy import register_anatomy
 from bids_painpredict.preprocessing.motion import PARAMETERS, estimate_motion
 from bids_painpredict.preprocessing.normalization import register_bold
@@ -58,9 +59,10 @@ def labelled_heads():
     results = []
     template()
     for path in LABELLED:
-        t1w, start = real_heads.load(path), time.process_time()
-        anatomy = register_anatomy(t1w)
-        seconds = time.process_time() - start
+        with limited_threads(1):  # idle BLAS threads would count as CPU time
+            t1w, start = real_heads.load(path), time.process_time()
+            anatomy = register_anatomy(t1w)
+            seconds = time.process_time() - start
         shares = [
             real_heads.share_in_own_structure(path, apply_affine(anatomy.from_template, points))
             for points in (POINTS, anatomy.warp(POINTS))
