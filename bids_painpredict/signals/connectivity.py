@@ -9,8 +9,8 @@ LEAST_SPREAD = 1e-7  # within a stretch, of a series whose spread over the run i
 MOST_AT_ONCE = 2**21  # correlations
 
 
-def fisher_z(r: Array) -> Array:
-    return np.asarray(np.arctanh(np.clip(r, -LARGEST_R, LARGEST_R)))
+def fisher_z(r: Array, out: Array | None = None) -> Array:
+    return np.asarray(np.arctanh(np.clip(r, -LARGEST_R, LARGEST_R, out=out), out=out))
 
 
 def unit_stretches(series: Array, weights: Array, detrend: bool = False) -> Array:
@@ -49,4 +49,4 @@ def connectivity(stretches: Array, first: int = 0, stop: int | None = None) -> A
         products = stretches[:, :, low:high].mT @ stretches[:, :, low + 1 :]
         for place, signal in enumerate(range(low, high)):
             r[:, starts[signal] : starts[signal + 1]] = products[:, place, place:]
-    return np.asarray(np.arctanh(np.clip(r, -LARGEST_R, LARGEST_R, out=r), out=r))
+    return fisher_z(r, out=r)
