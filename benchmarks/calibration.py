@@ -20,9 +20,10 @@ from bids_painpredict.models.baselines.combined import Combined
 from bids_painpredict.models.baselines.mean_rating import MeanRating
 from bids_painpredict.models.baselines.stimulus import StimulusAlone
 from bids_painpredict.settings import Execution
+from bids_painpredict.targets.registry import target_kind
 from bids_painpredict.workflows.analysis.comparing import predicted_values
-from bids_painpredict.workflows.analysis.significance import cheap_test
 from bids_painpredict.workflows.analysis.summary import gains
+from bids_painpredict.workflows.significance import cheap_test
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ def analyse(case, plan):
     if case.classes:
         targets = (targets > np.median(targets)).astype(float)
     options = {"stimulus_column": "intensity", "n_permutations": case.refits, "folds": case.folds}
-    shared = {"analysis": Analysis(connectivity_window=500, **options), "classes": 2 * case.classes}
+    shared = {"analysis": Analysis(connectivity_window=500, **options)}
+    shared["kind"] = target_kind(2 * case.classes)
     recipe = Recipe(case.features, **shared)
 
     def score(learner):

@@ -18,7 +18,7 @@ from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.settings import Analysis, Execution
 from bids_painpredict.simulation import Scenario, simulate_study
 from bids_painpredict.workflows.analysis.maps import make_maps
-from bids_painpredict.workflows.analysis.significance import cheap_test
+from bids_painpredict.workflows.significance import cheap_test
 from tests.maps.searchlight_oracle import nilearn_searchlight
 
 RADIUS = 12.5

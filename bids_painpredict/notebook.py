@@ -21,8 +21,9 @@ from bids_painpredict.study import Study
 from bids_painpredict.workflows.analysis.findings import Findings
 from bids_painpredict.workflows.analysis.saving import publish
 from bids_painpredict.workflows.apply_model import predict_participants
-from bids_painpredict.workflows.group import analyse_cohort, run_group
+from bids_painpredict.workflows.group import analyse_plan, run_group
 from bids_painpredict.workflows.participant import run_participants
+from bids_painpredict.workflows.plan import plan_training
 from bids_painpredict.workflows.request import make_settings
 
 if TYPE_CHECKING:
@@ -151,4 +152,4 @@ def _of_study(study: Study, settings: Settings) -> Findings:
     )
     refuse_contradictions(settings, ratings, signals)
     task = study.runs[0].entities.get("task", "none")
-    return analyse_cohort(Cohort(study, task, ratings, signals, []), settings)
+    return analyse_plan(plan_training(Cohort(study, task, ratings, signals, []), settings))

@@ -84,10 +84,16 @@ def run_jobs(
         results = _on_cluster(work, shared, jobs, execution.dask_scheduler)
         yield from progress(results, description, len(jobs))
         return
+    workers = min(usable_cpus(execution.nprocs), len(jobs))
+    if workers <= 1:
+        for job in progress(jobs, description, len(jobs)):
+            with limited_threads(1):
+                result = work(shared, job)
+            yield result
+        return
     from joblib import Parallel, delayed
     from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-    workers = max(1, min(usable_cpus(execution.nprocs), len(jobs)))
     backend: dict[str, Any] = {"backend": "threading"}
     if processes:
         backend = {"backend": "loky", "initializer": _end_with, "initargs": (os.getpid(),)}

@@ -26,12 +26,13 @@ class FoldResult:
     test: Array
     train: Array
     level: Array | float = 0.0  # the training mean that they hold
-    keeps_level: bool = True
+    level_fault: str | None = None
     anchor: Array | None = None  # the stretches on which the test rows are anchored
     tuning: Tuning | None = None
     approximations: Sequence[str] = ()
     signs: Array | None = None  # of the selected clusters
     window: Window | None = None  # of trials
+    steps: Sequence[str] = ()  # those that ran
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +52,17 @@ class Validation:
     results: Sequence[FoldResult]
     decisions: Array
     study: Study
-    keeps_level: bool = True  # whether runs can be compared by them
+    level_fault: str | None = None  # why runs cannot be compared by them, if they cannot
     anchor: Array | None = None  # the pain-free stretches, of the first fold
+
+    @property
+    def keeps_level(self) -> bool:
+        return not self.level_fault
+
+    @property
+    def steps(self) -> tuple[str, ...]:
+        """The steps that ran in any fold."""
+        return tuple(dict.fromkeys(name for result in self.results for name in result.steps))
 
     @property
     def predictions(self) -> Array:
@@ -115,23 +125,26 @@ def validate_together(
     targets: Array,
     execution: Execution,
 ) -> list[Validation]:
-    """Fold by fold, so that the learners share a fold's fits, and none outlives its fold."""
+    """Fold by fold, so that the learners share a fold's fits, and none outlives its fold.
+
+    With no folds, the learners are frozen ones, and every row is held out.
+    """
+    rows = np.arange(len(study.run_of_row))
     for learner in learners:
-        learner.check(study, targets, len(study.run_of_row))
-    shared = study, learners, targets[:, None]
-    by_fold = list(run_jobs(_validate_all, shared, folds, execution, "folds"))
-    by_learner = zip(learners, zip(*by_fold, strict=True), strict=True)
-    return [_collected(study, learner, folds, results) for learner, results in by_learner]
-
-
-def _collected(
-    study: Study, recipe: Learner, folds: Sequence[Fold], results: Sequence[FoldResult]
-) -> Validation:
-    decisions = np.full((len(study.run_of_row), recipe.kind.outputs), np.nan)
-    for fold, result in zip(folds, results, strict=True):
-        decisions[fold.test] = result.test
-    keeps_level = all(result.keeps_level for result in results)
-    return Validation(recipe, folds, results, decisions, study, keeps_level, results[0].anchor)
+        learner.check(study, targets, len(rows))
+    tested, shared = folds or [Fold(rows[:0], rows)], (study, learners, targets[:, None])
+    by_fold = list(run_jobs(_validate_fold, shared, tested, execution, "folds"))
+    validations = []
+    for learner, results in zip(learners, zip(*by_fold, strict=True), strict=True):
+        decisions = np.full((len(rows), learner.kind.outputs), np.nan)
+        for fold, result in zip(tested, results, strict=True):
+            decisions[fold.test] = result.test
+        fault = next(filter(None, (result.level_fault for result in results)), None)
+        trained = results[: len(folds)]
+        validations.append(
+            Validation(learner, folds, trained, decisions, study, fault, results[0].anchor)
+        )
+    return validations
 
 
 def fit_fold(
@@ -167,22 +180,26 @@ def held_out(model: Model, study: Study, fold: Fold) -> Array:
     return decisions[np.argsort(np.concatenate(parts))]
 
 
-def _validate_all(shared: tuple[Study, Sequence[Learner], Array], fold: Fold) -> list[FoldResult]:
-    (study, learners, targets), memo = shared, Memo()
-    return [_validate(study, learner, fold, targets, memo) for learner in learners]
+def _validate_fold(shared: tuple[Study, Sequence[Learner], Array], fold: Fold) -> list[FoldResult]:
+    (study, learners, targets), memo, results = shared, Memo(), []
+    for learner in learners:
+        (model,) = fit_fold(study, learner, fold, targets, memo)
+        results.append(_fold_result(model, study, fold))
+    return results
 
 
-def _validate(study: Study, learner: Learner, fold: Fold, targets: Array, memo: Memo) -> FoldResult:
-    (model,) = fit_fold(study, learner, fold, targets, memo)
-    train = model.decide(study, fold.train)[:, 0].astype(np.float32)
-    result = FoldResult(held_out(model, study, fold)[:, 0], train, model.level)
+def _fold_result(model: Model, study: Study, fold: Fold) -> FoldResult:
+    test = held_out(model, study, fold)[:, 0]
+    train = model.decide(study, fold.train)[:, 0] if len(fold.train) else test[:0]
+    result = FoldResult(test, train.astype(np.float32), model.level)
     if not (brain := model.brain):
         return result
     return replace(
         result,
-        keeps_level=model.keeps_level(study, fold.test),
+        level_fault=model.level_fault(study, fold.test),
         anchor=brain.anchor.stretches if brain.anchor else None,
         tuning=brain.tuning,
+        steps=brain.steps_run,
         approximations=brain.approximations,
         signs=brain.extractor.selected_signs,
         window=brain.extractor.sampling.window if design_of(study).has_trial_window else None,

@@ -10,6 +10,11 @@ from bids_painpredict.study import Array, Study, finite_mean, groups_of
 # The most pain, as shares of the largest rating, in the runs' mean and in nine runs of ten.
 MOST_MEAN_PAIN, MOST_PAIN = 0.04, 0.1
 LEAST_VOLUMES = 3
+NO_LEVEL = (
+    "BOLD has no zero, so activity in one continuous run cannot be compared with that in another "
+    "without a pain-free stretch to anchor on. Name one with --pain-free START END, or use "
+    "--features connectivity, which keeps a run's level."
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,9 +1,7 @@
 """What models and baselines share: given training rows and their targets, they fit a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -11,14 +9,13 @@ from numpy.typing import ArrayLike
 
 from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.models.memo import Memo
-from bids_painpredict.models.model import Model
+from bids_painpredict.models.model import BrainModel, Model
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis, Signals
 from bids_painpredict.study import Array, Study
 from bids_painpredict.targets.kind import TargetKind
-from bids_painpredict.targets.registry import target_kind
+from bids_painpredict.targets.numbers import Numbers
 
-LEAST_TRAINING_ROWS = 2
 Role = Literal["model", "signature", "baseline", "combined"]
 
 
@@ -26,20 +23,17 @@ Role = Literal["model", "signature", "baseline", "combined"]
 class Learner(ABC):
     analysis: Analysis = field(default_factory=Analysis)
     signals: Signals = field(default_factory=Signals)
-    classes: int | Sequence[str] = 0
+    kind: TargetKind = field(default_factory=Numbers)
     hurry: bool = field(default=False, repr=False)
     memo: Memo = field(default_factory=Memo, repr=False)
 
     role: ClassVar[Role]  # the `kind` of its row in the summary
+    min_training_rows: ClassVar[int] = 2
 
     @property
     @abstractmethod
     def label(self) -> tuple[str, str]:
         """The `features` and `machine` of its rows in the tables."""
-
-    @cached_property
-    def kind(self) -> TargetKind:
-        return target_kind(self.classes)
 
     @property
     def circular(self) -> bool:
@@ -53,9 +47,12 @@ class Learner(ABC):
         """Why it cannot be fitted to this study, if it cannot."""
         return None
 
+    def level_fault(self, study: Study, targets: Array) -> str | None:
+        """Why runs could not be compared by its predictions, if they could not."""
+        return None
+
     def keeps_level(self, study: Study, targets: Array) -> bool:
-        """Whether runs could be compared by its predictions."""
-        return True
+        return not self.level_fault(study, targets)
 
     def check(self, study: Study, targets: Array, rows: int) -> None:
         if targets.shape != (rows,):
@@ -81,22 +78,43 @@ class Learner(ABC):
         """
         rows, values = study.checked_rows(train), np.asarray(targets, float)
         self.check(study, values, len(rows))
-        return self.fit_one(self.training(study, rows, values[:, None]))
+        return self.fit_one(self.training(study, rows, values[:, None])).on_features()
 
     def training(self, study: Study, train: Array, targets: Array) -> Training:
         rated = np.isfinite(targets[:, 0])
-        if rated.sum() < LEAST_TRAINING_ROWS:
+        if rated.sum() < self.min_training_rows:
             raise DataError("A fold has almost nothing to learn from. Add people or runs.")
         options = self.analysis, self.signals, self.memo, self.hurry
         return Training(study, train[rated], targets[rated], self.kind, *options)
 
     def fit_columns(self, training: Training) -> list[Model]:
         """A model for each column of targets, or one for them all, to validate on this study."""
-        return [self.fit_one(each) for each in each_column(training)]
+        return list(map(self.fit_one, each_column(training)))
 
     @abstractmethod
     def fit_one(self, training: Training) -> Model:
         """The model of a single column of targets."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FrozenLearner(Learner):
+    """A saved model. It learns nothing, so it is validated on every sample, with no folds."""
+
+    model: BrainModel
+    machine: str
+
+    role = "model"
+    min_training_rows = 0
+
+    @property
+    def label(self) -> tuple[str, str]:
+        return self.model.extractor.name, self.machine
+
+    def level_fault(self, study: Study, targets: Array) -> str | None:
+        return self.model.level_fault(study, np.arange(len(targets)))
+
+    def fit_one(self, training: Training) -> Model:
+        return self.model
 
 
 def each_column(training: Training) -> list[Training]:

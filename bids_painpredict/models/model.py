@@ -11,13 +11,12 @@ from numpy.typing import ArrayLike
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.machines.tuning import Tuning
-from bids_painpredict.models.anchor import Anchor, covers
+from bids_painpredict.models.anchor import NO_LEVEL, Anchor, covers
 from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.features.wide import WideFeatureSet
 from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.steps.step import Step
-from bids_painpredict.signals.scaling import centre_within
-from bids_painpredict.study import Array, Study, groups_of
+from bids_painpredict.study import Array, Study
 from bids_painpredict.study.scales import NO_SCALE, Scale, converted, is_declared
 from bids_painpredict.targets.kind import TargetKind
 
@@ -65,9 +64,16 @@ class Model(ABC):
     def values(self, study: Study, rows: Array) -> Array:
         """(rows, target columns x outputs)"""
 
+    def level_fault(self, study: Study, rows: Array) -> str | None:
+        """Why its values at `rows` cannot be compared between runs, if they cannot."""
+        return None
+
     def keeps_level(self, study: Study, rows: Array) -> bool:
-        """Whether its values at `rows` can be compared between runs."""
-        return True
+        return not self.level_fault(study, rows)
+
+    def on_features(self) -> "Model":
+        """The model as arrays that act on the extracted features, free of its training study."""
+        return self
 
     @property
     def brain(self) -> "BrainModel | None":
@@ -83,13 +89,10 @@ class BrainModel(Model):
     tuning: Tuning | None = None
     approximations: Sequence[str] = ()
     anchors: Sequence[Anchor | None] = ()  # for each column of targets
-    # Models of format 1 scale each run by itself, and most take its mean off their features too.
-    within_runs: bool = False
-    centre_runs: bool = False
+    steps_run: Sequence[str] = ()  # those of training that changed anything, in order
     memo: Memo | None = None  # of its values, while the rows of one fold's results share it
 
     def on_features(self) -> "BrainModel":
-        """The model as arrays that act on the extracted features, free of its training study."""
         return replace(self, memo=None)
 
     @property
@@ -100,10 +103,17 @@ class BrainModel(Model):
     def anchor(self) -> Anchor | None:
         return self.anchors[0] if self.anchors else None
 
-    def keeps_level(self, study: Study, rows: Array) -> bool:
+    def level_fault(self, study: Study, rows: Array) -> str | None:
         if self.anchor is None:
-            return not self.within_runs and design_of(study).keeps_level(self.extractor.signals)
-        return covers(self.anchor.stretches, study, rows)
+            known = design_of(study).keeps_level(self.extractor.signals)
+        else:
+            known = covers(self.anchor.stretches, study, rows)
+        return None if known else NO_LEVEL
+
+    @property
+    def takes_anchor(self) -> bool:
+        """Whether a new study's pain-free stretch can give its values a level."""
+        return self.anchor is not None or not self.kind.classifies
 
     def values(self, study: Study, rows: Array) -> Array:
         if self.memo is None:
@@ -128,17 +138,12 @@ class BrainModel(Model):
 
     def _values_held(self, study: Study, rows: Array) -> int:
         """How many the features of these rows have, where it pays to take a few rows at a time."""
-        if self.centre_runs or not isinstance(self.extractor, WideFeatureSet):
+        if not isinstance(self.extractor, WideFeatureSet):
             return 0
         return (len(rows) - 1) * min(self.extractor.width(study.atlas), MOST_VALUES_AT_ONCE)
 
     def extracted(self, study: Study, rows: Array) -> Array:
-        if not self.centre_runs:
-            return self.extractor.extract(study, rows)
-        whole = study.whole_runs(rows)
-        runs = groups_of(study.run_of_row[whole])
-        centred = centre_within(self.extractor.extract(study, whole), runs)
-        return np.asarray(centred[np.searchsorted(whole, rows)])
+        return self.extractor.extract(study, rows)
 
     def prepared(self, features: Array) -> Array:
         """What the machine sees."""

@@ -21,17 +21,22 @@ from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.features.registry import load_feature_set
 from bids_painpredict.models.model import BrainModel, surviving_columns
 from bids_painpredict.models.steps.registry import STEPS
-from bids_painpredict.outputs import model_format_1
 from bids_painpredict.outputs.integrity import later_format, read_arrays
-from bids_painpredict.outputs.run_status import RatingScale
-from bids_painpredict.outputs.writing import atomic, plain
+from bids_painpredict.outputs.model_migration import RunRelativeModel, migrate
+from bids_painpredict.outputs.writing import atomic
 from bids_painpredict.settings import Design, Ratings, Signals, Target
 from bids_painpredict.study import Array, Atlas, Study
 from bids_painpredict.study.scales import NO_SCALE, Scale, converted
 from bids_painpredict.study.spaces.registry import restore_atlas
-from bids_painpredict.targets.registry import target_kind
+from bids_painpredict.targets.registry import TARGET_KINDS
 
 FORMAT, FORMAT_VERSION = "bids_painpredict model", 2
+StoredScale = tuple[float | None, float | None]  # JSON has no infinity
+# The fields that a SavedModel and its header hold alike.
+PLAIN_FIELDS = (
+    *("machine", "design", "personal_atlases", "ratings", "signals", "target", "margin"),
+    *("training_runs", "usual_peak", "personal"),
+)
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class SavedModel:
         model = self.model
         if stretch is None or DESIGNS[self.design].keeps_level(self.extractor.signals):
             return self
-        if model.within_runs or (model.kind.classifies and model.anchor is None):
+        if not model.takes_anchor:
             raise UsageError(
                 "This model was trained with no anchor, and cannot take one. Leave out "
                 "--pain-free, or train it again with that option."
@@ -122,41 +127,63 @@ class SavedModel:
         return np.flatnonzero(self.extractor.included)
 
 
+class ModelHeader(msgspec.Struct, kw_only=True):
+    """What a model's file holds beside its arrays."""
+
+    format: str = FORMAT
+    format_version: int = FORMAT_VERSION
+    version: str = __version__
+    features: str
+    sampling: Sampling
+    learnt: dict[str, tuple[str, ...]]
+    steps: list[str]
+    within_runs: bool
+    centre_runs: bool
+    scale: StoredScale
+    anchor: dict[str, Any] | None
+    expansions: list[dict[str, Any]]
+    atlas: dict[str, Any]
+    tuning: dict[str, Any] | None
+    approximations: list[str]
+    ratings: Ratings
+    signals: Signals
+    target: Target
+    target_kind: str
+    classes: tuple[str, ...]
+    machine: str
+    design: Design
+    personal_atlases: bool
+    margin: float | None
+    training_runs: tuple[str, ...]
+    usual_peak: float | None
+    personal: bool
+    rating_scale: StoredScale
+
+
 def save_model(path: Path, saved: SavedModel) -> None:
     model, extractor, predictor = saved.model, saved.extractor, saved.model.predictor
     predictor.require_arrays("save this model")
     learnt = {name: v for name, v in extractor.learnt.items() if isinstance(v, np.ndarray)}
-    header = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "version": __version__,
-        "features": extractor.name,
-        "sampling": asdict(extractor.sampling),
-        "learnt": {name: v for name, v in extractor.learnt.items() if name not in learnt},
-        "steps": [step.name for step in model.steps],
-        "within_runs": model.within_runs,
-        "centre_runs": model.centre_runs,
-        "scale": model.scale,
-        "anchor": model.anchor and vars(model.anchor),
-        "expansions": [asdict(e.kernel) | {"columns": e.columns} for e in predictor.expansions],
-        "atlas": saved.atlas.header,
-        "tuning": model.tuning and model.tuning.chosen,
-        "approximations": model.approximations,
-    }
-    header |= {name: asdict(getattr(saved, name)) for name in ("ratings", "signals", "target")}
-    simple = (
-        "machine",
-        "design",
-        "personal_atlases",
-        "classes",
-        "margin",
-        "training_runs",
-        "usual_peak",
-        "personal",
-        "rating_scale",
+    header = ModelHeader(
+        features=extractor.name,
+        sampling=extractor.sampling,
+        learnt={name: v for name, v in extractor.learnt.items() if name not in learnt},
+        steps=[step.name for step in model.steps],
+        within_runs=isinstance(model, RunRelativeModel),
+        centre_runs=isinstance(model, RunRelativeModel) and model.centre_runs,
+        scale=model.scale,
+        anchor=vars(model.anchor) if model.anchor else None,
+        expansions=[asdict(e.kernel) | {"columns": e.columns} for e in predictor.expansions],
+        atlas=saved.atlas.header,
+        tuning=model.tuning.chosen if model.tuning else None,
+        approximations=list(model.approximations),
+        target_kind=model.kind.name,
+        classes=saved.classes,
+        **{name: getattr(saved, name) for name in PLAIN_FIELDS},
+        rating_scale=saved.rating_scale,
     )
-    header |= {name: getattr(saved, name) for name in simple}
-    arrays: dict[str, Any] = {"header": json.dumps(plain(header)), **saved.atlas.arrays}
+    text = msgspec.json.encode(header, enc_hook=lambda array: array.tolist()).decode()
+    arrays: dict[str, Any] = {"header": text, **saved.atlas.arrays}
     arrays |= {f"features_{name}": values for name, values in learnt.items()}
     for index, step in enumerate(model.steps):
         arrays |= {f"step_{index}_{name}": values for name, values in vars(step).items()}
@@ -193,51 +220,44 @@ def load_model(path: str | Path) -> SavedModel:
     try:
         header = json.loads(str(arrays["header"]))
         if (version := header["format_version"]) <= FORMAT_VERSION:
-            return _build(header, arrays)
+            migrate(header, arrays)
+            return _build(msgspec.convert(header, ModelHeader), arrays)
     except (ValueError, LookupError, TypeError) as error:
         raise DataError(fault) from error
     raise later_format(path, version, FORMAT_VERSION)
 
 
-def _build(header: dict[str, Any], arrays: dict[str, Array]) -> SavedModel:
-    if header["format_version"] == 1:
-        model_format_1.migrate(header, arrays)
-    expansions = []
-    for index, kernel in enumerate(header["expansions"]):
-        columns = _tuples(kernel).pop("columns")
-        shape = {name: value for name, value in kernel.items() if name != "columns"}
-        expansions.append(Expansion(Kernel(**shape), arrays[f"coefficients_{index}"], columns))
-    header = _tuples(header)
-    learnt = _tuples(header["learnt"]) | _starting_with("features_", arrays)
-    anchor = header["anchor"]
+def _build(header: ModelHeader, arrays: dict[str, Array]) -> SavedModel:
+    expansions = [
+        Expansion(
+            msgspec.convert(kernel, Kernel),
+            arrays[f"coefficients_{index}"],
+            kernel["columns"] and tuple(kernel["columns"]),
+        )
+        for index, kernel in enumerate(header.expansions)
+    ]
+    learnt: dict[str, Any] = {**header.learnt, **_starting_with("features_", arrays)}
     model = BrainModel(
-        load_feature_set(header["features"])(
-            sampling=msgspec.convert(header["sampling"], Sampling), **learnt
-        ),
-        [STEPS[n](**_starting_with(f"step_{i}_", arrays)) for i, n in enumerate(header["steps"])],
+        load_feature_set(header.features)(sampling=header.sampling, **learnt),
+        [STEPS[n](**_starting_with(f"step_{i}_", arrays)) for i, n in enumerate(header.steps)],
         Predictor(arrays["intercept"], arrays.get("weights"), arrays.get("support"), expansions),
-        approximations=header["approximations"],
-        anchors=[_anchor(**anchor)] if anchor else (),
-        within_runs=header["within_runs"],
-        centre_runs=header["centre_runs"],
-        scale=RatingScale(*header["scale"]).ends,
-        kind=target_kind(header["classes"]),
+        approximations=header.approximations,
+        anchors=[_anchor(**header.anchor)] if header.anchor else (),
+        scale=_scale(*header.scale),
+        kind=TARGET_KINDS[header.target_kind](header.classes),
     )
+    if header.within_runs:
+        model = RunRelativeModel(**vars(model), centre_runs=header.centre_runs)
     return SavedModel(
         model,
-        header["machine"],
-        header["design"],
-        restore_atlas(header["atlas"], arrays),
-        header["personal_atlases"],
-        Ratings(**_tuples(header["ratings"])),
-        Signals(**header["signals"]),
-        Target(**header["target"]),
-        header["margin"],
-        header["training_runs"],
-        header["usual_peak"],
-        header["personal"],
-        RatingScale(*header["rating_scale"]).ends,
+        atlas=restore_atlas(header.atlas, arrays),
+        rating_scale=_scale(*header.rating_scale),
+        **{name: getattr(header, name) for name in PLAIN_FIELDS},
     )
+
+
+def _scale(low: float | None, high: float | None) -> Scale:
+    return -np.inf if low is None else low, np.inf if high is None else high
 
 
 def _anchor(stretches: list[list[float]], value: list[float], least: float | None) -> Anchor:
@@ -246,7 +266,3 @@ def _anchor(stretches: list[list[float]], value: list[float], least: float | Non
 
 def _starting_with(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
     return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
-
-
-def _tuples(content: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(v) if isinstance(v, list) else v for key, v in content.items()}

@@ -32,6 +32,7 @@ def share_above(higher: Array, lower: Array) -> float:
 class Classes(TargetKind):
     """Of two classes the second is the positive one, and the machine has its output alone."""
 
+    name = "classes"
     classifies = True
     noun = "classes"
     statistic = "balanced_accuracy"

@@ -13,6 +13,7 @@ from bids_painpredict.study.scales import Scale
 class TargetKind(ABC):
     names: tuple[str, ...] = ()  # of the classes
 
+    name: ClassVar[str]  # what stored analyses and models call the kind
     classifies: ClassVar[bool]
     noun: ClassVar[str]  # what messages call the targets
     statistic: ClassVar[str]  # the metric that is tested

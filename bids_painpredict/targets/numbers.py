@@ -30,6 +30,7 @@ def pearson_r(y: Array, f: Array) -> float:
 
 @dataclass(frozen=True)
 class Numbers(TargetKind):
+    name = "numbers"
     classifies = False
     noun = "ratings"
     statistic = "pearson_r"

@@ -1,4 +1,4 @@
-"""The kind of target that a list of classes, or none, stands for."""
+"""The kinds of target, by the name that stored files give them."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,8 @@ from bids_painpredict.errors import UsageError
 from bids_painpredict.targets.classes import Classes
 from bids_painpredict.targets.kind import TargetKind
 from bids_painpredict.targets.numbers import Numbers
+
+TARGET_KINDS: dict[str, type[TargetKind]] = {kind.name: kind for kind in (Numbers, Classes)}
 
 
 def target_kind(classes: int | Sequence[str]) -> TargetKind:

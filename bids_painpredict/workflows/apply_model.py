@@ -1,26 +1,38 @@
-"""--apply-model at the participant level: predict each run, and score it where it has targets."""
+"""--apply-model: predict each run with a saved model, and plan its validation in new people."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from bids_painpredict.designs.registry import design_of
-from bids_painpredict.errors import DataError
+from bids_painpredict.errors import DataError, UsageError
+from bids_painpredict.inputs.ratings.targets import Targets, read_targets
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.tables import find_column
+from bids_painpredict.models.learner import FrozenLearner
 from bids_painpredict.outputs import glossary
+from bids_painpredict.outputs.cohort import Cohort, read_cohort
+from bids_painpredict.outputs.left_out import LeftOut, name_left_out
 from bids_painpredict.outputs.model_files import SavedModel, load_model
-from bids_painpredict.outputs.model_settings import settings_for_model
+from bids_painpredict.outputs.results import Results
 from bids_painpredict.outputs.status import run_file
 from bids_painpredict.outputs.writing import write_table
-from bids_painpredict.settings import Settings
+from bids_painpredict.settings import Settings, flag
 from bids_painpredict.study import Array, Run, Study
-from bids_painpredict.workflows.analysis.unused_options import name_options_beside_model
+from bids_painpredict.study.scales import converted, is_declared
+from bids_painpredict.study.unlike_scales import peaks_of, split_by_scale
 from bids_painpredict.workflows.extraction.other_study import refuse_training_folder
-from bids_painpredict.workflows.known_people import SHARED_KEY, shared_with_training, stored_digests
-from bids_painpredict.workflows.model_targets import scale_fault, targets_for
+from bids_painpredict.workflows.known_people import (
+    SHARED_KEY,
+    known_people,
+    shared_with_training,
+    stored_digests,
+)
 from bids_painpredict.workflows.participant import run_participants
+from bids_painpredict.workflows.plan import Plan, with_own_inputs
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +43,146 @@ REMARKS = {
 }
 
 
+OF_TRAINING = (
+    *("preset", "features", "machine", "kernel", "nu", "sigmas", "max_iter", "keep_features"),
+    *("exclude_regions", "connectivity_window", "measures", "folds", "exact", "n_permutations"),
+    *("maps", "searchlight_radius"),
+)
+# A new study may name its columns and events as it likes.
+FREE = ("rating_column", "stimulus_events", "rating_events")
+
+
 def predict_participants(settings: Settings) -> None:
-    assert settings.apply_model is not None
-    saved = load_model(settings.apply_model).anchored_on(settings.analysis.pain_free)
-    refuse_training_folder(settings.output_dir, settings.apply_model, saved.training_runs)
-    name_options_beside_model(settings)
-    settings = settings_for_model(settings, saved)
+    """The participant level."""
+    saved, settings = _open_model(settings)
+    refuse_training_folder(
+        settings.output_dir, Path(str(settings.apply_model)), saved.training_runs
+    )
     predicting = Predicting(saved, settings, shared_with_training(saved, settings))
     atlas = None if saved.personal_atlases else saved.atlas
     run_participants(settings, atlas, predicting.write_run)
     if predicting.scale_faults and all(predicting.scale_faults):
         raise DataError(f"The runs are predicted, but not scored. {predicting.scale_faults[0]}")
+
+
+def plan_saved_model(settings: Settings) -> Plan:
+    """The group level: the model is a frozen learner, and all who are new to it are held out."""
+    saved, settings = _open_model(settings)
+    label = settings.analysis.analysis_label if "analysis_label" in settings.given else "external"
+    fixed = {"denoise", "smoothing_fwhm", "lag", "high_pass"}
+    cohort = read_cohort(replace(settings, given=settings.given | fixed))
+    replaced = Results(settings.output_dir, cohort.task, label).files()
+    if any(path.samefile(str(settings.apply_model)) for path in replaced):
+        raise UsageError(
+            f"This analysis would replace {settings.apply_model}. Give another --analysis-label."
+        )
+    analysis = replace(
+        settings.analysis,
+        analysis_label=label,
+        n_permutations=0,
+        preset=None,
+        maps=(),
+        features=(saved.extractor.name,),
+        machine=(saved.machine,),
+    )
+    cohort, analysis = with_own_inputs(_new_to(saved, cohort, settings), analysis, settings.target)
+    if fault := scale_fault(saved, cohort.study):
+        raise DataError(fault)
+    targets = targets_for(saved, saved.accept(cohort.study), settings.bids_dir)
+    if np.isnan(targets.values).all() and not (
+        analysis.contrast or analysis.signature or analysis.stimulus_column
+    ):
+        raise DataError(
+            f"{settings.output_dir} has no {targets.kind.noun} of a person who is new to the "
+            "model, so there is nothing to score. Compare conditions with --contrast, or read the "
+            "predictions in each run's *_desc-prediction_timeseries.tsv."
+        )
+    model = saved.model
+    frozen = FrozenLearner(model=model, machine=saved.machine, analysis=analysis, kind=model.kind)
+    settings = replace(settings, analysis=analysis)
+    return Plan(cohort, targets, settings, [frozen], applied_personal_model=saved.personal)
+
+
+def _open_model(settings: Settings) -> tuple[SavedModel, Settings]:
+    """The model, and the settings under which new scans are read for it."""
+    saved = load_model(str(settings.apply_model)).anchored_on(settings.analysis.pain_free)
+    if unused := [flag(name) for name in OF_TRAINING if name in settings.given]:
+        log.warning("Ignoring %s: a saved model is applied as it is.", ", ".join(unused))
+    fixed = asdict(saved.signals) | {"lag": saved.ratings.lag, "design": saved.ratings.design}
+    fixed |= asdict(saved.target) | {"trial_window": saved.extractor.sampling.window}
+    asked = asdict(settings.signals) | asdict(settings.ratings) | asdict(settings.target)
+    asked["trial_window"] = settings.analysis.trial_window
+    faults = [
+        f"{settings.apply_model} was trained with {flag(name)} {value}. Leave the option out."
+        for name, value in fixed.items()
+        if name in settings.given and name != "atlas" and asked[name] not in (value, "auto")
+    ]
+    if saved.personal_atlases and not settings.signals.atlas:
+        faults.append(f"{settings.apply_model} needs each person's own regions. Give --atlas.")
+    if not saved.extractor.needs_scans:
+        faults.append(f"{settings.apply_model} reads measures, not scans. Apply it from Python.")
+    if faults:
+        raise UsageError("\n".join(faults))
+    own = {name: asked[name] for name in FREE if name in settings.given}
+    return saved, replace(
+        settings,
+        ratings=replace(saved.ratings, **own),
+        signals=replace(saved.signals, atlas=settings.signals.atlas)
+        if saved.personal_atlases
+        else saved.signals,
+        target=saved.target,
+    )
+
+
+def _new_to(saved: SavedModel, cohort: Cohort, settings: Settings) -> Cohort:
+    """Without the people whom the model knows. One person's own model keeps their new runs."""
+    runs = cohort.study.runs
+    if saved.personal:
+        seen = [run for run in runs if not run.identities.isdisjoint(saved.training_runs)]
+        left_out = [LeftOut(r.participant, r.name, "The model was trained on it.") for r in seen]
+    else:
+        known = known_people(saved, settings, runs)
+        seen = [run for run in runs if run.participant in known]
+        reason = "The model was trained on this person."
+        left_out = [LeftOut(name, None, reason) for name in sorted(known)]
+    if len(seen) == len(runs):
+        raise DataError(
+            f"{settings.output_dir} has no {'run that' if saved.personal else 'person who'} is new "
+            "to the model, so there is nothing to score. The predictions are in each run's "
+            "*_desc-prediction_timeseries.tsv."
+        )
+    left_out = [*cohort.left_out, *left_out]
+    name_left_out(left_out)
+    return replace(cohort, study=Study([run for run in runs if run not in seen]), left_out=left_out)
+
+
+def targets_for(saved: SavedModel, study: Study, bids_dir: Path) -> Targets:
+    """NaN throughout where the new study has none."""
+    target = saved.target
+    if target.rating_threshold is not None:
+        threshold = converted(np.array(target.rating_threshold), saved.rating_scale, study.scale)
+        target = replace(target, rating_threshold=float(threshold))
+    if target.target_column and not find_column(study.as_given, target.target_column):
+        return Targets(study, np.full(len(study.run_of_row), np.nan), saved.model.kind)
+    return read_targets(study, target, bids_dir, saved.model.kind)
+
+
+def scale_fault(saved: SavedModel, study: Study) -> str | None:
+    """Why the study's ratings cannot be set against the model's values, if they cannot."""
+    declared = is_declared(saved.rating_scale), is_declared(study.scale)
+    peaks = peaks_of(study)
+    if saved.usual_peak is None or all(declared) or not peaks:
+        return None
+    pair = {"model": saved.usual_peak, "study": max(peaks.values())}
+    if not split_by_scale(pair, set(pair)):
+        return None
+    fix = "Declare the scale in the sidecar of these ratings, by Minimum and Maximum"
+    if not declared[0]:
+        fix = "Put these ratings on the model's scale, or declare both scales and train it again"
+    return (
+        f"The ratings of {listed(peaks, 6)} go up to {pair['study']:g}, but the model learnt from "
+        f"ratings that go up to about {saved.usual_peak:.3g}: a different scale. {fix}."
+    )
 
 
 @dataclass(frozen=True)
@@ -81,7 +222,7 @@ class Predicting:
         return own.intersection(self.saved.training_runs) | self.shared.get(run.participant, set())
 
     def _scores(self, study: Study, decisions: Array, name: str) -> dict[str, float]:
-        targets = targets_for(self.saved, study, self.settings).values
+        targets = targets_for(self.saved, study, self.settings.bids_dir).values
         rated = np.isfinite(targets)
         if not rated.any():
             log.info(

@@ -12,6 +12,7 @@ from nilearn.image import resample_to_img
 from bids_painpredict import Recipe, load_model, load_study
 from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.models.features.signature import SignatureRecipe
+from bids_painpredict.targets.registry import target_kind
 from tests.images.builders import AFFINE, SOURCE, ImageStudy
 from tests.images.test_reading import on_differing_grids
 from tests.models.test_invariant import assert_invariant
@@ -33,7 +34,7 @@ def stored(tmp_path_factory):
 def test_held_out_targets_change_no_prediction(stored, features, classes):
     if features == "signature":
         (digest,) = load_signatures([stored.signature]).digests
-        recipe = SignatureRecipe(name="source", digest=digest, classes=classes)
+        recipe = SignatureRecipe(name="source", digest=digest, kind=target_kind(classes))
     else:
         recipe = Recipe(features, classes=classes)
     assert_invariant(load_study(stored.out), recipe)

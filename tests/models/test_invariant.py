@@ -16,6 +16,7 @@ from bids_painpredict.models.baselines.registry import BASELINES
 from bids_painpredict.models.baselines.stimulus import StimulusAlone
 from bids_painpredict.models.features.registry import FEATURE_SETS
 from bids_painpredict.models.memo import Memo
+from bids_painpredict.targets.registry import target_kind
 from tests.studies import SMALL, TRIALS, study_of, with_ratings
 
 HEAT = Analysis(stimulus_column="temperature")
@@ -27,7 +28,8 @@ def predictions_before_and_after(study, recipe, targets):
     fold = make_folds(study, recipe.analysis)[0]
     spoilt = targets.copy()
     held = targets[fold.test]
-    spoilt[fold.test] = (held + 1) % recipe.classes if recipe.classes else 500 - 3 * held[::-1]
+    classes = len(recipe.kind.names)
+    spoilt[fold.test] = (held + 1) % classes if classes else 500 - 3 * held[::-1]
     spoilt[fold.test[1::3]] = np.nan
     results = []
     for values in (targets, spoilt):
@@ -41,8 +43,10 @@ def predictions_before_and_after(study, recipe, targets):
 
 def assert_invariant(study, recipe, targets=None):
     if targets is None:
-        edges = np.quantile(study.ratings, np.linspace(0, 1, recipe.classes + 1)[1:-1])
-        targets = np.digitize(study.ratings, edges) * 1.0 if recipe.classes else study.ratings
+        edges = np.quantile(study.ratings, np.linspace(0, 1, len(recipe.kind.names) + 1)[1:-1])
+        targets = (
+            np.digitize(study.ratings, edges) * 1.0 if recipe.kind.classifies else study.ratings
+        )
     np.testing.assert_array_equal(*predictions_before_and_after(study, recipe, targets))
 
 
@@ -67,7 +71,7 @@ def test_every_machine(name):
 @pytest.mark.parametrize(
     "recipe",
     [
-        *(kind(analysis=HEAT, classes=n) for kind in BASELINES.values() for n in (0, 2)),
+        *(kind(analysis=HEAT, kind=target_kind(n)) for kind in BASELINES.values() for n in (0, 2)),
         Combined.of(StimulusAlone(analysis=HEAT), Recipe("regions")),
         Recipe("regions", analysis=Analysis(keep_features=5)),
         Recipe("clusters", analysis=Analysis(folds="run")),

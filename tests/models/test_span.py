@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from bids_painpredict import Analysis, Recipe
+from bids_painpredict.designs.continuous import Continuous
 from bids_painpredict.evaluation.crossval import fit_fold, held_out
 from bids_painpredict.evaluation.folds import make_folds
 from bids_painpredict.machines.registry import load_machine
@@ -14,6 +15,8 @@ from bids_painpredict.models.baselines.combined import Combined
 from bids_painpredict.models.features import connectivity, wide
 from bids_painpredict.models.span import choice, model
 from bids_painpredict.models.span.model import SpanModel
+from bids_painpredict.models.steps.gain import Gain
+from bids_painpredict.models.steps.registry import STEPS
 from tests.models.test_invariant import assert_invariant
 from tests.studies import SMALL, TRIALS, study_of
 
@@ -110,3 +113,27 @@ def test_only_what_holds_the_features_once_gets_the_higher_limit(monkeypatch):
     assert Recipe("voxels").fault(study_of()) is None
     for recipe in (Recipe("voxels", "lasso"), Recipe("voxels", analysis=Analysis(exact=True))):
         assert "past the limit of 100 in all" in recipe.fault(study_of())
+
+
+@pytest.mark.parametrize("acts_on", ["features", "each feature"])
+def test_an_added_step_is_never_skipped(acts_on, monkeypatch):
+    class Alternate(Gain):
+        name = "alternate"
+
+        @staticmethod
+        def gain_for(batch):
+            return 1.0 + 3 * (np.arange(batch.x.shape[1]) % 2)
+
+    study, recipe = study_of(), Recipe("voxels", analysis=Analysis(kernel="linear"))
+    without, fold = first_fold(study, recipe, study.ratings)
+    Alternate.acts_on = acts_on
+    monkeypatch.setitem(STEPS, "alternate", Alternate)
+    monkeypatch.setattr(Continuous, "steps", {"voxels": ("alternate",)})
+    fitted, _ = first_fold(study, recipe, study.ratings)
+    assert isinstance(fitted, SpanModel) == (acts_on == "each feature")
+    assert list(fitted.steps_run) == ["centre", "alternate", "scale-ratings"]
+    values = held_out(fitted, study, fold)
+    assert np.ptp(values - held_out(without, study, fold)) > 0.01 * np.ptp(values)
+    monkeypatch.setattr(choice, "MOST_ROWS", 0)
+    plain, _ = first_fold(study, recipe, study.ratings)
+    np.testing.assert_allclose(values, held_out(plain, study, fold), atol=5e-3 * np.ptp(values))

@@ -35,9 +35,9 @@ class Targets:
 
 
 def read_targets(
-    study: Study, target: Target, bids_dir: Path, classes: Sequence[str] | None = None
+    study: Study, target: Target, bids_dir: Path, kind: TargetKind | None = None
 ) -> Targets:
-    """`classes` are a saved model's; without them, the data tell."""
+    """`kind` is a saved model's; without it, the data tell."""
     if target.rating_threshold is not None:
         high = np.where(np.isnan(study.ratings), np.nan, study.ratings >= target.rating_threshold)
         return Targets(study, high, Classes(BY_THRESHOLD))
@@ -48,7 +48,7 @@ def read_targets(
                 f'The stored samples have no column "{target.target_column}". They have: '
                 f"{listed(study.as_given)}. Run the participant level with this --target-column."
             )
-        return _classes(study, study.as_given[column], classes)
+        return _classes(study, study.as_given[column], kind)
     if not target.target_participants:
         return Targets(study, study.ratings)
     study = study.by_run(design_of(study).per_person)
@@ -58,9 +58,9 @@ def read_targets(
     # Two distinct numbers, such as 0 and 1, are classes too.
     numeric = cells.dropna().map(tables.as_number).notna().mean() > 0.5
     distinct = cells.dropna().map(tables.same_label).nunique()
-    if classes == () or (classes is None and numeric and distinct > 2):
+    if isinstance(kind, Numbers) or (kind is None and numeric and distinct > 2):
         return Targets(study, tables.numbers(cells))
-    return _classes(study, cells, classes)
+    return _classes(study, cells, kind)
 
 
 def participant_column(study: Study, bids_dir: Path, name: str, screen: bool = False) -> pd.Series:
@@ -125,9 +125,10 @@ def with_parsed_column(study: Study, column: str) -> Study:
     return replace(study, runs=runs)
 
 
-def _classes(study: Study, cells: pd.Series, known: Sequence[str] | None) -> Targets:
+def _classes(study: Study, cells: pd.Series, kind: TargetKind | None) -> Targets:
     keys = cells.map(tables.same_label, na_action="ignore")
-    if known is None:
+    known: Sequence[str] = kind.names if kind else ()
+    if kind is None:
         spellings = cells.astype(object).groupby(keys.to_numpy()).first().astype(str)
         known = sorted(spellings, key=lambda s: (np.nan_to_num(tables.as_number(s)), s.casefold()))
         if not 2 <= len(known) <= MOST_CLASSES:

@@ -13,7 +13,7 @@ from bids_painpredict.models.baselines.linear import (
 )
 from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.model import BrainModel, Model
-from bids_painpredict.models.recipe import BrainLearner
+from bids_painpredict.models.recipe import BrainLearner, fit_pipeline
 from bids_painpredict.models.training import Training
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Study, fingerprint, groups_of
@@ -34,8 +34,8 @@ class CombinedModel(Model):
     def brain(self) -> BrainModel:
         return self.added
 
-    def keeps_level(self, study: Study, rows: Array) -> bool:
-        return self.added.keeps_level(study, rows)
+    def level_fault(self, study: Study, rows: Array) -> str | None:
+        return self.added.level_fault(study, rows)
 
     def values(self, study: Study, rows: Array) -> Array:
         values = self.baseline.values(study, rows)
@@ -59,7 +59,7 @@ class Combined(Learner):
             recipe=recipe,
             analysis=recipe.analysis,
             signals=recipe.signals,
-            classes=recipe.classes,
+            kind=recipe.kind,
             memo=recipe.memo,
         )
 
@@ -68,15 +68,15 @@ class Combined(Learner):
         features, machine = self.recipe.label
         return f"{self.baseline.knows}+{features}", machine
 
-    def keeps_level(self, study: Study, targets: Array) -> bool:
-        return self.recipe.keeps_level(study, targets)
+    def level_fault(self, study: Study, targets: Array) -> str | None:
+        return self.recipe.level_fault(study, targets)
 
     def fit_one(self, training: Training) -> CombinedModel:
         baseline = self.baseline.fit_one(training)
         # Every baseline is joined to the same fits of the brain.
         key = "inner", self.recipe, training.study, fingerprint(training.rows, training.targets)
         inner = training.fold_memo.get(key, partial(_inner_values, self.recipe, training))
-        brain = self.recipe.shared_fit(training)
+        brain = self.recipe.fit_one(training)
         covariates = baseline.covariate.values(training.study, training.rows)
         slopes = least_squares(training, covariates, inner)
         level = brain.level + balanced_mean(training, inner)
@@ -107,7 +107,7 @@ def _inner_values(recipe: BrainLearner, training: Training) -> Array:
         hurry = not training.analysis.exact
         outer = training if hurry else None
         part = replace(training, rows=rows, targets=targets, hurry=hurry, outer=outer)
-        (model,) = recipe.fit_each(part)
+        model = fit_pipeline(recipe, part, recipe.extractors(part)[0])
         values[held_out] = model.values(training.study, training.rows[held_out]) - model.level
     # A class that an inner fold never saw has a value far below any other.
     return values if not training.kind.classifies else values.clip(-100, 100)

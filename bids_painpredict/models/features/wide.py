@@ -14,8 +14,6 @@ ROWS_PER_PRODUCT = 256
 
 
 class WideFeatureSet(FeatureSet):
-    """Its own steps may only give each feature a gain."""
-
     @staticmethod
     @abstractmethod
     def count_signals(atlas: Atlas, included: Array) -> int: ...

@@ -1,5 +1,6 @@
 """When a fit goes through the samples' span, and how large a study may be either way."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ from bids_painpredict.models.features.exclusion import included_regions
 from bids_painpredict.models.features.feature_set import MOST_VALUES, FeatureSet, too_many_values
 from bids_painpredict.models.features.wide import WideFeatureSet
 from bids_painpredict.models.span.span import Span, shared_span, weighted_span
+from bids_painpredict.models.steps.select import DropConstant
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis
 from bids_painpredict.study import Study, fingerprint
@@ -35,18 +37,19 @@ def size_fault(
     return too_many_values(f"--features {features.name}", width, study, most)
 
 
-def span_for(training: Training, extractor: FeatureSet) -> Span | None:
-    """None where the features themselves are as quick."""
+def span_for(training: Training, extractor: FeatureSet, steps: Sequence[str]) -> Span | None:
+    """After `steps`, which act on each feature. None where the features are as quick."""
     if not isinstance(extractor, WideFeatureSet):
         return None
     if training.outer and training.outer.window == training.window:
-        return span_for(training.outer, extractor)
+        return span_for(training.outer, extractor, steps)
     key = extractor, fingerprint(training.rows, training.targets)
-    return training.fold_memo.get(key, partial(_span, training, extractor))
+    return training.fold_memo.get(key, partial(_span, training, extractor, steps))
 
 
-def _span(training: Training, extractor: WideFeatureSet) -> Span | None:
-    study, rows, gains = training.study, training.rows, extractor.steps(training.design)
+def _span(training: Training, extractor: WideFeatureSet, steps: Sequence[str]) -> Span | None:
+    study, rows = training.study, training.rows
+    gains = any(name != DropConstant.name for name in steps)
     among = np.arange(len(study.run_of_row))
     if not np.ptp(owners := study.person_of_row[rows]):
         among = among[study.person_of_row == owners[0]]
@@ -55,7 +58,7 @@ def _span(training: Training, extractor: WideFeatureSet) -> Span | None:
         return None
     if gains:
         batch = training.batch(np.empty((len(rows), 0), np.float32), extractor)
-        span = weighted_span(extractor, study, rows, gains, batch)
+        span = weighted_span(extractor, study, rows, steps, batch)
     else:
         span = shared_span(extractor, study, rows, among)
     return span if span.gain.any() else None

@@ -27,7 +27,7 @@ class SpanModel(BrainModel):
     exact: bool
 
     def extracted(self, study: Study, rows: Array) -> Array:
-        return self.span.coordinates(study, rows)
+        return self.span.extract(study, rows)
 
     def _values_held(self, study: Study, rows: Array) -> int:
         return 0
@@ -66,7 +66,7 @@ class SpanModel(BrainModel):
     def _samples(self, support: Array) -> Array:
         """The features of the support, which is some of the centred training samples."""
         span = self.span
-        seen = centre_within(span.coordinates(span.study, self.rows), self.groups)
+        seen = centre_within(span.extract(span.study, self.rows), self.groups)
         place_of = {sample.tobytes(): place for place, sample in enumerate(seen)}
         places = [place_of[sample.astype(np.float32).tobytes()] for sample in support]
         samples, start = np.empty((len(places), np.count_nonzero(span.gain)), np.float32), 0

@@ -43,8 +43,8 @@ class Span:
             block *= self.gain[columns]
             yield columns, block
 
-    def coordinates(self, study: Study, rows: Array) -> Array:
-        """(rows, training rows + 1). The last is a sample's distance from the span."""
+    def extract(self, study: Study, rows: Array) -> Array:
+        """Coordinates (rows, training rows + 1). The last is a sample's distance from the span."""
         found = np.zeros((len(rows), len(self.rows) + 1), np.float32)
         known = np.isin(rows, self.rows) & (study is self.study)
         order = np.argsort(self.rows)
@@ -121,7 +121,7 @@ def weighted_span(
     for columns, block in extractor.blocks(study, rows):
         mean[columns], spread[columns] = block.mean(axis=0), spread_of(centre_within(block, groups))
     # These steps see only each feature's mean and spread, which one row can carry.
-    steps, left = fit_steps([*gains, DropConstant.name], replace(batch, x=spread[None], mean=mean))
+    steps, left = fit_steps(gains, replace(batch, x=spread[None], mean=mean))
     gain = np.ones((left.x.shape[1], 1))
     for step in reversed(steps):
         gain = step.weights_before(gain, width)

@@ -20,17 +20,16 @@ class Centre(Step):
     mean: Array
 
     name = "centre"
+    acts_on = "rows"
 
     @classmethod
     def fit(cls, batch: Batch) -> tuple[Self, Batch]:
-        return cls.within(batch, centring_groups(batch))
-
-    @classmethod
-    def within(cls, batch: Batch, groups: list[Array]) -> tuple[Self, Batch]:
-        if batch.kind.classifies:
-            return cls(batch.mean), replace(batch, x=centre_within(batch.x, groups))
-        x, y = centre_within(batch.x, groups), centre_within(batch.y, groups)
-        return cls(batch.mean), replace(batch, x=x, y=y, offset=batch.y.mean(axis=0))
+        groups = batch.centred_within or centring_groups(batch)
+        centred = replace(batch, x=centre_within(batch.x, groups), centred_within=groups)
+        if not batch.kind.classifies:
+            y = batch.y
+            centred = replace(centred, y=centre_within(y, groups), offset=y.mean(axis=0))
+        return cls(batch.mean), centred
 
     def apply(self, x: Array) -> Array:
         return x - self.mean

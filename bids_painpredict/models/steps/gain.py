@@ -19,6 +19,8 @@ def spread_of(x: Array) -> Array:
 class Gain(Step):
     gain: Array
 
+    acts_on = "each feature"
+
     @staticmethod
     @abstractmethod
     def gain_for(batch: Batch) -> Array: ...

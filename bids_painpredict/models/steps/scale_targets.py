@@ -13,6 +13,7 @@ class EvenOutPeople(Step):
     """Give each person's centred ratings a like spread, since people use a scale differently."""
 
     name = "even-out-people"
+    acts_on = "targets"
     description = "each person's ratings were scaled to a like spread"
 
     @classmethod
@@ -30,6 +31,7 @@ class EvenOutPeople(Step):
 
 class ScaleRatings(Step):
     name = "scale-ratings"
+    acts_on = "targets"
 
     @classmethod
     def fit(cls, batch: Batch) -> tuple[None, Batch]:
@@ -39,6 +41,7 @@ class ScaleRatings(Step):
 
 class MuteUnseenClasses(Step):
     name = "mute-unseen-classes"
+    acts_on = "targets"
 
     @classmethod
     def fit(cls, batch: Batch) -> tuple[None, Batch]:

@@ -43,6 +43,7 @@ class Select(Step):
 
 class DropConstant(Select):
     name = "drop-constant"
+    acts_on = "each feature"
 
     @staticmethod
     def choose(batch: Batch) -> Array:
@@ -57,8 +58,7 @@ class KeepStrongest(Select):
 
     @staticmethod
     def choose(batch: Batch) -> Array:
-        if not batch.keep:
-            return np.arange(batch.x.shape[1])
+        assert batch.keep
         y = batch.y[:, 0] - batch.y[:, 0].mean(axis=0)
         y /= np.maximum(np.linalg.norm(y, axis=0), 1e-30)
         return strongest_features(batch.x - batch.x.mean(axis=0), y, batch.keep)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 from bids_painpredict.study import Array
 from bids_painpredict.targets.kind import TargetKind
@@ -23,6 +23,7 @@ class Batch:
     runs: list[Array]
     parts: int = 1
     keep: int | None = None  # --keep-features
+    centred_within: list[Array] | None = None  # the rows that share a mean, once that is settled
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,8 @@ class Step(ABC):
 
     name: ClassVar[str]
     description: ClassVar[str] = ""  # a clause for the methods text, if it deserves one
+    # What lets a fit go through the samples' inner products. A step of "features" rules that out.
+    acts_on: ClassVar[Literal["features", "each feature", "rows", "targets"]] = "features"
 
     @classmethod
     @abstractmethod

@@ -1,5 +1,6 @@
 """The models that are kept: each fitted on everyone and, under personal folds, on each person."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -7,19 +8,21 @@ import numpy as np
 from bids_painpredict.evaluation import margins
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic, rated_rows
+from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.model import BrainModel
 from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.outputs.cohort import Cohort
 from bids_painpredict.outputs.model_files import SavedModel
 from bids_painpredict.outputs.results import model_entities
 from bids_painpredict.parallel import run_jobs
-from bids_painpredict.settings import Settings
+from bids_painpredict.settings import Execution, Target
 from bids_painpredict.study import Array
 from bids_painpredict.study.unlike_scales import peaks_of
-from bids_painpredict.workflows.analysis.summary import Scored
 
 
-def fit_final_models(scored: Scored, cohort: Cohort, settings: Settings) -> dict[str, SavedModel]:
+def fit_final_models(
+    scored: Mapping[Learner, Scores], cohort: Cohort, target: Target, execution: Execution
+) -> dict[str, SavedModel]:
     """By the entities of their files. The first model of everyone has none."""
     # A circular model needs a person's ratings to predict them, so there is none to keep.
     recipes = [each for each in scored if isinstance(each, Recipe) and not each.circular]
@@ -37,20 +40,21 @@ def fit_final_models(scored: Scored, cohort: Cohort, settings: Settings) -> dict
         for owner, rows in owners.items()
         for index, recipe in enumerate(recipes)
     }
-    fitted = run_jobs(_fit, statistic, list(jobs.values()), settings.execution, "final models")
+    fitted = run_jobs(_fit, statistic, list(jobs.values()), execution, "final models")
     return {
-        entities: _described(model, scored[recipe], rows, cohort, settings)
+        entities: _described(model, scored[recipe], rows, cohort, target)
         for (entities, (recipe, rows)), model in zip(jobs.items(), fitted, strict=True)
     }
 
 
 def _fit(statistic: Statistic, job: tuple[Recipe, Array]) -> BrainModel:
     recipe, rows = job
-    return recipe.fit_one(recipe.training(statistic.study, rows, statistic.targets[rows, None]))
+    training = recipe.training(statistic.study, rows, statistic.targets[rows, None])
+    return recipe.fit_one(training).on_features()
 
 
 def _described(
-    model: BrainModel, scores: Scores, rows: Array, cohort: Cohort, settings: Settings
+    model: BrainModel, scores: Scores, rows: Array, cohort: Cohort, target: Target
 ) -> SavedModel:
     study, ratings = scores.statistic.study, cohort.ratings
     runs = [study.runs[index] for index in np.unique(study.run_of_row[rows])]
@@ -69,10 +73,10 @@ def _described(
         study.has_personal_atlases,
         ratings if cohort.rating_column_given else replace(ratings, rating_column=None),
         cohort.signals,
-        settings.target,
+        target,
         margin,
         tuple(sorted(digest for run in runs for digest in run.identities)),
-        float(np.median(peaks)) if peaks and settings.target.predicts_ratings else None,
+        float(np.median(peaks)) if peaks and target.predicts_ratings else None,
         personal=len(people) == 1,
         rating_scale=study.scale,
     )

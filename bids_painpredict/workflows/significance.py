@@ -12,9 +12,8 @@ from bids_painpredict.evaluation.inference import Test, fixed_prediction_test
 from bids_painpredict.evaluation.permutation import Refits, permutation_test
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.models.baselines.baseline import Baseline
-from bids_painpredict.outputs.description import describe_dataset
 from bids_painpredict.outputs.results import Checkpoint, Results
-from bids_painpredict.settings import Settings
+from bids_painpredict.settings import Execution
 from bids_painpredict.study import fingerprint
 
 log = logging.getLogger(__name__)
@@ -31,24 +30,22 @@ def cheap_test(statistic: Statistic, validation: Validation) -> Test | None:
 @dataclass(frozen=True)
 class Tester:
     statistic: Statistic
-    task: str
-    settings: Settings
+    results: Results
+    execution: Execution
     checkpoints: list[Path] = field(default_factory=list)
 
     def test(self, validation: Validation) -> Test | None:
         """By refitting, if permutations are asked for and the model is of the brain alone."""
-        settings, learner = self.settings, validation.learner
+        learner = validation.learner
         cheap = cheap_test(self.statistic, validation)
-        if not (settings.analysis.n_permutations and learner.uses_brain_alone):
+        if not (learner.analysis.n_permutations and learner.uses_brain_alone):
             return cheap
-        describe_dataset(settings.output_dir, settings.bids_dir)
-        results = Results(settings.output_dir, self.task, settings.analysis.analysis_label)
-        checkpoint = _checkpoint(results, self.statistic, validation)
+        checkpoint = _checkpoint(self.results, self.statistic, validation)
         self.checkpoints.append(checkpoint.path)
         if finished := checkpoint.load():
             log.info("Resuming the permutations of %s %s.", *learner.label)
         refits = Refits(self.statistic, learner)
-        test = permutation_test(refits, settings.execution, finished, checkpoint.save)
+        test = permutation_test(refits, self.execution, finished, checkpoint.save)
         return replace(test, per_person=cheap.per_person if cheap else None)
 
 

@@ -1,15 +1,49 @@
-"""Reading the models of format 1, which measure every sample against the others of its run."""
+"""Reading older models. Those of format 1 measure every sample against the others of its run."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bids_painpredict.designs.trials import parts_of
-from bids_painpredict.study import Array
+from bids_painpredict.models.model import BrainModel
+from bids_painpredict.signals.scaling import centre_within
+from bids_painpredict.study import Array, Study, groups_of
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RunRelativeModel(BrainModel):
+    """It scales each run by itself and, with `centre_runs`, takes the run's mean off as well."""
+
+    centre_runs: bool
+
+    @property
+    def takes_anchor(self) -> bool:
+        return False
+
+    def level_fault(self, study: Study, rows: Array) -> str:
+        return (
+            "A model of format 1 measures each sample against its own run, so it cannot compare "
+            "runs. Train it again with this release."
+        )
+
+    def extracted(self, study: Study, rows: Array) -> Array:
+        if not self.centre_runs:
+            return super().extracted(study, rows)
+        whole = study.whole_runs(rows)
+        runs = groups_of(study.run_of_row[whole])
+        centred = centre_within(self.extractor.extract(study, whole), runs)
+        return np.asarray(centred[np.searchsorted(whole, rows)])
 
 
 def migrate(header: dict[str, Any], arrays: dict[str, Array]) -> None:
-    """Rewrite a model's content, in place, as format 2 would hold it."""
+    """Rewrite a model's content, in place, as this release would store it."""
+    if header["format_version"] == 1:
+        _from_format_1(header, arrays)
+    header.setdefault("target_kind", "classes" if header["classes"] else "numbers")
+
+
+def _from_format_1(header: dict[str, Any], arrays: dict[str, Array]) -> None:
     features, design = header["features"], header["design"]
     parts = 1
     if features != "connectivity" and design == "none":

@@ -1,0 +1,267 @@
+"""What a group analysis will fit: who is in it, the target, the models and the folds.
+
+Every refusal comes before any work.
+"""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_painpredict.designs.registry import design_of
+from bids_painpredict.errors import DataError, UsageError
+from bids_painpredict.evaluation.folds import (
+    Fold,
+    fold_kind,
+    make_folds,
+    names_a_column,
+    refuse_uniform_training,
+)
+from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.inputs.layout import Dataset
+from bids_painpredict.inputs.ratings.targets import (
+    Targets,
+    fold_labels,
+    read_measures,
+    read_targets,
+    with_parsed_column,
+)
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.selection import chosen_participants
+from bids_painpredict.inputs.signatures import load_signatures
+from bids_painpredict.inputs.tables import find_column, read_participant_table, same_label
+from bids_painpredict.machines.registry import MACHINES_THAT_TAKE, load_machine, machine_name
+from bids_painpredict.models.baselines.combined import Combined
+from bids_painpredict.models.baselines.registry import BASELINES, JOINED
+from bids_painpredict.models.features.exclusion import included_regions
+from bids_painpredict.models.features.registry import load_feature_set
+from bids_painpredict.models.features.signature import SignatureRecipe
+from bids_painpredict.models.learner import Learner
+from bids_painpredict.models.memo import Memo
+from bids_painpredict.models.recipe import BrainLearner, Recipe
+from bids_painpredict.outputs.cohort import Cohort, cohort_without_scans, read_cohort
+from bids_painpredict.outputs.left_out import LeftOut, name_left_out
+from bids_painpredict.settings import Analysis, Settings, Signals, Target, flag
+from bids_painpredict.study import Study
+from bids_painpredict.study.unlike_scales import peaks_of, split_by_scale, undeclared_people
+from bids_painpredict.workflows.analysis.signatures import why_no_models, with_signatures
+
+log = logging.getLogger(__name__)
+
+ONLY_BETWEEN_RUNS = "The target varies only between runs, and these signals have no level there."
+DECLARE_SCALES = (
+    "Declare each scale in the sidecar of its ratings, as in "
+    '{"rating": {"Minimum": 0, "Maximum": 10}}, and run the participant level again.'
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """`cohort` has every run, and `targets` those that the learners are validated on."""
+
+    cohort: Cohort
+    targets: Targets
+    settings: Settings  # with the defaults that the data settled
+    learners: Sequence[Learner] = ()  # every row of the summary
+    folds: Sequence[Fold] = ()  # none where nothing is trained
+    fold_kind: str = "none"
+    applied_personal_model: bool = False
+
+
+def plan_training(cohort: Cohort, settings: Settings) -> Plan:
+    """Models with their baselines, or nothing to train where only signatures can be applied."""
+    cohort, analysis = with_own_inputs(cohort, settings.analysis, settings.target)
+    settings = replace(settings, analysis=analysis)
+    if analysis.signature and (reason := why_no_models(cohort.study, settings)):
+        log.info("%s So only the signatures' responses are given.", reason)
+        name_left_out(cohort.left_out)
+        return Plan(cohort, Targets(cohort.study, cohort.study.ratings), settings)
+    cohort, targets = _with_targets(cohort, settings.target, settings.bids_dir)
+    if analysis.measures:
+        targets = _with_measures(targets, analysis.measures, settings.target.target_participants)
+    if not analysis.features:
+        analysis = replace(analysis, features=(_default_features(targets, analysis),))
+    study = targets.study
+    included_regions(study.atlas, analysis.exclude_regions)
+    learners = _learners(targets, analysis, cohort.signals)
+    folds = _folds(targets, analysis, settings.bids_dir)
+    _name_unused_options(analysis, settings.given, study)
+    log.info(
+        "People: %d. Runs: %d. Folds: %d.", len(study.participants), len(study.runs), len(folds)
+    )
+    settings = replace(settings, analysis=analysis)
+    return Plan(cohort, targets, settings, learners, folds, fold_kind(study, analysis))
+
+
+def read_people(settings: Settings) -> Cohort:
+    measures, features = settings.analysis.measures, set(settings.analysis.features)
+    has_scans = settings.selection.pool or Dataset(settings.output_dir).participants()
+    if measures and features <= {"measures"} and not has_scans:
+        people = set(read_participant_table(settings.bids_dir / "participants.tsv", ()).index)
+        chosen = chosen_participants(settings.selection, people, settings.bids_dir)
+        return cohort_without_scans(chosen)
+    return read_cohort(settings)
+
+
+def with_own_inputs(cohort: Cohort, analysis: Analysis, target: Target) -> tuple[Cohort, Analysis]:
+    """Read the signatures and the stimulus's column into the study."""
+    study = with_signatures(cohort.study, analysis)
+    if target.predicts_ratings or analysis.contrast:
+        refuse_unlike_scales(study)
+    column = analysis.stimulus_column and find_column(study.as_given, analysis.stimulus_column)
+    if column and column != "rating":
+        study, analysis = (
+            with_parsed_column(study, column),
+            replace(analysis, stimulus_column=column),
+        )
+    return replace(cohort, study=study), analysis
+
+
+def refuse_unlike_scales(study: Study) -> None:
+    peaks = peaks_of(study)
+    if sides := split_by_scale(peaks, undeclared_people(study)):
+        told = [f"up to {max(peaks[n] for n in names):g} for {listed(names, 6)}" for names in sides]
+        raise DataError(
+            f"The ratings lie on different scales: {', and '.join(told)}. {DECLARE_SCALES}"
+        )
+
+
+def _with_targets(cohort: Cohort, target: Target, bids_dir: Path) -> tuple[Cohort, Targets]:
+    """Leave out the runs that have no target, and name all who are left out."""
+    targets = read_targets(cohort.study, target, bids_dir)
+    known = targets.values[np.isfinite(targets.values)]
+    if not len(known) or (targets.kind.classifies and not np.ptp(known)):
+        raise DataError(
+            "No sample has a target, or all fall in one class. Check --rating-threshold, "
+            "--target-column or --target-participants."
+        )
+    study = targets.study
+    has_target = np.bincount(study.run_of_row, np.isfinite(targets.values), len(study.runs)) > 0
+    runs = [run for run, kept in zip(study.runs, has_target, strict=True) if kept]
+    remaining = {run.participant for run in runs}
+    left_out = [
+        LeftOut(run.participant, run.name if run.participant in remaining else None, "No target.")
+        for run, kept in zip(study.runs, has_target, strict=True)
+        if not kept
+    ]
+    left_out = [*cohort.left_out, *dict.fromkeys(left_out)]
+    name_left_out(left_out)
+    values = targets.values[has_target[study.run_of_row]]
+    kept = replace(study, runs=runs) if len(runs) < len(study.runs) else study
+    return replace(cohort, left_out=left_out), Targets(kept, values, targets.kind)
+
+
+def _with_measures(targets: Targets, path: Path, target_name: str | None) -> Targets:
+    study, measures = targets.study, read_measures(path, targets.study.participants)
+    for column, values in measures.iloc[study.person_of_row].items() if target_name else ():
+        is_copy = targets.kind.is_copy(values.to_numpy(), targets.values)
+        if is_copy or same_label(column) == same_label(target_name):
+            raise DataError(
+                f'Column "{column}" of {path} is the target "{target_name}" itself, '
+                "so it would predict it perfectly. Remove the column from that table."
+            )
+    return replace(targets, study=replace(study, measures=measures))
+
+
+def _default_features(targets: Targets, analysis: Analysis) -> str:
+    if analysis.measures:
+        return "measures"
+    if any(load_machine(machine).needs_voxels for machine in analysis.machine):
+        return "voxels"
+    by_label = not targets.kind.is_ordered
+    return design_of(targets.study).default_features(targets.study, by_label)
+
+
+def _learners(targets: Targets, analysis: Analysis, signals: Signals) -> list[Learner]:
+    """The models, the signatures, the baselines, and each baseline with the brain added."""
+    study = targets.study
+    shared: dict[str, Any] = {"analysis": analysis, "signals": signals, "memo": Memo()}
+    shared["kind"] = targets.kind
+    has_voxels = any(load_feature_set(name).signals == "voxels" for name in analysis.features)
+    models: list[BrainLearner] = [
+        Recipe(features, machine, **shared)
+        for features, machine in product(analysis.features, analysis.machine)
+        # Beside voxels, other features simply go without the machines that need them.
+        if load_feature_set(features).signals == "voxels"
+        or not (has_voxels and load_machine(machine).needs_voxels)
+    ]
+    faults = [model.fault(study) for model in models]
+    if any(faults):
+        raise UsageError("\n".join(dict.fromkeys(filter(None, faults))))
+    models += [
+        SignatureRecipe(name=signature.name, digest=signature.digest, **shared)
+        for signature in load_signatures(analysis.signature).maps
+    ]
+    first_of_each: dict[str, BrainLearner] = {}
+    for model in models:
+        first_of_each.setdefault(model.label[0], model)
+    combined = [
+        Combined.of(baseline, model)
+        for baseline in (kind(**shared) for kind in JOINED)
+        for model in first_of_each.values()
+        if not (baseline.fault(study) or model.fault(study) or model.circular)
+    ]
+    return [*models, *(kind(**shared) for kind in BASELINES.values()), *combined]
+
+
+def _folds(targets: Targets, analysis: Analysis, bids_dir: Path) -> list[Fold]:
+    study, labels = targets.study, []
+    if names_a_column(analysis.folds):
+        labels = fold_labels(study, bids_dir, analysis.folds)
+    folds = make_folds(study, analysis, labels)
+    refuse_uniform_training(folds, targets.values, study, analysis.folds)
+    return folds
+
+
+def unanswerable(learners: Sequence[Learner], statistic: Statistic) -> dict[Learner, str]:
+    """The rows that cannot be scored, and why. It stops if no model of the brain is left."""
+    study = statistic.study
+    if statistic.personal and statistic.across_people:
+        raise UsageError(
+            "The target varies only between people, so a person's own runs cannot teach it. Hold "
+            "people out with other --folds."
+        )
+    reasons = {each: fault for each in learners if (fault := each.fault(study))}
+    if not (statistic.people and statistic.varies_only_between_runs):
+        return reasons
+    for learner in learners:
+        if learner not in reasons and (fault := learner.level_fault(study, statistic.targets)):
+            reasons[learner] = ONLY_BETWEEN_RUNS + (f" {fault}" if learner.uses_brain_alone else "")
+    models = [learner for learner in learners if learner.role == "model"]
+    if models and all(model in reasons for model in models):
+        raise UsageError(reasons[models[0]])
+    return reasons
+
+
+def _name_unused_options(analysis: Analysis, given: Collection[str], study: Study) -> None:
+    design = design_of(study)
+    machines = set(map(machine_name, analysis.machine))
+    sets = [load_feature_set(name) for name in analysis.features]
+    own = design.options
+    needs = {
+        name: (not machines.isdisjoint(takers), f"one of --machine {', '.join(takers)}")
+        for name, takers in MACHINES_THAT_TAKE.items()
+    }
+    if analysis.kernel == "linear":
+        needs["sigmas"] = False, "a --kernel with a width"
+    needs |= {
+        "trial_window": ("trial_window" in own, "trials"),
+        "pain_free": (
+            "pain_free" in own and not analysis.preset,
+            "continuous ratings, with no --preset",
+        ),
+        "lag": ("lag" in own or bool(analysis.preset), "continuous ratings"),
+        "connectivity_window": (
+            "connectivity_window" in own and any(each.signals == "correlations" for each in sets),
+            "--features connectivity with continuous ratings",
+        ),
+        "measures": (any(not each.needs_scans for each in sets), "--features measures"),
+        "searchlight_radius": ("searchlight" in analysis.maps, "--maps searchlight"),
+    }
+    for name, (is_used, need) in needs.items():
+        if name in given and not is_used:
+            log.warning("Ignoring %s: it applies only to %s.", flag(name), need)
