@@ -1,75 +1,21 @@
-"""The values that each option may take. The command line and Python are checked by the same."""
+"""How an option is declared and checked. The command line and Python are checked alike."""
 
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import Field, dataclass, field, fields, replace
+from functools import cache
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from types import UnionType
+from typing import Any, Literal, get_args, get_origin
 
 from bids_painpredict.errors import UsageError, near_match
 
-DENOISING_STRATEGIES = ("none", "motion", "motion-whitened", "wm-csf", "acompcor", "scrubbing")
 KERNELS = ("gaussian", "linear", "polynomial")
 MAPS = ("weights", "regions", "searchlight", "glm")
 LABEL = re.compile("[A-Za-z0-9+]+")
-# The options that take BIDS labels, and the prefix that a label may come with.
-PREFIXES = {
-    "participant_label": "sub-",
-    "session_label": "ses-",
-    "task": "task-",
-    "analysis_label": "desc-",
-}
-
-
-@dataclass(frozen=True)
-class Number:
-    """Finite numbers in a range. Called with text, it is an option type for argparse."""
-
-    kind: type
-    low: float = -math.inf
-    high: float = math.inf
-
-    def __call__(self, text: str) -> Any:
-        return self.kind(text)
-
-    def __repr__(self) -> str:
-        return "whole number" if self.kind is int else "number"
-
-    def holds(self, value: Any) -> bool:
-        is_kind = isinstance(value, Integral if self.kind is int else Real)
-        return is_kind and math.isfinite(value) and self.low <= value <= self.high
-
-
-NUMBERS = {
-    "max_fd": Number(float, 0),
-    "lag": Number(float, -60, 60),
-    "rating_threshold": Number(float),
-    "smoothing_fwhm": Number(float, 0, 30),
-    "high_pass": Number(float, 0),
-    "min_correlation": Number(float, 0, 1),
-    "min_cluster_mm3": Number(float, 0),
-    "trial_window": Number(float, -60, 600),
-    "pain_free": Number(float, 0),
-    "nu": Number(float, 0.01, 20),
-    "sigmas": Number(float, 1e-9),
-    "max_iter": Number(int, 1, 10_000),
-    "keep_features": Number(int, 1),
-    "connectivity_window": Number(float, 1),
-    "n_permutations": Number(int, 0, 100_000),
-    "searchlight_radius": Number(float, 1, 20),
-    "random_seed": Number(int, 0),
-    "nprocs": Number(int, 1),
-}
-# Feature sets and machines are checked against their registries, when a recipe is made.
-CHOICES = {
-    "denoise": DENOISING_STRATEGIES,
-    "preset": ("paper",),
-    "kernel": KERNELS,
-    "maps": MAPS,
-}
 
 
 def flag(name: str) -> str:
@@ -78,44 +24,97 @@ def flag(name: str) -> str:
 
 
 @dataclass(frozen=True)
+class Option:
+    """What the parser, the checks, the Boutiques descriptor and the manual know of an option."""
+
+    section: str  # its heading in --help
+    default: Any
+    help: str  # {choices} stands for their list
+    metavar: str | tuple[str, str] | None = None
+    aliases: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()
+    low: float = -math.inf
+    high: float = math.inf
+    prefix: str = ""  # of a BIDS label, which may be given with it or without
+    before: str = ""  # the option above which --help lists it, if not in the fields' order
+    # These come from the field's name and annotation.
+    name: str = ""
+    kind: type = str  # of one value
+    nargs: Literal["+", 2] | None = None  # a list; or a start and an end
+
+    @property
+    def number_name(self) -> str | None:
+        """What messages call a value, if it is a number."""
+        return {int: "whole number", float: "number"}.get(self.kind)
+
+    def checked(self, value: Any) -> Any:
+        """The value as the settings hold it. One value may stand for a list of one."""
+        if value is None and self.default is None:
+            return None
+        if not self.nargs:
+            return self._checked_item(value)
+        # A scikit-learn pipeline can be indexed, but is one machine.
+        single = isinstance(value, str | PathLike) or hasattr(value, "fit")
+        items = [value] if single or not isinstance(value, Iterable) else value
+        values = tuple(map(self._checked_item, items))
+        if self.nargs == 2 and not (len(values) == 2 and values[0] < values[1]):
+            raise UsageError(
+                f"{flag(self.name)} takes a start and an end, and must end after it starts."
+            )
+        return values
+
+    def _checked_item(self, value: Any) -> Any:
+        if self.choices and value not in self.choices:
+            raise near_match(flag(self.name), value, self.choices)
+        if self.number_name and not self._is_in_range(value):
+            raise UsageError(
+                f"{flag(self.name)} cannot be {value!r}. Give a {self.number_name} in "
+                f"[{self.low:g}, {self.high:g}]."
+            )
+        if self.prefix:
+            return self._bare_label(value)
+        return Path(value) if self.kind is Path else value
+
+    def _is_in_range(self, value: Any) -> bool:
+        is_kind = isinstance(value, Integral if self.kind is int else Real)
+        return is_kind and math.isfinite(value) and self.low <= value <= self.high
+
+    def _bare_label(self, value: Any) -> str:
+        name = flag(self.name)
+        if not isinstance(value, str):
+            raise UsageError(f'{name} cannot be {value!r}. Give a label as text, such as "01".')
+        if not LABEL.fullmatch(bare := value.removeprefix(self.prefix)):
+            raise UsageError(f'{name} "{value}" is no BIDS label: use letters and digits.')
+        return bare
+
+
+def option(section: str, default: Any, *details: Any, **rules: Any) -> Any:
+    """A dataclass field that is an option. The arguments are those of `Option`."""
+    return field(default=default, metadata={Option: Option(section, default, *details, **rules)})
+
+
+@cache
+def options_of(group: Any) -> dict[str, Option]:
+    """The options among a dataclass's fields, by name."""
+    return {entry.name: _completed(entry) for entry in fields(group) if Option in entry.metadata}
+
+
+def _completed(entry: Field[Any]) -> Option:
+    kind: Any = get_args(entry.type)[0] if isinstance(entry.type, UnionType) else entry.type
+    declared: Option = entry.metadata[Option]
+    if get_origin(kind) is tuple:
+        kind, second = get_args(kind)
+        declared = replace(declared, nargs="+" if second is ... else 2)
+    if get_origin(kind) is Literal:
+        return replace(declared, name=entry.name, choices=get_args(kind))
+    return replace(declared, name=entry.name, kind=kind)
+
+
+@dataclass(frozen=True)
 class Options:
-    """A group of options, checked when it is made. One value may stand for a list of one."""
+    """A group of options, checked when it is made."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if value is None and field.default is None:
-                continue
-            types = (field.type, *get_args(field.type))
-            is_list = any(get_origin(each) is tuple for each in types)
-            items = _as_list(value) if is_list else (value,)
-            if Path in types:
-                items = tuple(Path(item) for item in items)
-            if field.name in PREFIXES:
-                items = tuple(_bare_label(field.name, item) for item in items)
-            for item in items:
-                _check(field.name, item)
-            object.__setattr__(self, field.name, items if is_list else items[0])
-
-
-def _as_list(value: Any) -> tuple[Any, ...]:
-    # A scikit-learn pipeline can be indexed, but is one machine.
-    single = isinstance(value, str | PathLike) or hasattr(value, "fit")
-    return (value,) if single or not isinstance(value, Iterable) else tuple(value)
-
-
-def _bare_label(name: str, value: Any) -> str:
-    if not isinstance(value, str):
-        raise UsageError(f'{flag(name)} cannot be {value!r}. Give a label as text, such as "01".')
-    if not LABEL.fullmatch(bare := value.removeprefix(PREFIXES[name])):
-        raise UsageError(f'{flag(name)} "{value}" is no BIDS label: use letters and digits.')
-    return bare
-
-
-def _check(name: str, value: Any) -> None:
-    if name in CHOICES and value not in CHOICES[name]:
-        raise near_match(flag(name), value, CHOICES[name])
-    if name in NUMBERS and not (rule := NUMBERS[name]).holds(value):
-        raise UsageError(
-            f"{flag(name)} cannot be {value!r}. Give a {rule} in [{rule.low:g}, {rule.high:g}]."
-        )
+        group: type = type(self)
+        for name, declared in options_of(group).items():
+            object.__setattr__(self, name, declared.checked(getattr(self, name)))

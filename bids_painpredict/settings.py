@@ -1,15 +1,20 @@
 """What the user asked for, in frozen groups so that each step gets only its own part.
 
-A field has the name of its command-line option.
+Each option is declared here alone, as the field of its name: the annotation gives its type, and
+the call its section of --help, its default, help text, metavar and limits. Within a section, --help
+keeps the order of this file. After a change, run `make generated`.
+
+Stored runs hold a digest of Ratings, Signals and Target, so their fields keep their order.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from bids_painpredict.errors import UsageError
-from bids_painpredict.option_rules import Options, flag
+from bids_painpredict.option_rules import KERNELS, MAPS, Options, flag, option
 
 Design = Literal["continuous", "trials", "images", "none", "mean-images"]
 InputName = Literal["volumes", "parcels", "raw", "cifti", "images"]
@@ -27,22 +32,43 @@ PAPER = {
     "lag": 0.0,
 }
 
+SECTIONS = ("Input", "Ratings and targets", "Signals", "Model", "Validation", "Execution")
+_input, _ratings, _signals, _model, _validation, _execution = (
+    partial(option, title) for title in SECTIONS
+)
 
+
+# The calls below return dataclass fields, not shared defaults.
+# ruff: noqa: RUF009
+# fmt: off
 @dataclass(frozen=True)
 class Selection(Options):
     """Which runs to read. Labels have no `sub-`, `ses-` or `task-` prefix."""
 
-    derivatives: Path | None = None
-    ignore_derivatives: bool = False
-    images: tuple[Path, ...] = ()
-    pool: tuple[Path, ...] = ()
-    participant_label: tuple[str, ...] = ()
-    session_label: tuple[str, ...] = ()
-    task: str | None = None
-    bids_filter_file: Path | None = None
-    space: str | None = None
-    max_fd: float | None = None
-    skip_bids_validation: bool = False
+    derivatives: Path | None = _input(
+        None, "volumes, CIFTI, parcel series or effect maps; without it, the one usable dataset in "
+        "BIDS_DIR/derivatives, else the raw images", "PATH")
+    ignore_derivatives: bool = _input(
+        False, "preprocess the raw images, whatever BIDS_DIR/derivatives holds")
+    images: tuple[Path, ...] = _input(
+        (), "a table with a row for each beta or contrast image: participant_id, image and any "
+        "other columns; or a row for each volume of the 4D IMAGE that follows", "TABLE")
+    participant_label: tuple[str, ...] = _input(
+        (), "participants, with or without sub-", "LABEL", prefix="sub-",
+        aliases=("--participant_label",))
+    session_label: tuple[str, ...] = _input(
+        (), "sessions, with or without ses-", "LABEL", prefix="ses-")
+    task: str | None = _input(
+        None, "the task to analyse", "LABEL", prefix="task-", aliases=("--task-id",))
+    bids_filter_file: Path | None = _input(None, "JSON entity filters, as in fMRIPrep", "FILE")
+    space: str | None = _input(None, "the space to read, where a derivative has several", "NAME")
+    pool: tuple[Path, ...] = _input(
+        (), "group level: add the participant outputs of other studies", "OUTPUT_DIR")
+    max_fd: float | None = _input(
+        None, "leave out runs whose mean framewise displacement is larger", "MM", low=0)
+    skip_bids_validation: bool = _input(
+        False, "do not warn of misnamed or misplaced files, or of a missing "
+        "dataset_description.json", aliases=("--skip_bids_validator",))
 
     @property
     def space_name(self) -> str:
@@ -54,24 +80,38 @@ class Selection(Options):
 class Ratings(Options):
     """How events files and recordings become samples."""
 
-    rating_column: str | None = None
-    design: Literal["auto", "continuous", "trials"] = "auto"
-    stimulus_events: tuple[str, ...] = ()
-    rating_events: tuple[str, ...] = ()
-    lag: float = 4.0
+    rating_column: str | None = _ratings(
+        None, "the column of ratings; without it, the one with a usual name, such as vas, rating "
+        "or pain", "NAME")
+    design: Literal["auto", "continuous", "trials"] = _ratings(
+        "auto", "whether a sample is a volume (continuous) or a stimulus (trials)")
+    stimulus_events: tuple[str, ...] = _ratings(
+        (), "filters that pick the stimulus rows, all of which must hold: COLUMN=VALUE[,VALUE], or "
+        "COLUMN for rows with a value there", "FILTER")
+    rating_events: tuple[str, ...] = _ratings((), "filters that pick the rating rows", "FILTER")
+    lag: float = _ratings(
+        4.0, "pair the volume at time t with the continuous rating at t - lag", "SECONDS",
+        low=-60, high=60)
 
 
 @dataclass(frozen=True)
 class Signals(Options):
     """How scans become signals."""
 
-    atlas: str | None = None
-    denoise: str = "motion-whitened"
-    smoothing_fwhm: float = 0.0
-    min_correlation: float = 0.6
-    min_cluster_mm3: float = 400.0
-    high_pass: float | None = None  # seconds; None leaves it to the design and the strategy
-    # How format 1 did motion-whitened. A model of such signals needs new scans done the same way.
+    atlas: str | None = _signals(
+        None, "a *_dseg.nii.gz in the data's space, a *.dlabel.nii for CIFTI, a TemplateFlow "
+        "atlas, or brain; without it, the bundled 40 regions", "NAME_OR_FILE")
+    denoise: str = _signals(
+        "motion-whitened", "the nuisance signals to remove",
+        choices=("none", "motion", "motion-whitened", "wm-csf", "acompcor", "scrubbing"))
+    smoothing_fwhm: float = _signals(0.0, "spatial smoothing", "MM", low=0, high=30)
+    min_correlation: float = _signals(
+        0.6, "the least absolute correlation of a voxel in own-clusters", "R", low=0, high=1)
+    min_cluster_mm3: float = _signals(400.0, "the least volume of a cluster", "MM3", low=0)
+    high_pass: float | None = _signals(
+        None, "remove drift with longer periods than this, or 0 for none; without it, 128 for "
+        "trials, and none for continuous ratings", "SECONDS", low=0, before="smoothing_fwhm")
+    # No option. Stored signals and models set it, if they are of the earlier motion-whitened.
     fixed_weights: bool = False
 
 
@@ -79,9 +119,12 @@ class Signals(Options):
 class Target(Options):
     """What is predicted. With no field set, it is the rating."""
 
-    target_column: str | None = None
-    target_participants: str | None = None
-    rating_threshold: float | None = None
+    target_column: str | None = _ratings(None, "classify trials by this events column", "NAME")
+    target_participants: str | None = _ratings(
+        None, "predict this column of participants.tsv, once per person", "NAME")
+    rating_threshold: float | None = _ratings(
+        None, "classify samples as high (at or above this rating) or low", "RATING",
+        before="target_participants")
 
     @property
     def predicts_ratings(self) -> bool:
@@ -111,29 +154,54 @@ class Analysis(Options):
         If a value is out of range or unknown, or contradicts the preset.
     """
 
-    preset: str | None = None
-    features: tuple[str, ...] = ()
-    machine: tuple[Any, ...] = ("nu-method",)
-    kernel: str = "gaussian"
-    nu: float = 1.0
-    sigmas: tuple[float, ...] = ()
-    max_iter: int | None = None
-    folds: str = "auto"
-    exact: bool = False
-    trial_window: tuple[float, float] | None = None
-    pain_free: tuple[float, float] | None = None
-    connectivity_window: float = 120.0
-    measures: Path | None = None
-    keep_features: int | None = None
-    exclude_regions: tuple[str, ...] = ()
-    stimulus_column: str | None = None
-    contrast: tuple[str, ...] = ()
-    signature: tuple[Path, ...] = ()
-    n_permutations: int = 0
-    maps: tuple[str, ...] = ()
-    searchlight_radius: float = 6.0
-    random_seed: int = 0
-    analysis_label: str = "main"
+    preset: str | None = _model(
+        None, "the published method, to the letter; its score is circular", choices=("paper",))
+    # The choices of these two are in their registries, against which `make_settings` checks them.
+    features: tuple[str, ...] = _model(
+        (), "one or more of {choices}; without it, clusters, or regions for parcel series", "NAME")
+    machine: tuple[Any, ...] = _model(("nu-method",), "one or more of {choices}", "NAME")
+    kernel: str = _model("gaussian", "the kernel of the kernel machines", choices=KERNELS)
+    nu: float = _model(1.0, "the order of the nu-method", "NU", low=0.01, high=20)
+    sigmas: tuple[float, ...] = _model(
+        (), "kernel widths to tune over; without it, the training data set them", "SIGMA", low=1e-9)
+    max_iter: int | None = _model(
+        None, "tune over 1 to T iterations; without it, up to 200, and on to 800 if needed", "T",
+        low=1, high=10_000)
+    keep_features: int | None = _model(
+        None, "keep the N features that correlate most with the target, inside each fold", "N",
+        low=1)
+    exclude_regions: tuple[str, ...] = _model(
+        (), "regions to leave out; * matches any text", "REGION")
+    connectivity_window: float = _model(
+        120.0, "the window of connectivity for continuous ratings", "SECONDS", low=1)
+    measures: Path | None = _model(
+        None, "a TSV of numbers per participant_id, for --features measures", "FILE")
+    trial_window: tuple[float, float] | None = _signals(
+        None, "seconds from the stimulus's onset; without it, from 2 s until 2 s after the "
+        "training people's usual rating onset at the latest", ("START", "END"), low=-60, high=600)
+    folds: str = _validation(
+        "auto", "what is held out: person; session or run, within each person; study; a column of "
+        "participants.tsv, such as site or family; or a number of groups of people. auto is "
+        "person, or ten groups in a large cohort", "KIND")
+    contrast: tuple[str, ...] = _validation(
+        (), "compare conditions, A minus B; COLUMN is an events or images column, an entity such "
+        "as ses, or a column of participants.tsv or sessions.tsv", "COLUMN=A,B")
+    pain_free: tuple[float, float] | None = _validation(
+        None, "seconds of every continuous run in which no one is in pain, on which its level is "
+        "anchored; without it, the training people's ratings tell", ("START", "END"), low=0)
+    exact: bool = _validation(False, "use no approximation, however large the cohort")
+    stimulus_column: str | None = _validation(
+        None, "the events column of stimulus intensity, for its baseline", "NAME")
+    signature: tuple[Path, ...] = _validation(
+        (), "weight maps whose responses are wanted, with or without ratings; give them at both "
+        "levels", "MAP")
+    n_permutations: int = _validation(0, "full refits under each null", "N", low=0, high=100_000)
+    maps: tuple[str, ...] = _validation(
+        (), "where the signal is: one or more of {choices}", "NAME", choices=MAPS)
+    searchlight_radius: float = _validation(6.0, "the searchlight's radius", "MM", low=1, high=20)
+    random_seed: int = _validation(0, "seeds permutations and folds", "N", low=0)
+    analysis_label: str = _validation(
+        "main", "keeps group analyses side by side", "LABEL", prefix="desc-")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -143,12 +211,6 @@ class Analysis(Options):
             refuse_against_preset(vars(self))
         if self.folds.isdecimal() and int(self.folds) < 2:
             raise UsageError(f"--folds {self.folds} holds nothing out. Give a number from 2.")
-        for name in ("trial_window", "pain_free"):
-            window = getattr(self, name)
-            if window is not None and not (len(window) == 2 and window[0] < window[1]):
-                raise UsageError(
-                    f"{flag(name)} takes a start and an end, and must end after it starts."
-                )
         for text in self.contrast:
             split_contrast(text)
 
@@ -157,9 +219,11 @@ class Analysis(Options):
 class Execution(Options):
     """How the work is done. None of it changes a result."""
 
-    nprocs: int | None = None
-    dask_scheduler: str | None = None
-    no_report: bool = False
+    nprocs: int | None = _execution(
+        None, "the most CPUs to use; without it, all that the job has", "N", low=1,
+        aliases=("--n_cpus", "--n-cpus"))
+    dask_scheduler: str | None = _execution(None, "run group work on this Dask cluster", "ADDRESS")
+    no_report: bool = _execution(False, "skip the HTML and its figures")
 
 
 @dataclass(frozen=True)
@@ -174,10 +238,12 @@ class Settings:
     target: Target = field(default_factory=Target)
     analysis: Analysis = field(default_factory=Analysis)
     execution: Execution = field(default_factory=Execution)
-    apply_model: Path | None = None
+    apply_model: Path | None = _model(
+        None, "participant level: predict with a saved model; needs no ratings", "FILE")
     command: tuple[str, ...] = ()
     # Fields that the user or a preset set. Stored outputs and models must not contradict them.
     given: frozenset[str] = frozenset()
+# fmt: on
 
 
 def refuse_against_preset(values: Mapping[str, object]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from bids_painpredict import __version__
 from bids_painpredict.cli.parser import build_parser
 from bids_painpredict.errors import UserError
-from bids_painpredict.option_rules import Number
+from bids_painpredict.workflows.request import OPTIONS
 
 IMAGE = "localhost/bids_painpredict:latest"
 # An id, a path under OUTPUT_DIR, and what is there.
@@ -91,14 +91,15 @@ def _input(action: argparse.Action) -> Entry:
 
 
 def _type(action: argparse.Action) -> Entry:
-    if action.nargs == 0:
-        return {"type": "Flag"}
-    if isinstance(action.type, Number):
-        limits = {"minimum": action.type.low, "maximum": action.type.high}
+    option = OPTIONS.get(action.dest)
+    if option is None:
+        # A File must exist before the launch, which OUTPUT_DIR need not.
+        return {"type": "File" if action.dest == "bids_dir" else "String"}
+    if option.number_name:
+        limits = {"minimum": option.low, "maximum": option.high}
         finite = {name: limit for name, limit in limits.items() if math.isfinite(limit)}
-        return {"type": "Number", "integer": action.type.kind is int, **finite}
-    # A File must exist before the launch.
-    return {"type": "File" if action.type is Path and action.dest != "output_dir" else "String"}
+        return {"type": "Number", "integer": option.kind is int, **finite}
+    return {"type": {bool: "Flag", Path: "File"}.get(option.kind, "String")}
 
 
 def _atlas_files() -> list[Entry]:

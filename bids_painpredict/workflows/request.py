@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,15 @@ from bids_painpredict import settings as s
 from bids_painpredict.errors import UsageError, did_you_mean, near_match
 from bids_painpredict.machines.registry import MACHINES
 from bids_painpredict.models.features.registry import FEATURE_SETS
-from bids_painpredict.option_rules import flag
+from bids_painpredict.option_rules import flag, options_of
 
-GROUPS = {
-    "selection": s.Selection,
-    "ratings": s.Ratings,
-    "signals": s.Signals,
-    "target": s.Target,
-    "analysis": s.Analysis,
-    "execution": s.Execution,
+GROUPS: dict[str, Any] = {f.name: f.type for f in fields(s.Settings) if is_dataclass(f.type)}
+REGISTRIES = {"features": tuple(FEATURE_SETS), "machine": tuple(MACHINES)}
+OPTIONS = {
+    name: replace(option, choices=REGISTRIES.get(name, option.choices))
+    for group in (*GROUPS.values(), s.Settings)
+    for name, option in options_of(group).items()
 }
-DEFAULTS = {field.name: field.default for group in GROUPS.values() for field in fields(group)}
-del DEFAULTS["fixed_weights"]  # only stored outputs and models set it
-NAMES = {"features": tuple(FEATURE_SETS), "machine": tuple(MACHINES)}
 
 
 def make_settings(
@@ -33,25 +29,23 @@ def make_settings(
     faults: Sequence[str] = (),
 ) -> s.Settings:
     """All faults, with those that the caller already found, are reported at once."""
-    given, known, found = dict(options), [*DEFAULTS, "apply_model"], list(faults)
-    found += [f"Unknown option {n}.{did_you_mean(n, known)}" for n in given if n not in known]
+    given, faults = dict(options), list(faults)
+    faults += [f"Unknown option {n}.{did_you_mean(n, OPTIONS)}" for n in given if n not in OPTIONS]
     groups: dict[str, Any] = {}
     for name, group in GROUPS.items():
-        with _collecting(found):
-            groups[name] = group(
-                **{f.name: given[f.name] for f in fields(group) if f.name in given}
-            )
+        with _collecting(faults):
+            groups[name] = group(**{key: given[key] for key in options_of(group) if key in given})
     if analysis := groups.get("analysis"):
-        found += _unknown_names(analysis)
+        faults += _unknown_names(analysis)
         if "measures" in analysis.features and not analysis.measures:
-            found.append("--features measures needs its table. Give --measures FILE.")
+            faults.append("--features measures needs its table. Give --measures FILE.")
     if given.get("pool") and given.get("measures"):
-        found.append("--measures lists one study's people, so it cannot go with --pool.")
+        faults.append("--measures lists one study's people, so it cannot go with --pool.")
     if given.get("preset"):
-        with _collecting(found):
-            s.refuse_against_preset({k: v for k, v in given.items() if k not in NAMES})
-    if found:
-        raise UsageError("\n".join(dict.fromkeys(found)))
+        with _collecting(faults):
+            s.refuse_against_preset({k: v for k, v in given.items() if k not in REGISTRIES})
+    if faults:
+        raise UsageError("\n".join(dict.fromkeys(faults)))
     if given.get("preset") and not s.PAPER.keys() <= given.keys():
         return make_settings(bids_dir, output_dir, given | s.PAPER, command)
     model = Path(given["apply_model"]) if given.get("apply_model") else None
@@ -68,7 +62,7 @@ def make_settings(
 def _unknown_names(analysis: s.Analysis) -> list[str]:
     return [
         str(near_match(flag(option), name, choices))
-        for option, choices in NAMES.items()
+        for option, choices in REGISTRIES.items()
         for name in getattr(analysis, option)
         if isinstance(name, str) and name not in choices
     ]

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 
 from bids_painpredict.cli.boutiques import descriptor
+from bids_painpredict.cli.parser import parse
+from bids_painpredict.errors import UsageError
+from bids_painpredict.workflows.request import make_settings
 from scripts.describe_options import generated_files
 from tests.deployment.support import BIN, ROOT, atlas_of, launch, run, tables
 
@@ -24,6 +27,19 @@ def test_paths_are_files_that_a_launcher_stages():
     files = {entry["id"] for entry in descriptor()["inputs"] if entry["type"] == "File"}
     assert {"bids_dir", "derivatives", "apply_model", "signature", "atlas_file"} <= files
     assert "output_dir" not in files
+
+
+def test_the_descriptors_limits_hold_on_the_command_line_and_in_python():
+    limited = [entry for entry in descriptor()["inputs"] if "minimum" in entry]
+    assert len(limited) > 15
+    for entry in limited:
+        values = [entry["minimum"] - 1] * entry.get("min-list-entries", 1)
+        flag = entry["command-line-flag"]
+        words = [flag, *map(str, values)] if len(values) > 1 else [f"{flag}={values[0]}"]
+        with pytest.raises(UsageError, match=f"{flag} cannot be"):
+            parse(["in", "out", "group", *words])
+        with pytest.raises(UsageError, match=f"{flag} cannot be"):
+            make_settings(Path(), Path(), {entry["id"]: values if "list" in entry else values[0]})
 
 
 def test_a_launch_gives_the_same_results(study, serial, tmp_path):
