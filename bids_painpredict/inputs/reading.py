@@ -1,14 +1,18 @@
 """Opening users' files: the faults that any of them can have, and the limits on their size."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from bids_painpredict.errors import DataError, MissingInputError
 
 MAX_TEXT_BYTES = 100 * 2**20
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # UTF-16 needs its byte-order mark
 
 
 @contextmanager
@@ -38,6 +42,7 @@ def damaged(path: Path, cause: object) -> DataError:
 
 
 def read_text(path: Path) -> str:
+    """The text of a table or sidecar, in one of ENCODINGS."""
     with opening(path):
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise DataError(
@@ -45,18 +50,21 @@ def read_text(path: Path) -> str:
                 "sidecar. Check that it is the right file; store a long recording as _stim.tsv.gz."
             )
         content = path.read_bytes()
-    if not content:
-        return ""
-    from bs4 import UnicodeDammit  # slow to import
-
-    # A byte-order mark comes first, and is how spreadsheets announce UTF-16.
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    if "\0" in text.partition("\n")[0]:
+    # A sample of one byte turns off guessing by looks: an encoding need only fit the whole file.
+    match = from_bytes(
+        content,
+        cp_isolation=ENCODINGS,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    ).best()
+    if match is None or "\0" in str(match).partition("\n")[0]:
         raise DataError(
             f"{path} is not plain text: it may be a workbook, or damaged. Save it as text with the "
             "encoding UTF-8, and with tabs between the cells if it is a table."
         )
-    return text
+    return str(match)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -79,8 +87,8 @@ def json_number(metadata: dict[str, Any], key: str, owner: Path) -> float | None
     try:
         number = float(str(value))
     except ValueError:
-        number = float("nan")
-    if not abs(number) < float("inf"):
+        number = math.nan
+    if not math.isfinite(number):
         raise DataError(f'The sidecar of {owner} gives {key} as "{value}". Make it a number.')
     return number
 

@@ -1,20 +1,26 @@
 """The one reader of users' tables."""
 
+import csv
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from bids_painpredict.errors import DataError, UserError
-from bids_painpredict.inputs.delimited import read_cells
-from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.reading import listed, read_text
 from bids_painpredict.notes import note
 from bids_painpredict.study import Array
 
+DELIMITERS = "\t;,"  # where a header has several, the earlier one separates its cells
+# Every table that people make has one of these columns, which tells its header from a title.
+KEY_COLUMN = re.compile(
+    r'(^|[\t;,])[ "]*(participant[_ ]id|session[_ ]id|onset|index)[ "]*([\t;,]|$)', re.I
+)
+MAX_TITLE_LINES = 30
 MISSING = frozenset({"", "n/a", "N/A", "N/a", "#N/A", "NaN", "nan", "NAN"})
 # Among text these may be meant: NA can name the nucleus accumbens, and None a condition.
 MISSING_AMONG_NUMBERS = frozenset({"NA", "na", "NULL", "null", "None", "none", "-", "."})
@@ -30,18 +36,22 @@ def read_table(path: Path) -> pd.DataFrame:
     Empty rows and unnamed columns are dropped. A column that repeats an earlier name with other
     values becomes "name (2)".
     """
-    header, rows = read_cells(path)
+    rows = dict(_rows(path))
+    header = rows.pop(min(rows, default=0), [])
     width = len(header)
-    whole = [row for row in rows.values() if len(row) >= width and not any(row[width:])]
+    if width == 1 and re.search(r"\||\s\s|^(onset|participant_id|index)\s", header[0]):
+        raise DataError(
+            f'{path} has no tabs, commas or semicolons in its first line, "{header[0][:60]}". '
+            "Save it as tab-separated text, with the column names first and no title above them."
+        )
     for line, row in rows.items():
         if any(row[width:]):
-            if not _is_split_remark(row, whole, width):
-                raise DataError(
-                    f"Line {line} of {path} has {len(row)} cells, but the header names {width}: "
-                    f"{listed(header, 4)}. Name every column, and remove any title above the names."
-                )
-            row[width - 1] = " ".join(row[width - 1 :]).strip()
-        row[:] = (row + [""] * width)[:width]
+            raise DataError(
+                f"Line {line} of {path} has {len(row)} cells, but the header names {width}: "
+                f"{listed(header, 4)}. Name every column, put quotation marks around a cell that "
+                "holds the separator, and remove any title above the names."
+            )
+        row += [""] * (width - len(row))
     columns: dict[str, list[str | None]] = {}
     for place, name in enumerate(header):
         cells = _mark_missing([row[place] for row in rows.values()])
@@ -55,17 +65,32 @@ def read_table(path: Path) -> pd.DataFrame:
     return table
 
 
-def _is_split_remark(row: list[str], whole: list[list[str]], width: int) -> bool:
-    """Whether a row is too long only because the words in its last column hold a delimiter."""
-    if not whole or width < 2 or any(map(NUMBER.fullmatch, row[width - 1 :])):
-        return False
-    # Had an earlier cell been split, words would now stand among numbers, or numbers among words.
-    for place, cell in enumerate(row[:width]):
-        others = {other[place] for other in whole} - MISSING
-        alike = (bool(NUMBER.fullmatch(other)) == bool(NUMBER.fullmatch(cell)) for other in others)
-        if others and cell not in MISSING and not any(alike):
-            return False
-    return True
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The line number and stripped cells of each row that is not empty, from the header on."""
+    text = unicodedata.normalize("NFC", read_text(path)).replace("\N{NO-BREAK SPACE}", " ")
+    lines = re.split(r"\r\n?|\n", text)
+    filled = [number for number, line in enumerate(lines) if line.strip(DELIMITERS + ' "')]
+    if not filled:
+        return
+    start = next((n for n in filled[:MAX_TITLE_LINES] if KEY_COLUMN.search(lines[n])), filled[0])
+    unquoted = re.sub('"[^"]*"', "", lines[start])
+    delimiter = next((mark for mark in DELIMITERS if mark in unquoted), "\t")
+    # A quotation mark that stays open swallows whole rows, or at least this last, empty one.
+    body = (f"{line}\n" for line in [*lines[start:], "\t"])
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+    number, gaps = start + 1, unquoted.count(delimiter)
+    try:
+        for cells in reader:
+            spanning = [cell for cell in cells if "\n" in cell]
+            if any("\t" in cell or cell.count(delimiter) >= gaps for cell in spanning):
+                raise csv.Error("a quotation mark is never closed")
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield number, stripped
+            number = start + 1 + reader.line_num
+    except csv.Error as error:
+        raise DataError(
+            f"Line {number} of {path} is no valid row: {error}. Close or remove the quotation mark."
+        ) from error
 
 
 def _mark_missing(cells: list[str]) -> list[str | None]:

@@ -64,6 +64,11 @@ def test_text_stays_text(tmp_path):
         (b"a,b,c\n1,2,x\n1,5,2,x\n", "Line 3"),
         (b"a\tb\n1\t2\t3\n", "Line 2"),
         (b'a\tb\n1\t"x\n2\ty\n3\n', "quotation mark"),
+        (b'a\tb\n1\t"x\ny"\n2\t"open\n3\tz\n', "Line 4 .* never closed. Close"),
+        (b'a,b\n1,"open\n2', "Line 2 .* never closed"),
+        (b'a\tb\n1\t"\n2\t"\n', "Line 2 .* never closed"),
+        (b"a\tb\n1\tfine\n2\tfelt\tdizzy\n", "Line 3 .* 3 cells.* quotation marks"),
+        (b"a\tb\n1\t\x81\n", "encoding UTF-8"),
         (b"PK\3\4\0\0", "workbook"),
         (b"a\tb\n1.5\t2\n\n1,234\t2\n", "line 4"),
         (b"a\tb\n950\t2\n1,234\t2\n", "thousands"),
@@ -99,11 +104,17 @@ def test_what_pandas_saves_is_read_back(tmp_path_factory, words, delimiter, enco
     assert read_table(path).to_dict("list") == given
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["°C", "€", "é", "# coding: cp1252 µ"])
+def test_the_first_characters_do_not_sway_the_encoding(tmp_path, encoding, name):
+    (tmp_path / "t.tsv").write_text(f"{name}\tb\n1\tÍ\n", encoding)
+    assert read_table(tmp_path / "t.tsv").to_dict("list") == {name: ["1"], "b": ["Í"]}
+
+
 @pytest.mark.parametrize(
     "fault",
     [
-        'sub-02\t30\t"unclosed\n',
-        "sub-02\t30\tfelt\tdizzy\n",
+        'sub-02\t30\t"felt\tdizzy"\n',
         "sub-02\t30\tfirst visit\nsub-02\t30\tsecond visit\n",
         "sub-02\t30\n\t\tages at the first visit\nExported on Monday\n",
     ],
