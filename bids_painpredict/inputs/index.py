@@ -1,24 +1,25 @@
-"""The input's files, found by pybids. Only the selected people are indexed."""
+"""The input's files and their entities, from pybids. Only the selected people are indexed."""
 
 import re
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from bids_painpredict.errors import DataError
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.layout import BidsFile, Dataset, Entities, participant_of
+from bids_painpredict.inputs.layout import BidsFile, Dataset, Entities
 from bids_painpredict.inputs.reading import opening, read_json
-from bids_painpredict.inputs.selection import Condition, Query, file_query, participant_folders
+from bids_painpredict.inputs.selection import FILTERED_ENTITIES, Query, participant_folders
 from bids_painpredict.settings import Selection
 
 DATATYPES = "func|anat|beh"
-TOP = ""  # stands for the root among the people's folders
-# People are processed in threads, and pybids' database serves one at a time.
-_one_at_a_time = threading.Lock()
+# Pipelines write these too, though pybids does not list them.
+MORE_ENTITIES = ("cohort", "smooth", "stat", "variant")
+# People are processed in threads, of which only the first builds the index.
+_indexing = threading.Lock()
 
 
 class Index(Dataset):
@@ -26,20 +27,24 @@ class Index(Dataset):
 
     def __init__(self, root: Path, selection: Selection) -> None:
         super().__init__(root)
-        self._selection = selection
-        self._answers: dict[Condition, dict[str, set[str]]] = {}
+        self._people = participant_folders(selection)
+        self._files: dict[Path, list[BidsFile]] | None = None
+
+    def files_in(self, folder: Path) -> list[BidsFile]:
+        with _indexing:
+            if self._files is None:
+                self._files = _files_by_folder(self.root, self._people)
+        return self._files.get(folder, [])
 
     def files_of(self, participant: str, datatype: str = "func") -> Iterator[BidsFile]:
         return iter(self.select(participant, Query(), datatype))
 
     def select(self, participant: str, query: Query, datatype: str = "func") -> list[BidsFile]:
         """One person's files that pass a filter, over all sessions."""
-        conditions = [("datatype", frozenset([datatype])), *query.conditions]
-        paths = self._matching(participant, conditions)
-        if not paths:
-            list(super().files_of(participant, datatype))  # pybids hides unreadable folders
-        files = (layout.parse_in_session(self.root / path) for path in sorted(paths))
-        return [file for file in files if participant_of(file.entities) == participant]
+        files = list(super().files_of(participant, datatype))
+        if not files:
+            list(Dataset(self.root).files_of(participant, datatype))  # pybids hides closed folders
+        return [file for file in files if query.matches(file.entities, FILTERED_ENTITIES)]
 
     def inherited(
         self,
@@ -49,19 +54,12 @@ class Index(Dataset):
         ignoring: tuple[str, ...] = (),
     ) -> list[BidsFile]:
         """The files that apply to a run, from the most general to the most specific."""
-        same_or_absent = [
-            (key, frozenset([layout.canonical(key, entities.get(key, "")), None]))
-            for key in layout.RUN_ENTITIES[1:]
-        ]
-        paths = self._matching(TOP, same_or_absent)
-        paths |= self._matching(participant_of(entities), same_or_absent)
-        folders = layout.folders_of(self.root, entities)
         files = [
             file
-            for file in (layout.parse_name(self.root / path) for path in sorted(paths))
+            for folder in layout.folders_of(self.root, entities)
+            for file in self.files_in(folder)
             if file.suffix in suffixes
             and file.extension in extensions
-            and file.path.parent in folders
             and layout.applies_to(file.entities, entities, ignoring)
         ]
         return sorted(files, key=lambda file: (len(file.path.parts), len(file.entities)))
@@ -73,42 +71,31 @@ class Index(Dataset):
             merged |= read_json(sidecar.path)
         return merged
 
-    def _matching(self, folder: str, conditions: Iterable[Condition]) -> set[str]:
-        """The paths, from the root, that lie in one top folder and meet every condition."""
-        with _one_at_a_time:
-            return set.intersection(*(self._meeting(one).get(folder, set()) for one in conditions))
 
-    def _meeting(self, condition: Condition) -> dict[str, set[str]]:
-        """A query reads the whole index, so each condition is asked once, for all people."""
-        from bids.layout import Query as Labels
+def _files_by_folder(root: Path, people: Iterable[str]) -> dict[Path, list[BidsFile]]:
+    from bids.layout.models import Tag
 
-        if condition not in self._answers:
-            key, labels = condition
-            by_folder: dict[str, set[str]] = {}
-            wanted = [Labels.REQUIRED if label == "*" else label for label in labels]
-            start = len(self._layout.root) + 1
-            for path in self._layout.get(return_type="filename", **{key: wanted}):
-                folder, slash, _ = path[start:].partition("/")
-                by_folder.setdefault(folder if slash else TOP, set()).add(path[start:])
-            self._answers[condition] = by_folder
-        return self._answers[condition]
-
-    @cached_property
-    def _layout(self) -> Any:
-        filters = (file_query(self._selection, name).conditions for name in ("bold", "t1w"))
-        keys = {*layout.RUN_ENTITIES[1:], *(key for each in filters for key, _ in each)}
-        return _build_layout(self.root, participant_folders(self._selection), keys)
+    index = _build_layout(root, people)
+    # One query for all files: `get_entities` would make one for each.
+    tags: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, key, label in index.session.query(Tag.file_path, Tag.entity_name, Tag._value):
+        tags[name][key] = label
+    files = defaultdict(list)
+    for name, entities in sorted(tags.items()):
+        path = root / name[len(index.root) :].lstrip("/")
+        suffix, extension = entities.pop("suffix", ""), entities.pop("extension", "")
+        files[path.parent].append(BidsFile(path, entities, suffix, extension))
+    return files
 
 
-def _build_layout(root: Path, people: Iterable[str], keys: Iterable[str]) -> Any:
+def _build_layout(root: Path, people: Iterable[str]) -> Any:
     from bids import BIDSLayout, BIDSLayoutIndexer  # slow to import
 
     homes = "|".join(map(re.escape, people)) or "sub-[^/._]+"
     folders = rf"/({homes})(/ses-[^/]+)?(/({DATATYPES}))?"
-    all_else = re.compile(rf"^(?!({folders})?(/[^/]+\.[^/]+)?$)")
+    all_else = re.compile(rf"^(?!({folders})?(/[^/.][^/]*\.[^/]+)?$)")
     indexer = BIDSLayoutIndexer(ignore=[all_else], index_metadata=False, config_filename=".none")
-    patterns = _entity_patterns(root.resolve(), keys)
-    config = {"name": "runs", "entities": [{"name": k, "pattern": v} for k, v in patterns.items()]}
+    config = {"name": "names", "entities": _entities()}
     description = root / "dataset_description.json"
     with warnings.catch_warnings(action="ignore"):
         try:
@@ -123,14 +110,21 @@ def _build_layout(root: Path, people: Iterable[str], keys: Iterable[str]) -> Any
                 raise
 
 
-def _entity_patterns(root: Path, keys: Iterable[str]) -> Mapping[str, str]:
-    """pybids' own patterns also match the folders above the dataset, as res- in /scores-2/."""
-    inside = f"^{re.escape(str(root))}"
-    patterns = {}
-    for key in keys:
-        padding = r"(?:0+(?=\d+[_.]))?" if key in layout.INDEX_ENTITIES else ""
-        patterns[key] = rf"[/_]{key}-{padding}([^_./]+)[^/]*$"
-    return patterns | {
-        "ses": rf"{inside}.*[/_]ses-([^_./]+)",
-        "datatype": rf"{inside}/.*/({DATATYPES})/",
+def _entities() -> list[dict[str, str]]:
+    """pybids' own entities, to be read from a file's name alone.
+
+    Its stock patterns also match the folders above the dataset, as res- in /scores-2/, and cut
+    labels short, as in task-heat-pain.
+    """
+    from bids.layout.models import Config
+
+    stock = [one for name in ("bids", "derivatives") for one in Config.load(name).entities.values()]
+    keys = [key for one in stock for key in re.findall(r"([a-z]+)-\(", one.pattern)]
+    keys += MORE_ENTITIES
+    patterns = {key: rf"[/_]{key}-([^_./]+)[^/]*$" for key in keys} | {
+        # A file with any other entity is no sidecar of a run without it.
+        "other": rf"[/_](?!(?:{'|'.join(keys)})-)([^_./]+-[^_./]*)[^/]*$",
+        "suffix": r"[/_]([^_./]+)\.[^/]*$",
+        "extension": r"(\.[^/]+)$",
     }
+    return [{"name": key, "pattern": pattern} for key, pattern in patterns.items()]

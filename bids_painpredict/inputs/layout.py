@@ -30,11 +30,15 @@ def parse_name(path: Path) -> BidsFile:
     return BidsFile(path, entities, parts[-1], dot + extension)
 
 
-def parse_in_session(path: Path) -> BidsFile:
+def in_session(file: BidsFile) -> BidsFile:
     """A file in a folder such as func. If its name omits the session, the folder above gives it."""
-    file, above = parse_name(path), path.parent.parent.name
+    above = file.path.parent.parent.name
     session = {"ses": above.removeprefix("ses-")} if above.startswith("ses-") else {}
     return replace(file, entities={**session, **file.entities})
+
+
+def parse_in_session(path: Path) -> BidsFile:
+    return in_session(parse_name(path))
 
 
 def participant_of(entities: Entities) -> str:
@@ -105,4 +109,4 @@ class Dataset:
         for session in ["", *self._labelled_folders(home, "ses")]:
             for file in self.files_in(home / session / datatype):
                 if participant_of(file.entities) == participant:
-                    yield parse_in_session(file.path)
+                    yield in_session(file)

@@ -53,6 +53,17 @@ def test_a_filter_selects_the_same_runs_at_both_levels(tmp_path, filters, expect
     assert selected == [f for f in dataset.files_of("sub-1") if query.matches_run(f.entities)]
 
 
+def test_entities_that_pybids_lacks_still_tell_files_apart(tmp_path):
+    stem = "sub-1/func/sub-1_task-heat-pain"
+    write(tmp_path / f"{stem}_bold.json", {"Plain": 1})
+    write(tmp_path / f"{stem}_lab-x_bold.json", {"Other": 1})
+    write(tmp_path / f"{stem}_echo-02_smooth-6_bold.nii.gz", "")
+    dataset = Index(tmp_path, Selection())
+    (scan,) = (file for file in dataset.files_of("sub-1") if file.extension == ".nii.gz")
+    assert scan.entities == {"sub": "1", "task": "heat-pain", "echo": "02", "smooth": "6"}
+    assert dataset.metadata(scan.entities, scan.suffix) == {"Plain": 1}
+
+
 def test_a_malformed_description_is_named(study, caplog):
     study.add_parcels()
     write(study.derivative / "dataset_description.json", "[1]")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ from bids_painpredict.errors import DataError
 from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.layout import BidsFile, Entities, participant_of
 from bids_painpredict.inputs.reading import json_number, listed
-from bids_painpredict.inputs.scans import run_names
 from bids_painpredict.inputs.scans.origins import Origin, no_scans
 from bids_painpredict.inputs.selection import (
     Query,
@@ -25,6 +24,8 @@ log = logging.getLogger(__name__)
 
 STANDARD_SPACES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym")
 BEST_ECHO_SECONDS = 0.03  # BOLD contrast peaks near the T2* of grey matter at 3 T
+# giga_connectome leaves these out of its names.
+OMITTED = ("acq", "ce", "rec", "dir")
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,10 @@ class Source:
 
     def companion(self, *endings: str) -> Path | None:
         """This run's file in the scans' dataset whose name has the first of `endings` found."""
-        own = layout.run_key(layout.parse_in_session(self.file.path).entities)
-        files = [
-            file
-            for file in self.origin.scans.files_of(self.participant)
-            if layout.run_key(file.entities) == own
-        ]
+        files = list(self.origin.scans.files_of(self.participant))
+        # By the entities in its name, since `self.file` may have gained those of its raw run.
+        (key,) = (layout.run_key(file.entities) for file in files if file.path == self.file.path)
+        files = [file for file in files if layout.run_key(file.entities) == key]
         # Tables of this very echo come first, and those of another echo last.
         files.sort(key=lambda f: not layout.applies_to(f.entities, self.file.entities, ("desc",)))
         return next((f.path for end in endings for f in files if f.path.name.endswith(end)), None)
@@ -99,22 +98,20 @@ def find_runs(origin: Origin, selection: Selection) -> dict[str, list[Candidates
 def _runs_of(person: str, origin: Origin, query: Query, space: str) -> list[Candidates]:
     scans = list(filter(origin.is_scan, origin.scans.files_of(person)))
     raw_files = list(origin.raw.files_of(person))
-    acquired = run_names.acquired_runs(raw_files)
+    acquired = acquired_runs(raw_files)
     versions: dict[tuple[str, ...], list[BidsFile]] = {}
-    for file in filter(
-        origin.is_scan, origin.scans.select(person, query.without(run_names.OMITTED))
-    ):
+    for file in filter(origin.is_scan, origin.scans.select(person, query.without(OMITTED))):
         if origin.kind.is_denoised(file):
-            if run_names.is_joined(file, scans, raw_files):
+            if is_joined(file, scans, raw_files):
                 log.info("%s joins several runs, which are read singly instead.", file.path.name)
                 continue
-            file = run_names.with_full_name(file, acquired)
+            file = with_full_name(file, acquired)
         if query.matches_run(file.entities) and space in ("", file.entities.get("space")):
             versions.setdefault(layout.run_key(file.entities), []).append(file)
     found = []
     for files in versions.values():
         denoised = all(map(origin.kind.is_denoised, files))
-        rivals = run_names.rival_runs(files[0], acquired) if denoised else []
+        rivals = rival_runs(files[0], acquired) if denoised else []
         found.append(Candidates(layout.run_entities(files[0].entities), files, rivals))
     for file in raw_files:
         entities = layout.run_entities(file.entities)
@@ -196,3 +193,56 @@ def find_anatomies(source: Source, selection: Selection) -> list[Path]:
     ]
     images.sort(key=lambda file: file.entities.get("ses") != source.entities.get("ses"))
     return [file.path for file in images]
+
+
+def acquired_runs(raw_files: Sequence[BidsFile]) -> list[Entities]:
+    """One person's runs, as the raw images show them, or else the events."""
+    runs: dict[tuple[str, ...], Entities] = {}
+    for suffix in ("bold", "events"):
+        tasks = {(run.get("ses"), run["task"]) for run in runs.values()}
+        for file in raw_files:
+            entities = layout.run_entities(file.entities)
+            is_run = file.suffix == suffix and file.extension != ".json" and "task" in entities
+            if is_run and (entities.get("ses"), entities["task"]) not in tasks:
+                runs[layout.run_key(entities)] = entities
+    return list(runs.values())
+
+
+def runs_named_by(scan: Entities, acquired: Sequence[Entities]) -> list[Entities]:
+    """The run of this very name, or else all those of which the name tells only a part."""
+    fitting = [run for run in acquired if layout.applies_to(layout.run_entities(scan), run)]
+    return [run for run in fitting if layout.run_key(run) == layout.run_key(scan)] or fitting
+
+
+def is_joined(file: BidsFile, scans: Sequence[BidsFile], raw_files: Sequence[BidsFile]) -> bool:
+    """XCP-D also writes a task's runs end to end, under their name without run- or dir-."""
+    own, key = layout.run_entities(file.entities), layout.run_key(file.entities)
+    parts = [
+        scan
+        for scan in scans
+        if layout.run_key(scan.entities) != key and layout.applies_to(own, scan.entities)
+    ]
+    # Events that name no run are inherited by the numbered ones, so they show no run of their own.
+    numbered = "run" not in own and any("run" in part.entities for part in parts)
+    signs = ("bold",) if numbered else ("bold", "events")
+    return bool(parts) and not any(
+        raw.suffix in signs and raw.extension != ".json" and layout.run_key(raw.entities) == key
+        for raw in raw_files
+    )
+
+
+def with_full_name(file: BidsFile, acquired: Sequence[Entities]) -> BidsFile:
+    """The file with the entities of the one run that it can be."""
+    runs = runs_named_by(file.entities, acquired)
+    if len(runs) > 1:  # reconstructions share their clock and their ratings
+        runs = [{key: label for key, label in run.items() if key != "rec"} for run in runs]
+    if len(set(map(layout.run_key, runs))) != 1:
+        return file
+    return replace(file, entities={**runs[0], **file.entities})
+
+
+def rival_runs(file: BidsFile, acquired: Sequence[Entities]) -> list[str]:
+    """The runs between which even the full name cannot decide."""
+    runs = runs_named_by(file.entities, acquired)
+    names = {layout.run_name({k: v for k, v in run.items() if k != "rec"}) for run in runs}
+    return sorted(names) if len(names) > 1 else []
