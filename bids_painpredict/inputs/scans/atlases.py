@@ -1,4 +1,4 @@
-"""Atlases: the bundled ones, users' files, and one file for each participant."""
+"""Atlases: the bundled ones, TemplateFlow's, and users' files with their tables of names."""
 
 import logging
 import re
@@ -13,14 +13,14 @@ from bids_painpredict.inputs.layout import (
     IMAGE_EXTENSIONS,
     BidsFile,
     applies_to,
+    canonical,
     parse_name,
     participant_of,
 )
 from bids_painpredict.inputs.reading import listed
-from bids_painpredict.inputs.scans.atlas_tables import find_table, region_names
 from bids_painpredict.inputs.scans.discovery import STANDARD_SPACES, Source
 from bids_painpredict.inputs.scans.images import read_volume
-from bids_painpredict.inputs.scans.named_atlases import fetch_atlas
+from bids_painpredict.inputs.tables import find_column, numbers, read_table, require_column
 from bids_painpredict.notes import note
 from bids_painpredict.study import Atlas, GridAtlas
 
@@ -32,6 +32,15 @@ SUBJECT = "{subject}"
 FINEST_MM = 2.0
 # Up to this many voxels, an atlas is used on its own grid, however fine.
 MANY_VOXELS = 100_000
+BACKGROUND = re.compile(
+    r"back.?ground|unknown|un(labell?|defin|assign|classifi)ed|outside|non.?brain|medial.?wall"
+    r"|clear.?label|no.?label|^(air|bg|empty|none|null|other|zero|[\W0]*)$",
+    re.I,
+)
+OFFLINE_FIX = (
+    "With no network, fill a writable TEMPLATEFLOW_HOME on a machine that has one, or give "
+    "--atlas a *_dseg.nii.gz file."
+)
 
 
 def is_personal(option: str | None) -> bool:
@@ -170,3 +179,105 @@ def read_atlas(path: Path, name: str) -> GridAtlas:
         labels = labels[tuple(slice(None, None, int(step)) for step in steps)].copy()
         affine = affine @ np.diag([*steps, 1])
     return GridAtlas(name, tuple(names.values()), labels, affine, space=_named_space(path))
+
+
+def find_table(image: Path) -> Path:
+    """The table of the same name, or else the most specific one that the image inherits."""
+    beside = image.with_name(image.name.removesuffix(".gz")).with_suffix(".tsv")
+    if beside.exists() or beside.is_symlink():
+        return beside
+    entities = parse_name(image).entities
+    for folder in image.absolute().parents:
+        tables = map(parse_name, sorted(folder.glob("*dseg.tsv")))
+        fitting = [
+            table
+            for table in tables
+            if applies_to(table.entities, entities)
+            and (table.entities or table.path.name == "dseg.tsv")
+        ]
+        if fitting:
+            return max(fitting, key=lambda table: len(table.entities)).path
+        if not folder.name.startswith(("sub-", "ses-", "anat", "func")):
+            break
+    raise MissingInputError(
+        f"{beside} does not exist. Write it, with the columns index and name for each region."
+    )
+
+
+def region_names(path: Path, labels: Collection[int]) -> dict[int, str]:
+    """The name of each of an image's labels, in the table's order. Label 0 is no region."""
+    names = _rows(path)
+    if 0 not in names:
+        return names
+    last = max(names)
+    if max(labels, default=0) == last + 1:
+        # So it is with TemplateFlow's HOCPAL, where each region would get its twin's name.
+        log.warning("%s counts from 0 and its image from 1, so 1 is added to each index.", path)
+        return {index + 1: name for index, name in names.items()}
+    if set(labels) != set(names) - {0}:
+        raise DataError(
+            f'{path} gives index 0 to "{names[0]}", but 0 is an image\'s background. If the table '
+            "counts from 0, add 1 to each index. Otherwise remove that row."
+        )
+    return {index: name for index, name in names.items() if index}
+
+
+def _rows(path: Path) -> dict[int, str]:
+    table = read_table(path).dropna(how="all")
+    indices = numbers(table[require_column(table, "index")])
+    column = find_column(table, "name") or find_column(table, "label")
+    regions: dict[int, str] = {}
+    names = table[column or require_column(table, "name")]
+    for line, index, name in zip(table.index, indices, names, strict=True):
+        if (index == 0 and BACKGROUND.search(name or "")) or (name and regions.get(index) == name):
+            continue
+        if not (index.is_integer() and name) or index in regions or name in regions.values():
+            raise DataError(
+                f'Line {line} of {path} has index {index:g} and name "{name or "n/a"}". Give '
+                "each region a whole number and a name, and repeat neither."
+            )
+        regions[int(index)] = name
+    return regions
+
+
+def fetch_atlas(option: str, space: str) -> Path:
+    """The image for NAME or NAME:DESC, with its table beside it. It is downloaded if need be."""
+    name, _, desc = option.partition(":")
+    query = {"atlas": name, "suffix": "dseg"} | ({"desc": desc} if desc else {})
+    try:
+        # The import writes to the home folder, so it waits until an atlas is asked for by name.
+        from templateflow import TemplateFlowClient
+
+        api = TemplateFlowClient()
+        offered = [parse_name(Path(p)) for p in api.ls(space, extension=".nii.gz", **query)]
+        versions = sorted({file.entities.get("desc", "") for file in offered})
+        if not offered:
+            raise UsageError(
+                f"--atlas {option} is no file, and TemplateFlow has no such atlas in {space}. "
+                "Give a *_dseg.nii.gz file, Pain40, brain, or a TemplateFlow name such as "
+                "Schaefer2018:100Parcels7Networks."
+            )
+        if len(versions) > 1 and "" not in versions:
+            raise UsageError(
+                f"TemplateFlow has several versions of {name}: {listed(versions)}. Choose one, "
+                f"as in --atlas {name}:{versions[0]}"
+            )
+        image = min(
+            (file for file in offered if file.entities.get("desc", "") == versions[0]),
+            key=lambda file: canonical("res", file.entities.get("res", "")) != "2",
+        )
+        # TemplateFlow holds an empty file in place of each one that it has not downloaded.
+        if not image.path.stat().st_size:
+            resolution = (
+                {"resolution": int(image.entities["res"])} if "res" in image.entities else {}
+            )
+            api.get(space, extension=".nii.gz", **query, **resolution)
+        if any(not Path(p).stat().st_size for p in api.ls(space, extension=".tsv", **query)):
+            api.get(space, extension=".tsv", **query)
+    except (OSError, RuntimeError) as error:
+        raise MissingInputError(
+            f"TemplateFlow cannot supply the atlas {option} ({error}). {OFFLINE_FIX}"
+        ) from error
+    if not image.path.stat().st_size:
+        raise MissingInputError(f"TemplateFlow has not downloaded {image.path}. {OFFLINE_FIX}")
+    return image.path
