@@ -18,7 +18,7 @@ from bids_painpredict.study import Array, Atlas
 from bids_painpredict.study.arrays import short_digest
 from bids_painpredict.study.spaces.grayordinates import GrayordinateAtlas, Grayordinates
 
-MOST_VOLUMES = 5_000  # of one scan, since the products between them are kept
+MAX_VOLUMES = 5_000  # of one scan, since the products between them are kept
 GRIDS_REMEMBERED = 4
 _loading = Lock()
 
@@ -102,9 +102,9 @@ class Signatures:
                 f"--signature needs voxels, but {scan} holds {atlas.holds}. Leave it out, or give "
                 "--derivatives with volumes."
             )
-        if self and count > MOST_VOLUMES:
+        if self and count > MAX_VOLUMES:
             raise DataError(
-                f"{scan} has {count:,} volumes, past the limit of {MOST_VOLUMES:,} for "
+                f"{scan} has {count:,} volumes, past the limit of {MAX_VOLUMES:,} for "
                 "--signature. Split the run."
             )
 

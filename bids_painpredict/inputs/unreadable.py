@@ -10,7 +10,7 @@ from pathlib import Path
 from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.generated_by import is_our_output
 
-MOST_FILES = 5000  # to look through in one folder
+MAX_FILES = 5000  # to look through in one folder
 BESIDE_THE_DATA = ("code", "derivatives", "figures", "logs", "stimuli")
 AS_DICOM = ".dcm"  # stands for the name of a file that shows its format only inside
 ARCHIVE = r"\.(zip|tar|tgz|tar\.gz|7z)$"
@@ -104,7 +104,7 @@ def refuse_other_format(path: Path) -> None:
 
 def find_unreadable(folder: Path) -> Finding | None:
     """The most telling thing in a folder that has no readable scan."""
-    paths = list(itertools.islice(_files_below(folder), MOST_FILES))
+    paths = list(itertools.islice(_files_below(folder), MAX_FILES))
     names = {f"/{path.relative_to(folder.parent).as_posix()}": path for path in paths}
     # Scanners give DICOM files no extension, or a long number in its place.
     bare = [path for path in paths if not re.search("[a-z]", path.suffix.lower())]

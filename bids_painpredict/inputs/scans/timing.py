@@ -13,14 +13,14 @@ from bids_painpredict.inputs.scans.upstream import recorded_metadata
 from bids_painpredict.notes import note
 from bids_painpredict.signals.alignment import Timing
 
-LONGEST_TR = 30.0
-FEWEST_VOLUMES = 3
+MAX_TR = 30.0
+MIN_VOLUMES = 3
 
 
 def read_timing(source: Source, count: int, header_tr: float | None) -> Timing:
     """The scan's own sidecar comes first, then the raw dataset's, and the header last."""
     path, own = source.file.path, recorded_metadata(source)
-    if count < FEWEST_VOLUMES:
+    if count < MIN_VOLUMES:
         raise DataError(f"{path} has only {count} volume(s). Give the whole time series.")
     start = json_number(own, "StartTime", path) or 0.0
     tr, first = sidecar_clock(source)
@@ -28,7 +28,7 @@ def read_timing(source: Source, count: int, header_tr: float | None) -> Timing:
         note(f"No sidecar gives RepetitionTime, so the header's {tr:g} s is used.")
     if tr is None:
         raise DataError(f"No sidecar of {path} gives RepetitionTime. Add it, in seconds.")
-    if not 0 < tr <= LONGEST_TR:
+    if not 0 < tr <= MAX_TR:
         raise DataError(
             f"{path} has a RepetitionTime of {tr:g}. Give it in seconds, in its sidecar."
         )
