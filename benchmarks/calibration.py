@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from joblib import Parallel, delayed
+from msgspec.structs import asdict
 
 from benchmarks.common import PUBLIC_DATA, heading, row
 from benchmarks.null_studies import Plan, make_study
@@ -19,10 +20,11 @@ from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.models.baselines.combined import Combined
 from bids_painpredict.models.baselines.mean_rating import MeanRating
 from bids_painpredict.models.baselines.stimulus import StimulusAlone
+from bids_painpredict.questions.contrast import compare
+from bids_painpredict.questions.prediction import gains
+from bids_painpredict.questions.question import predicted_values
 from bids_painpredict.settings import Execution
 from bids_painpredict.targets.registry import target_kind
-from bids_painpredict.workflows.analysis.comparing import predicted_values
-from bids_painpredict.workflows.analysis.summary import gains
 from bids_painpredict.workflows.significance import cheap_test
 
 
@@ -115,7 +117,7 @@ def analyse(case, plan):
     if plan.sessions > 1:
         odd = np.array([int(run.entities["ses"]) % 2 for run in study.runs])[study.run_of_row]
         contrast = contrasts.Contrast("ses", "odd", "even", 2 * odd - 1)
-        cells = contrasts.compare(study, contrast, predicted_values(scores, contrast, study)).row
+        cells = asdict(compare(study, contrast, predicted_values(scores, contrast, study))[0])
     found += [cells.get(name, np.nan) for name in ("p_value", "difference", "ci_low", "ci_high")]
     if not case.gain:
         return [*found, np.nan]

@@ -1,7 +1,6 @@
 """Each map, beside what a user of nilearn or scikit-learn would write for the same folds."""
 
 import warnings
-from functools import partial
 
 import numpy as np
 from nilearn.mass_univariate import permuted_ols
@@ -13,11 +12,11 @@ from bids_painpredict.evaluation.crossval import cross_validate
 from bids_painpredict.evaluation.maps.correction import DRAWS
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.inputs.ratings.targets import Targets
 from bids_painpredict.models.recipe import Recipe
+from bids_painpredict.questions.brain_maps import Maps
+from bids_painpredict.questions.question import Evidence
 from bids_painpredict.settings import Analysis, Execution
 from bids_painpredict.simulation import Scenario, simulate_study
-from bids_painpredict.workflows.analysis.maps import make_maps
 from bids_painpredict.workflows.significance import cheap_test
 from tests.maps.searchlight_oracle import nilearn_searchlight
 
@@ -70,7 +69,8 @@ def map_maker(study):
     validation = cross_validate(study, Recipe())
     statistic = Statistic(study, study.ratings, folds=validation.folds)
     scores = Scores(statistic, validation, cheap_test(statistic, validation))
-    return partial(make_maps, {validation.learner: scores}, Targets(study, study.ratings))
+    rest = {}, (), statistic, (), {}, {validation.learner: scores}
+    return lambda analysis, execution: Maps().answer(Evidence(study, analysis, execution, *rest))
 
 
 def main():

@@ -15,16 +15,16 @@ from bids_painpredict.outputs.consistency import refuse_contradictions
 from bids_painpredict.outputs.description import check_output_dir
 from bids_painpredict.outputs.model_files import SavedModel
 from bids_painpredict.outputs.results import Results
-from bids_painpredict.report.terminal import verdict_text
+from bids_painpredict.questions.registry import verdict_text
+from bids_painpredict.report.saved_analysis import SavedAnalysis
 from bids_painpredict.settings import Selection, Settings
 from bids_painpredict.study import Study
-from bids_painpredict.workflows.analysis.findings import Findings
-from bids_painpredict.workflows.analysis.saving import publish
 from bids_painpredict.workflows.apply_model import predict_participants
 from bids_painpredict.workflows.group import analyse_plan, run_group
 from bids_painpredict.workflows.participant import run_participants
 from bids_painpredict.workflows.plan import plan_training
 from bids_painpredict.workflows.request import make_settings
+from bids_painpredict.workflows.saving import Findings, publish
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,7 +57,7 @@ class Result:
         )
 
     def __repr__(self) -> str:
-        return verdict_text(self._results)
+        return verdict_text(SavedAnalysis(self._results))
 
     @property
     def model(self) -> SavedModel:

@@ -96,8 +96,7 @@ def _ending_in_order() -> Iterator[None]:
 
 def _run(level: str, settings: Settings) -> None:
     if level == "group":
-        from bids_painpredict.workflows.analysis.terminal import terminal_text
-        from bids_painpredict.workflows.group import run_group
+        from bids_painpredict.workflows.group import run_group, terminal_text
 
         return print(terminal_text(*run_group(settings)), flush=True)
     if settings.apply_model:

@@ -1,14 +1,12 @@
-"""Contrasts: whether a model's predictions differ between two conditions, as the ratings do."""
+"""One value per sample, compared between two conditions: in pairs, or between groups."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtr, stdtrit
 
 from bids_painpredict.designs.registry import design_of
-from bids_painpredict.evaluation.differences import difference
 from bids_painpredict.evaluation.estimates import (
     FOLD_DEPENDENCE,
     Estimate,
@@ -19,25 +17,17 @@ from bids_painpredict.models.anchor import shows_pain
 from bids_painpredict.models.training import independent_units
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Study, groups_of
+from bids_painpredict.targets.classes import share_above
 from bids_painpredict.targets.kind import TargetKind
 from bids_painpredict.targets.numbers import Numbers
 
-NO_LEVEL = (
-    "BOLD has no zero, so activity in one continuous run cannot be compared with that in another "
-    "without a pain-free stretch to anchor on. Name one with --pain-free START END, or use "
-    "--features connectivity, which keeps a run's level."
-)
-FORMAT_1 = (
-    "A model of format 1 measures each sample against its own run, so it cannot compare runs. "
-    "Train it again with this release."
-)
 PAIN_IN_ANCHOR = (
     "These runs are rated as painful in the stretch on which predictions are anchored, and an "
     "anchored prediction cannot show pain that was already there. Name a stretch with no pain with "
     "--pain-free START END, or use --features connectivity."
 )
 WHOLLY_LEARNT = 1.4  # the variance that folds add, as a multiple; from simulation
-PERSONAL = "Each person's own model knows their mean rating, so people cannot be compared by it."
+ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +47,7 @@ class Values:
     """One number for each row of the study: ratings, predictions or a signature's responses."""
 
     features: str
-    machine: str | None
+    machine: str  # empty for the ratings
     values: Array
     no_level: str | None = None  # why runs cannot be compared by them, if they cannot
     anchor: Array | None = None  # the stretches on which they are anchored
@@ -68,10 +58,6 @@ class Values:
     circular: bool = False
     note: str | None = None
 
-    @property
-    def identity(self) -> dict[str, Any]:
-        return {"features": self.features, "machine": self.machine}
-
     def level_fault(self, study: Study, sides: Array) -> str | None:
         if self.no_level or self.anchor is None:
             return self.no_level
@@ -80,36 +66,94 @@ class Values:
 
 
 @dataclass(frozen=True, eq=False)
-class Compared:
-    row: dict[str, Any]  # of contrasts.tsv
-    means: pd.DataFrame  # its rows of conditions.tsv
-    refusal: str | None = None
+class Difference:
+    """A minus B. `means` has `a` and `b` for each independent unit, and a `row` of that unit."""
+
+    means: pd.DataFrame
+    unit: str  # person, session, run or sample
+    paired: bool
+
+    @property
+    def _sides(self) -> tuple[Array, Array, float]:
+        """A's means, B's means, and the gap under which two means tie."""
+        a, b = (self.means[side].dropna().to_numpy() for side in "ab")
+        return a, b, ROUNDING * np.abs([*a, *b]).max()
+
+    @property
+    def forced_choice(self) -> float:
+        a, b, tie = self._sides
+        if not self.paired:
+            return share_above(a, b)
+        return float(np.mean((np.sign(a - b) * (np.abs(a - b) > tie) + 1) / 2))
+
+    def t_test(self, variance_ratio: float) -> tuple[Estimate, float, float]:
+        """The difference, Cohen's d and the two-sided p. Dependent folds raise the variance."""
+        a, b, tie = self._sides
+        value = float(a.mean() - b.mean())
+        if min(len(a), len(b)) < 2:
+            return Estimate(value), np.nan, np.nan
+        spread, error, degrees = _paired(a, b) if self.paired else _welch(a, b)
+        error *= np.sqrt(variance_ratio)
+        margin = stdtrit(degrees, 0.975) * error
+        estimate = Estimate(value, value - margin, value + margin)
+        if not spread > tie:
+            return estimate, np.nan, np.nan
+        return estimate, value / spread, float(2 * stdtr(degrees, -abs(value) / error))
 
 
-def compare(
-    study: Study, contrast: Contrast, measured: Values, with_slope: bool = False
-) -> Compared:
-    head = {"contrast": contrast.text} | measured.identity
-    tail = {"circular": measured.circular, "note": measured.note}
-    fault = measured.level_fault(study, contrast.sides)
-    found = difference(study, measured.values, contrast.sides, within_runs=bool(fault))
-    if found and measured.personal and found.unit == "person" and not found.paired:
-        found, fault = None, PERSONAL
-    if found is None:
-        note = fault or measured.note or "One of the two conditions has no value."
-        return Compared(head | tail | {"note": note}, pd.DataFrame(), fault)
-    found = replace(found, variance_ratio=_variance_ratio(study, contrast.sides, measured))
-    slope = _held_out_slope(study, contrast.sides, measured) if with_slope else Estimate()
-    row = head | found.statistics() | {"paired": found.paired, "unit": found.unit}
-    runs = [study.runs[run] for run in study.run_of_row[found.means["row"]]]
-    means = pd.DataFrame(head | {"participant_id": [run.participant for run in runs]})
-    if found.unit != "person":
-        means["unit"] = [f"{found.unit} {number + 1}" for number in found.means[found.unit]]
-    means[["a", "b"]] = found.means[["a", "b"]].to_numpy()
-    return Compared(row | slope.columns("slope") | tail, means)
+def _paired(a: Array, b: Array) -> tuple[float, float, float]:
+    """The deviation for Cohen's d, the standard error, and its degrees of freedom."""
+    spread = float(np.std(a - b, ddof=1))
+    return spread, spread / np.sqrt(len(a)), len(a) - 1
 
 
-def _variance_ratio(study: Study, sides: Array, measured: Values) -> float:
+def _welch(a: Array, b: Array) -> tuple[float, float, float]:
+    counts, variances = np.array([len(a), len(b)]), np.array([a.var(ddof=1), b.var(ddof=1)])
+    squares = variances / counts
+    degrees = squares.sum() ** 2 / np.sum(squares**2 / (counts - 1)) if squares.any() else 1.0
+    return np.sqrt(np.average(variances, weights=counts - 1)), np.sqrt(squares.sum()), degrees
+
+
+def difference(
+    study: Study, values: Array, sides: Array, within_runs: bool = False
+) -> Difference | None:
+    """`sides` is +1 for the rows of A and -1 for those of B. None if they cannot be compared.
+
+    `within_runs` uses only the runs that hold both, for values that have no level between runs.
+    """
+    rows = np.flatnonzero((sides != 0) & np.isfinite(values))
+    table = pd.DataFrame({"row": rows, "run": study.run_of_row[rows], "sample": rows})
+    table["person"], table["session"] = study.person_of_row[rows], study.session_of_row[rows]
+    table["a"], table["b"] = (np.where(sides[rows] == s, values[rows], np.nan) for s in (1, -1))
+    if within_runs:
+        table = _means(table, "run").dropna()
+    if table["a"].isna().all() or table["b"].isna().all():
+        return None
+    for unit in _units(study, table, within_runs):
+        means = _means(table, unit)
+        both, counts = means.dropna(), means[["a", "b"]].count()
+        paired = 2 * len(both) >= counts.min()
+        found = Difference(both if paired else means.drop(both.index), unit, paired)
+        if found.means[["a", "b"]].count().min() >= 2:
+            break
+    return found
+
+
+def _units(study: Study, table: pd.DataFrame, within_runs: bool) -> list[str]:
+    """What may count as independent, the safest first."""
+    if table["person"].nunique() > 1:
+        return ["person"]
+    # Neighbouring volumes are not independent, and nor are samples that share their run's noise.
+    by_sample = table["run"].nunique() == 1 and not design_of(study).samples_between_stimuli
+    return ["session", "run", *(["sample"] if by_sample and not within_runs else [])]
+
+
+def _means(table: pd.DataFrame, unit: str) -> pd.DataFrame:
+    how = dict.fromkeys(table, "first") | {"a": "mean", "b": "mean"}
+    return table.groupby(table[unit].to_numpy()).agg(how)
+
+
+def variance_ratio(study: Study, sides: Array, measured: Values) -> float:
     """Folds depend on each other as far as each learnt from this very difference in the others."""
     if measured.targets is None or not measured.shares_training:
         return 1.0
@@ -122,7 +166,7 @@ def _variance_ratio(study: Study, sides: Array, measured: Values) -> float:
     return 1 + WHOLLY_LEARNT * min(float(explained), 1) ** 2
 
 
-def _held_out_slope(study: Study, sides: Array, measured: Values) -> Estimate:
+def held_out_slope(study: Study, sides: Array, measured: Values) -> Estimate:
     """The rise in the prediction for each point of the rating, within a person and a condition.
 
     So the contrast itself has no part in it, unless the ratings vary in nothing else.
@@ -144,15 +188,3 @@ def _held_out_slope(study: Study, sides: Array, measured: Values) -> Estimate:
 
     values = pseudo_values(slope, groups_of(independent_units(study, rows)))
     return mean_estimate(values[:, 0], FOLD_DEPENDENCE if measured.shares_training else 1)
-
-
-COLUMNS = (
-    *("contrast", "features", "machine", "n", "difference", "ci_low", "ci_high", "effect_size"),
-    *("p_value", "forced_choice", "paired", "unit", "slope", "slope_ci_low", "slope_ci_high"),
-    *("circular", "note"),
-)
-
-
-def contrasts_table(compared: Sequence[Compared]) -> pd.DataFrame:
-    table = pd.DataFrame([each.row for each in compared], columns=COLUMNS)
-    return table.astype({"n": "Int64", "paired": "boolean"})

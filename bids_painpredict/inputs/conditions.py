@@ -9,16 +9,16 @@ from bids_painpredict.errors import UsageError, did_you_mean
 from bids_painpredict.inputs import tables
 from bids_painpredict.inputs.ratings.targets import read_targets
 from bids_painpredict.inputs.reading import listed
-from bids_painpredict.settings import Settings, split_contrast
+from bids_painpredict.settings import Target, split_contrast
 from bids_painpredict.study import Array, Run, Study, groups_of
 
 ENTITY_NAMES = {"session": "ses", "session_id": "ses", "acquisition": "acq", "direction": "dir"}
 
 
-def read_sides(study: Study, text: str, settings: Settings) -> Array:
+def read_sides(study: Study, text: str, target: Target, bids_dir: Path) -> Array:
     """For each row: +1 if it lies in A of COLUMN=A,B, -1 in B, else 0."""
     name, first, second = split_contrast(text)
-    cells = _column(study, name, settings)
+    cells = _column(study, name, target, bids_dir)
     prefix = ENTITY_NAMES.get(name.lower(), name.lower()) + "-"
     distinct = cells.dropna().unique()
     labels = cells.map(
@@ -37,11 +37,10 @@ def read_sides(study: Study, text: str, settings: Settings) -> Array:
     return sides
 
 
-def _column(study: Study, name: str, settings: Settings) -> pd.Series:
+def _column(study: Study, name: str, target: Target, bids_dir: Path) -> pd.Series:
     """From the finest table that has it: the samples, the runs, the sessions, the people."""
-    threshold = settings.target.rating_threshold
-    if name.lower() == "rating" and threshold is not None:
-        targets = read_targets(study, settings.target, settings.bids_dir)
+    if name.lower() == "rating" and target.rating_threshold is not None:
+        targets = read_targets(study, target, bids_dir)
         return pd.Series(targets.kind.labels(targets.values))
     column = tables.find_column(study.as_given, name)
     if column and study.as_given[column].notna().any():
@@ -51,7 +50,7 @@ def _column(study: Study, name: str, settings: Settings) -> pd.Series:
     by_run = runs.reindex(columns=[entity])[entity].to_numpy(object, copy=True)
     offered = [*study.as_given, *runs.dropna(axis=1, how="all")]
     if pd.isna(by_run).all():
-        folders = np.array([str(run.tables_dir or settings.bids_dir) for run in study.runs])
+        folders = np.array([str(run.tables_dir or bids_dir) for run in study.runs])
         for own in groups_of(folders):
             own_runs = [study.runs[index] for index in own]
             by_run[own] = _from_tables(own_runs, name, Path(folders[own[0]]), offered)

@@ -1,6 +1,6 @@
 """The lists of files that make up a group analysis or a participant's page.
 
-Only what such a list names is ever removed. Format 1 kept none, so its files are known by name.
+Only what such a list names is ever removed.
 """
 
 import re
@@ -11,27 +11,10 @@ from pathlib import Path
 
 import msgspec
 
+from bids_painpredict.outputs.analysis_format_1 import ANALYSIS_FILES, PAGE_FILES
 from bids_painpredict.outputs.locks import locked
 from bids_painpredict.outputs.staging import staging
 from bids_painpredict.outputs.writing import write_json
-
-_MODEL = "features-[a-z]+_machine-[a-zA-Z0-9]+_"
-_TABLES = (
-    "summary|metrics|predictions|comparisons|training|tuning|nulls|confusion|classes|weights|"
-    "kernelweights|ranking|sufficient"
-)
-_MAPS = (
-    "selected(positive|negative)|(weight|pattern)(t|stable)?|(searchlight|glm)(logp)?|glm(slope|t)"
-)
-_FIGURES = (
-    f"{_MODEL}(signals|kernelweights|weights|predictions|confusion)|features-[a-z]+_ranking|"
-    "selection|searchlight|glm|scores|nulls|tuning"
-)
-FORMAT_1_ANALYSIS = (
-    rf"analysis\.json|report\.html|({_TABLES})\.(tsv|json)|({_MODEL})?model\.npz|"
-    rf"({_MODEL})?stat-({_MAPS})_statmap\.(nii\.gz|json)|({_FIGURES})\.svg"
-)
-FORMAT_1_PAGE = r"(desc-(atlas\d*|registration|coverage)|(\w+-\w+_)+desc-(ratings|clusters))\.svg"
 
 
 class _Content(msgspec.Struct, rename="pascal"):
@@ -43,7 +26,7 @@ class FileList:
     output_dir: Path
     folder: str  # in OUTPUT_DIR; the list lies there, hidden
     name: str
-    format_1: str  # a pattern for the names in `folder` and its figures
+    unlisted: str  # a pattern for the names in `folder` and its figures, if there is no list
 
     @property
     def path(self) -> Path:
@@ -54,7 +37,7 @@ class FileList:
             names = msgspec.json.decode(self.path.read_bytes(), type=_Content).files
             return [self.path, *(self.output_dir / name.lstrip("/") for name in names)]
         found = [*self.path.parent.glob("*"), *self.path.parent.glob("figures/*")]
-        return [path for path in found if re.fullmatch(self.format_1, path.name)]
+        return [path for path in found if re.fullmatch(self.unlisted, path.name)]
 
     @contextmanager
     def replacing(self, keep: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
@@ -70,11 +53,11 @@ class FileList:
 
 
 def analysis_files(output_dir: Path, name: str) -> FileList:
-    return FileList(output_dir, "group", name, rf"{re.escape(name)}_({FORMAT_1_ANALYSIS})")
+    return FileList(output_dir, "group", name, rf"{re.escape(name)}_({ANALYSIS_FILES})")
 
 
 def page_files(output_dir: Path, participant: str) -> FileList:
-    pattern = rf"{re.escape(participant)}_{FORMAT_1_PAGE}"
+    pattern = rf"{re.escape(participant)}_{PAGE_FILES}"
     return FileList(output_dir, participant, f"{participant}_report", pattern)
 
 

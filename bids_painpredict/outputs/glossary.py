@@ -1,57 +1,17 @@
-"""What the group tables and their columns mean, for their sidecars."""
+"""The record of a table's row, from which the table is written, described and read back."""
 
+import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any, ClassVar, Self, get_type_hints
 
-NO_LOCAL_INFERENCE = (
-    "Weights allow no local inference: a large weight may only cancel noise, and a signal that "
-    "others repeat may get none. The activation pattern shows what varies with the prediction."
-)
-TABLES = {
-    "predictions": "Held-out predictions, a row for each rated sample and model.",
-    "prediction": "The predictions of a saved model, a row for each sample.",
-    "responses": "Each sample's response to each whole signature. An image or a denoised volume "
-    "counts as it is; a trial as its change from the run's mean, in per cent.",
-    "external": "The scores of a saved model on this run.",
-    "training": "Each sample's mean prediction over the folds that trained on it. No accuracy.",
-    "metrics": "Scores for each held-out person, and for their fold's training people pooled.",
-    "summary": "Means over held-out people, a row for each model and baseline.",
-    "comparisons": "Paired differences over people, each model less another or less a baseline.",
-    "contrasts": "A minus B, for the ratings, each model and each signature.",
-    "conditions": "The means under A and B that each contrast tests, a row for each unit.",
-    "intensities": "The mean over people at each intensity of the stimulus.",
-    "discrimination": "Each intensity of the stimulus less each lower one.",
-    "studies": "The scores in each pooled study. Errors are on the common scale.",
-    "tuning": "The inner folds' loss over the grid, averaged over the outer folds. No accuracy.",
-    "nulls": "The statistic under each null, beside its observed value.",
-    "confusion": "Counts of held-out samples by true and predicted class.",
-    "classes": "Each class against the rest, over all held-out samples.",
-    "weights": "Each signal's weight and activation pattern, averaged over the folds. Weights "
-    "allow no local inference: a large one may only cancel noise.",
-    "kernelweights": "Each region's share in multiple kernel learning. It allows no inference.",
-    "ranking": "Regions by the rise in held-out loss when a ridge model is refitted without each.",
-    "sufficient": "The held-out score on a small set of regions, chosen inside each fold, and its "
-    "paired difference from the score on all regions.",
-}
-COLUMNS = {
-    "features": "The feature set. A plus joins a covariate to it.",
-    "machine": "The learning machine, or the baseline's rule.",
-    "kind": "model, signature, baseline, or combined (a baseline plus the brain).",
-    "circular": "True if a person's own ratings picked their voxels, which inflates the score.",
-    "onset": "Seconds from the run's start, of the volume or the stimulus.",
-    "rating": "The target: the rating, the class or the person's score.",
-    "prediction": "The predicted target, on its own scale.",
-    "signature": "The map's file name.",
-    "dot": "The dot product with the map, which is interpolated linearly onto the data's grid.",
-    "cosine": "The dot product over the lengths of the map and of the sample, on the whole grid.",
-    "coverage": "The share of the map's absolute weight that lies on voxels with data.",
-    "lower": "The lower end of the 90% prediction interval.",
-    "upper": "The upper end of the 90% prediction interval.",
-    "decision": "The machine's value for the second of two classes; positive predicts it.",
-    "split": "test for the held-out person, train for the training people of their fold. Under a "
-    "saved model, same-person for a new run of someone whom it was trained on.",
-    "n_samples": "The number of scored samples.",
-    "n_participants": "The number of people with a score.",
+import msgspec
+import pandas as pd
+from msgspec import Meta
+
+NAN = float("nan")
+NULLABLE = {int: "Int64", bool | None: "boolean"}  # pandas' types that can hold n/a
+# Which scores a table has depends on the kind of target, so they are no record's fields.
+SCORES = {
     "rho2": "The paper's relative error |y - f| / |y|. Lower is better.",
     "pearson_r": "Correlation within a person; across people where each has one target.",
     "mse": "Mean squared error.",
@@ -64,73 +24,120 @@ COLUMNS = {
     "ppv": "Positive predictive value.",
     "npv": "Negative predictive value.",
     "auc": "Area under the ROC curve.",
+    "within_run_r": "r within a person, once each run's mean is taken off both sides.",
+    "between_run_r": "r of the runs' means, each around its person's mean, pooled over people.",
+    "between_session_r": "The same, of the sessions' means.",
     "between_person_r": "Correlation of people's mean ratings and mean predictions, the latter "
     "less the training mean.",
     "interval_coverage": "The share of a person's ratings inside the 90% interval that the other "
     "people's residuals give.",
-    "p_value": "Two-sided for a contrast. For a score, one-sided and the largest over the nulls.",
-    "p_method": "How p_value was found, and under which nulls.",
-    "refitted": "True if p_value comes from permutations that refit the model.",
-    "within_run_r": "r within a person, once each run's mean is taken off both sides.",
-    "between_run_r": "r of the runs' means, each around its person's mean, pooled over people.",
-    "between_session_r": "The same, of the sessions' means.",
-    "training_mean": "The fold's share in the value. Scores across folds are taken without it.",
-    "contrast": "COLUMN=A,B, which stands for A minus B.",
-    "n": "The number of independent units: people, or one person's sessions, runs or samples.",
-    "unit": "What counts as independent.",
-    "paired": "True if each unit has both conditions; else two groups are compared.",
-    "effect_size": "Cohen's d: of the paired differences, or with the groups' pooled deviation.",
-    "forced_choice": "The share of units with A above B; between groups, the AUC.",
-    "slope": "The rise in the held-out value for each point of the rating. 1 is no shrinkage.",
-    "a": "The mean under A.",
-    "b": "The mean under B.",
-    "intensity": "The stimulus's value; the median of a fifth of the samples, if there are many.",
-    "mean": "The mean of the people's means.",
-    "baseline": "What the best row with no brain, which the gains are measured against, knows.",
     "gain_pearson_r": "The paired rise in r over the baseline alone.",
     "gain_mse": "The paired fall in MSE from the baseline alone.",
     "gain_balanced_accuracy": "The paired rise in balanced accuracy over the baseline alone.",
-    "difference": "The mean difference over people.",
-    "sigma": "The kernel's width; the weighted median where models are averaged.",
-    "n_iter": "The number of iterations; the weighted median where models are averaged.",
-    "on_edge": "The tuned parameters that lie on the edge of their grid.",
-    "loss": "rho2 under the paper's preset; else relative squared error, or 1 - r for classes.",
-    "weight": "The candidate's share in the model.",
-    "signal": "A region, a cluster, a pair of regions or a measure.",
-    "component": "The class, or the summary of a run, where a signal has several values.",
-    "model_weight": "The model's mean slope on the signal.",
-    "model_weight_t": "The weight divided by its standard error over people.",
-    "model_weight_stable": "True if the model beats its nulls and the t passes a 5% FDR.",
-    "pattern": "Haufe's activation pattern: the signal's slope on the prediction.",
-    "pattern_t": "The pattern divided by its standard error over people.",
-    "pattern_stable": "True if the model beats its nulls and the t passes a 5% FDR.",
-    "region": "A region of the atlas.",
-    "kernel_weight": "The mean over the folds of weights that sum to one.",
-    "selected_share": "The share of folds that chose the region.",
-    "rank": "1 for the region whose removal costs most.",
-    "loss_increase": "The rise in held-out squared error, as a share of the target's variance.",
-    "score_alone": "The held-out r, or balanced accuracy, of this region by itself.",
-    "score_alone_p": "Its p-value, corrected over the regions, and the largest over the nulls.",
-    "n_regions": "The mean size of the folds' sets.",
-    "approximations": "What was approximated for speed.",
-    "note": "Why a value is n/a, or what to mind.",
 }
-ENDS = {"ci_low": "lower", "ci_high": "upper"}
+# Families of columns, by a pattern for their names.
+PATTERNS = {
+    ".*ci_low": "The lower end of the 95% interval over people.",
+    ".*ci_high": "The upper end of the 95% interval over people.",
+    "(within|between)_.*_p": "The one-sided p-value of r at this level, with the predictions held "
+    "fixed.",
+    "train_.*": "The same score on the training people. No accuracy.",
+    "p_.*": "The p-value under this null alone.",
+}
+
+
+def about(text: str) -> Meta:
+    """A column's description, for its field's annotation."""
+    return Meta(description=text)
+
+
+Features = Annotated[str, about("The feature set. A plus joins a covariate to it.")]
+Machine = Annotated[str, about("The learning machine, or the baseline's rule.")]
+Circular = Annotated[
+    bool, about("True if a person's own ratings picked their voxels, which inflates the score.")
+]
+Onset = Annotated[float, about("Seconds from the run's start, of the volume or the stimulus.")]
+Rating = Annotated[float | str, about("The target: the rating, the class or the person's score.")]
+Predicted = Annotated[float | str, about("The predicted target, on its own scale.")]
+SampleCount = Annotated[int, about("The number of scored samples.")]
+PeopleCount = Annotated[int, about("The number of people with a score.")]
+MeanDifference = Annotated[float, about("The mean difference over people.")]
+Note = Annotated[str, about("Why a value is n/a, or what to mind.")]
+ABOUT_P = about("Two-sided for a contrast. For a score, one-sided and the largest over the nulls.")
+ABOUT_SPLIT = about(
+    "test for the held-out person, train for the training people of their fold. Under a saved "
+    "model, same-person for a new run of someone whom it was trained on."
+)
+
+
+class TableRow(msgspec.Struct, frozen=True):
+    """A subclass's docstring describes its table, and its fields are the columns.
+
+    A text or a count is n/a where it has its field's default. A table may also have columns for
+    scores, tuned parameters and the user's own events.
+    """
+
+    table: ClassVar[str]  # the end of the file's name
+
+    def __init_subclass__(cls) -> None:
+        if "table" in vars(cls):
+            RECORDS[cls.table] = cls
+
+    @classmethod
+    def frame(cls, rows: Iterable[Self]) -> pd.DataFrame:
+        """The table of these rows."""
+        fields, hints = msgspec.structs.fields(cls), get_type_hints(cls)
+        table = pd.DataFrame(
+            map(msgspec.structs.astuple, rows), columns=[f.encode_name for f in fields]
+        )
+        for column, field in zip(table, fields, strict=True):
+            kind = hints[field.name]
+            cells = table[column].astype(NULLABLE[kind]) if kind in NULLABLE else table[column]
+            table[column] = cells.mask(cells == field.default) if kind in (str, int) else cells
+        return table
+
+    @classmethod
+    def from_cells(cls, cells: dict[str, Any]) -> Self:
+        """A row from its cells that are not n/a."""
+        return msgspec.convert(cells, cls, strict=False)
+
+
+RECORDS: dict[str, type[TableRow]] = {}
+
+
+class ModelRow(TableRow, frozen=True):
+    features: Features
+    machine: Machine
 
 
 def sidecar(table: str, columns: Iterable[str]) -> dict[str, Any]:
-    described = {name: {"Description": text} for name in columns if (text := _describe(name))}
-    return {"Description": TABLES.get(table, table)} | described
+    """The JSON beside a table: what it and its columns mean."""
+    record, texts = RECORDS.get(table, TableRow), dict(SCORES)
+    for field in msgspec.structs.fields(record):
+        for meta in getattr(field.type, "__metadata__", ()):
+            texts[field.encode_name] = meta.description
+    content: dict[str, Any] = {"Description": " ".join(str(record.__doc__).split())}
+    for column in columns:
+        by_pattern = (text for pattern, text in PATTERNS.items() if re.fullmatch(pattern, column))
+        if text := texts.get(column) or next(by_pattern, None):
+            content[column] = {"Description": text}
+    return content
 
 
-def _describe(column: str) -> str | None:
-    for ending, end in ENDS.items():
-        if column.endswith(ending):
-            return f"The {end} end of the 95% interval over people."
-    if column.startswith(("within_", "between_")) and column.endswith("_p"):
-        return "The one-sided p-value of r at this level, with the predictions held fixed."
-    if column.startswith("train_"):
-        return "The same score on the training people. No accuracy."
-    if column.startswith("p_") and column not in COLUMNS:
-        return "The p-value under this null alone."
-    return COLUMNS.get(column)
+class RunPredictionRow(TableRow, frozen=True):
+    """The predictions of a saved model, a row for each sample."""
+
+    table = "prediction"
+    prediction: Predicted
+    onset: Onset = NAN
+    rating: Rating = NAN
+    lower: Annotated[float, about("The lower end of the 90% prediction interval.")] = NAN
+    upper: Annotated[float, about("The upper end of the 90% prediction interval.")] = NAN
+
+
+class RunScoresRow(TableRow, frozen=True):
+    """The scores of a saved model on this run."""
+
+    table = "external"
+    split: Annotated[str, ABOUT_SPLIT]
+    n_samples: SampleCount

@@ -2,19 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import pandas as pd
 
-from bids_painpredict import __version__
 from bids_painpredict.errors import DataError, UserError
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import read_json
-from bids_painpredict.outputs import glossary
+from bids_painpredict.outputs import analysis_format_1, glossary
 from bids_painpredict.outputs.file_lists import analysis_files
 from bids_painpredict.outputs.pool import (
     STUDY_COLUMN,
@@ -24,14 +23,21 @@ from bids_painpredict.outputs.pool import (
 )
 from bids_painpredict.outputs.spreadsheets import unprotected
 from bids_painpredict.outputs.staging import staging
-from bids_painpredict.outputs.writing import write_json, write_map, write_table, write_text
+from bids_painpredict.outputs.writing import plain, write_json, write_map, write_table, write_text
 from bids_painpredict.study import Array, Atlas
 
 FORMAT_VERSION = 2
 RECORD = "analysis.json"
 TEXT_COLUMNS = ("participant_id", "features", "machine", "ses", "run", "class", "predicted_class")
-PARTICIPANTS_SIDECAR = {"Description": "The people who have a folder here."}
 NAME_COLUMNS = ("study", "region", "signal", "component", "contrast", "intensity", "unit")
+PARTICIPANTS_SIDECAR = {"Description": "The people who have a folder here."}
+
+
+class MapSidecar(msgspec.Struct, frozen=True, kw_only=True, rename="pascal", omit_defaults=True):
+    """The JSON beside a map. A kind of map that has more to say is a subclass."""
+
+    description: str
+    volumes: tuple[str, ...] = ()  # their names, if the file has several
 
 
 @dataclass(frozen=True)
@@ -55,22 +61,9 @@ class Results:
         ]
 
     @contextmanager
-    def replacing(self) -> Iterator["Results"]:
+    def replacing(self, keep: Callable[[Path], bool] = lambda _: False) -> Iterator["Results"]:
         """Yield the results to write to. They take the older ones' place once the block ends."""
-        with analysis_files(self.output_dir, self._name).replacing() as root:
-            yield replace(self, _staged_in=root)
-
-    @contextmanager
-    def amending(self) -> Iterator["Results"]:
-        """Yield where to write the report. Of a stored analysis, only the report is replaced."""
-        if self._staged_in:
-            yield self
-            return
-
-        def is_result(path: Path) -> bool:
-            return path.suffix != ".html" and path.parent.name != "figures"
-
-        with analysis_files(self.output_dir, self._name).replacing(keep=is_result) as root:
+        with analysis_files(self.output_dir, self._name).replacing(keep) as root:
             yield replace(self, _staged_in=root)
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
@@ -90,23 +83,18 @@ class Results:
             return pd.DataFrame()
         text = dict.fromkeys(TEXT_COLUMNS + NAME_COLUMNS, str)
         missing = {"na_values": "n/a", "keep_default_na": False}
-        table = pd.read_csv(path, sep="\t", dtype=text, nrows=rows, low_memory=False, **missing)
+        with reading_result(path):
+            table = pd.read_csv(path, sep="\t", dtype=text, nrows=rows, low_memory=False, **missing)
         table = unprotected(table)
         if "study" in table and read_json(path.with_suffix(".json")).get("study") == STUDY_COLUMN:
             return with_qualified_labels(table)
         return table
 
-    def write_map(self, name: str, atlas: Atlas, values: Array, **sidecar: Any) -> None:
-        """`values` is (voxels,) or (voxels, maps). The sidecar's `Volumes` names several maps."""
-        image = atlas.to_image(values, sidecar.get("Volumes", ()))
-        write_map(self.path(f"{name}_statmap{atlas.map_extension}"), image, atlas.space, **sidecar)
-
-    def write_record(self, content: Mapping[str, Any]) -> None:
-        versions = {"FormatVersion": FORMAT_VERSION, "Version": __version__}
-        write_json(self.path(RECORD), versions | dict(content))
-
-    def read_record(self) -> dict[str, Any]:
-        return read_json(self.path(RECORD))
+    def write_map(self, name: str, atlas: Atlas, values: Array, sidecar: MapSidecar) -> None:
+        """`values` is (voxels,) or (voxels, volumes)."""
+        path = self.path(f"{name}_statmap{atlas.map_extension}")
+        image = atlas.to_image(values, sidecar.volumes)
+        write_map(path, image, atlas.space, **plain(sidecar))
 
     def checkpoint(self, key: str) -> "Checkpoint":
         return Checkpoint(self.output_dir / "group" / f".{self._name}_{key}_permutations.json")
@@ -129,6 +117,16 @@ class Checkpoint:
             stage.commit()
 
 
+@contextmanager
+def reading_result(path: Path, *faults: type[Exception]) -> Iterator[None]:
+    """Turn the faults of parsing an analysis's file, and further `faults`, into a message."""
+    faults += (ValueError, msgspec.ValidationError)
+    try:
+        yield
+    except faults as error:
+        raise DataError(f"{path} is damaged ({error}). Run the group level again.") from error
+
+
 def model_entities(features: str, machine: str) -> str:
     """The part of a file name that tells models apart."""
     bare = ("".join(filter(str.isalnum, name)) for name in (features, machine))
@@ -149,8 +147,9 @@ def write_participants(output_dir: Path) -> None:
 
 
 def _is_our_list(path: Path) -> bool:
-    """Ours has labels alone, and our sidecar, which in format 1 is empty."""
+    """Ours has labels alone, and our sidecar."""
+    ours = PARTICIPANTS_SIDECAR, analysis_format_1.PARTICIPANTS_SIDECAR
     with suppress(OSError, UserError):
         is_bare = re.fullmatch(rb"participant_id\n(sub-[^\s,;]+\n)*", path.read_bytes())
-        return bool(is_bare) and read_json(path.with_suffix(".json")) in ({}, PARTICIPANTS_SIDECAR)
+        return bool(is_bare) and read_json(path.with_suffix(".json")) in ours
     return False

@@ -1,7 +1,14 @@
-"""How every result is written: built aside in a hidden folder, and swapped in once it is whole."""
+"""How every result is written: built aside in a hidden folder, and swapped in once it is whole.
+
+A rename replaces only one file. So each name first becomes a link that leads, through `current`,
+to its old content. One rename then points `current` at the new files, and these finally take the
+links' places. A journal lets the next job finish a swap that was cut short.
+"""
 
 import atexit
+import errno
 import fcntl
+import json
 import os
 import shutil
 import threading
@@ -14,38 +21,125 @@ from pathlib import Path
 
 from bids_painpredict.errors import OutputWriteError, UserError
 from bids_painpredict.outputs import locks
-from bids_painpredict.outputs.swap import Swap
-from bids_painpredict.outputs.writing import STAGING, creating, make_folder, process_ending
+from bids_painpredict.outputs.writing import (
+    STAGING,
+    atomic,
+    creating,
+    make_folder,
+    process_ending,
+    write_text,
+    writing,
+)
 
 # On some clusters a lock holds only within one machine, so another's work may be alive.
 ABANDONED_AFTER_SECONDS = 24 * 3600
 
-_open_swaps: set[Swap] = set()
+_open_stages: set["Stage"] = set()
 _swapping = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Stage:
-    _swap: Swap
+    output_dir: Path
+    work: Path  # a hidden folder in OUTPUT_DIR
 
     @property
     def root(self) -> Path:
         """Write here what belongs in OUTPUT_DIR."""
-        return self._swap.new
+        return self.work / "new"
+
+    @property
+    def old(self) -> Path:
+        return self.work / "old"
+
+    @property
+    def journal(self) -> Path:
+        return self.work / "remove.json"
 
     def files(self) -> list[Path]:
         """What has been written, as paths from the root."""
-        return self._swap.new_names()
+        return sorted(
+            path.relative_to(self.root) for path in self.root.rglob("*") if path.is_file()
+        )
 
     def commit(self, older: Iterable[Path] = ()) -> None:
-        """Swap the files in for `older`, which are all that the earlier result's record lists."""
+        """Put the new files in place, and remove those of `older` that they do not replace."""
         with _swapping:
-            if not self._swap.old.is_dir():
+            if not self.old.is_dir():
                 raise OutputWriteError(
-                    f"Another job took over while this one wrote to {self._swap.output_dir}, whose "
-                    "file system has no locks. Run the two one after the other."
+                    f"Another job took over while this one wrote to {self.output_dir}, whose file "
+                    "system has no locks. Run the two one after the other."
                 )
-            self._swap.run(older)
+            self._swap(older)
+
+    def _swap(self, older: Iterable[Path]) -> None:
+        new = self.files()
+        present = {path.relative_to(self.output_dir) for path in older if _is_file_or_link(path)}
+        gone = sorted(name for name in present.difference(new) if ".." not in name.parts)
+        for name in new + gone:
+            _check_writable(self.output_dir / name)
+        write_text(self.journal, json.dumps([str(name) for name in gone]))
+        if len(new + gone) > 1:
+            # Without links, as on exFAT, the renames that follow are still whole within moments.
+            with suppress(OSError):
+                self._switch(new + gone)
+        self.finish()
+
+    def _switch(self, names: list[Path]) -> None:
+        current = self.work.resolve() / "current"
+        self._link(current, current.with_name(self.old.name))
+        for name in names:
+            if (self.output_dir / name).exists():
+                (self.old / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.old / name).hardlink_to((self.output_dir / name).resolve())
+        for name in names:
+            self._link(self.output_dir / name, current / name)
+        self._link(current, current.with_name(self.root.name))
+
+    def _link(self, path: Path, target: Path) -> None:
+        """Relative, so that it holds wherever OUTPUT_DIR is mounted."""
+        link = self.work / "link"
+        link.symlink_to(os.path.relpath(target, path.parent.resolve()))
+        link.replace(path)
+
+    def finish(self) -> None:
+        """Complete a swap that has begun. It may be cut short and repeated any number of times."""
+        if not self.journal.exists():
+            return
+        for name in self.files():
+            with writing(self.output_dir / name):
+                _move(self.root / name, self.output_dir / name)
+        with writing(self.output_dir):
+            with suppress(ValueError):  # a power cut can empty the journal
+                for name in json.loads(self.journal.read_text()):
+                    (self.output_dir / name).unlink(missing_ok=True)
+            self.journal.unlink()
+
+
+def _is_file_or_link(path: Path) -> bool:
+    return path.is_symlink() or path.is_file()
+
+
+def _check_writable(path: Path) -> None:
+    """What would stop a swap halfway is found before it begins."""
+    make_folder(path.parent)
+    with writing(path):
+        if path.is_dir():
+            raise IsADirectoryError(errno.EISDIR, "a folder has this name")
+        if not os.access(path.parent, os.W_OK):
+            raise PermissionError(errno.EACCES, "its folder is read-only")
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        source.replace(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        # The user has put this folder on another disk.
+        with atomic(target) as partial:
+            shutil.copyfile(source, partial)
 
 
 @contextmanager
@@ -53,18 +147,18 @@ def staging(output_dir: Path, result: str) -> Iterator[Stage]:
     """The place to build `result`, for one job at a time. Without a commit, nothing changes."""
     make_folder(output_dir)
     folder = output_dir / f"{STAGING}{result}"
-    swap = Swap(output_dir, folder / f"{_machine()}_{uuid.uuid4().hex}")
+    stage = Stage(output_dir, folder / f"{_machine()}_{uuid.uuid4().hex}")
     try:
         with ExitStack() as stack:
             stack.callback(_remove_if_empty, folder)
             with creating(folder):
                 _lock(folder, result, stack)
-                _open_swaps.add(swap)
-                stack.callback(_close, swap)
+                _open_stages.add(stage)
+                stack.callback(_close, stage)
                 for work in _work_in(folder):
-                    _settle(Swap(output_dir, work))
-                swap.old.mkdir(parents=True)
-            yield Stage(swap)
+                    _settle(Stage(output_dir, work))
+                stage.old.mkdir(parents=True)
+            yield stage
     except KeyboardInterrupt:
         sweep(output_dir)  # it may have struck the clearing up itself
         raise
@@ -80,7 +174,7 @@ def sweep(output_dir: Path) -> None:
             for work in _work_in(folder):
                 age = time.time() - work.stat().st_mtime
                 if work.name.startswith(_machine()) or age > ABANDONED_AFTER_SECONDS:
-                    _settle(Swap(output_dir, work))
+                    _settle(Stage(output_dir, work))
             if not _work_in(folder):
                 (folder / "lock").unlink()
         _remove_if_empty(folder)
@@ -97,19 +191,19 @@ def _work_in(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if path.is_dir()]
 
 
-def _settle(swap: Swap) -> None:
-    swap.finish()
-    shutil.rmtree(swap.work, ignore_errors=True)
+def _settle(stage: Stage) -> None:
+    stage.finish()
+    shutil.rmtree(stage.work, ignore_errors=True)
 
 
-def _close(swap: Swap) -> None:
+def _close(stage: Stage) -> None:
     """Called with the lock held."""
     with _swapping:
-        if swap in _open_swaps:
-            _open_swaps.remove(swap)
-            _settle(swap)
+        if stage in _open_stages:
+            _open_stages.remove(stage)
+            _settle(stage)
             with suppress(OSError):
-                (swap.work.parent / "lock").unlink()
+                (stage.work.parent / "lock").unlink()
 
 
 def _lock(folder: Path, result: str, stack: ExitStack) -> None:
@@ -140,7 +234,7 @@ def _remove_if_empty(folder: Path) -> None:
 def _clear_up_after_threads() -> None:
     """Ctrl-C reaches only the main thread. The others are stopped where they stand."""
     process_ending.set()
-    for swap in list(_open_swaps):
+    for stage in list(_open_stages):
         with suppress(UserError):
-            _close(swap)
-        _remove_if_empty(swap.work.parent)
+            _close(stage)
+        _remove_if_empty(stage.work.parent)

@@ -2,15 +2,17 @@
 
 from bids_painpredict.models.baselines.registry import BASELINES
 from bids_painpredict.models.features.registry import FEATURE_SETS, load_feature_set
-from bids_painpredict.outputs.summary_rows import SummaryRow
+from bids_painpredict.outputs.analysis_record import SummaryRow
 from bids_painpredict.report.words import sentence
 
+RATING = "rating"  # stands for the ratings themselves, as `features`
+CIRCULAR = (
+    "Results marked circular let each held-out person's own ratings pick their voxels. They can "
+    "score high with no pain signal at all, and no verdict rests on them."
+)
 # Each machine's name, and what the methods text adds. One that is not listed keeps its own name.
 KERNEL_MACHINES = {
-    "nu-method": (
-        "nu-method",
-        "nu = {nu:g}; Prato et al., 2009; Lo Gerfo et al., 2008",
-    ),
+    "nu-method": ("nu-method", "nu = {nu:g}; Prato et al., 2009; Lo Gerfo et al., 2008"),
     "landweber": ("Landweber iteration", "Lo Gerfo et al., 2008"),
     "kernel-ridge": ("kernel ridge regression", ""),
     "svr": ("support vector regression", ""),
@@ -45,11 +47,14 @@ def features_name(features: str) -> str:
     return sentence(" + ".join(parts).lower())
 
 
-def label_name(features: str, machine: str) -> str:
+def label_name(features: str, machine: str, circular: bool = False) -> str:
+    if features == RATING:
+        return "Ratings"
     if baseline := BASELINES.get((features, machine)):
         return baseline.title
-    return f"{features_name(features)}, {MACHINES.get(machine, [machine])[0]}"
+    name = f"{features_name(features)}, {MACHINES.get(machine, [machine])[0]}"
+    return f"{name} (circular)" if circular else name
 
 
 def name_of(row: SummaryRow) -> str:
-    return label_name(*row.label) + (" (circular)" if row.circular else "")
+    return label_name(*row.label, row.circular)

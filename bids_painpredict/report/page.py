@@ -1,6 +1,10 @@
-"""A page under construction: its blocks in order, and their way into one HTML file."""
+"""A page under construction: its blocks in order, and their way into one HTML file.
+
+Only `Page.write` needs matplotlib and jinja2, which are slow to import.
+"""
 
 import base64
+import csv
 import logging
 import platform
 import shlex
@@ -9,24 +13,24 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
-
+from bids_painpredict.errors import UserError
 from bids_painpredict.outputs.writing import atomic, write_text
-from bids_painpredict.report.canvas import FORMATS, NARROW, Figure, styled
-from bids_painpredict.report.references import cited_in
+
+if TYPE_CHECKING:
+    from bids_painpredict.report.canvas import Figure
 
 log = logging.getLogger(__name__)
-
 LIBRARIES = ("numpy", "scipy", "pandas", "nibabel", "scikit-learn", "nilearn", "matplotlib")
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-    autoescape=True,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    undefined=jinja2.StrictUndefined,
-)
+FOLDER = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: str  # supported, qualified or unsupported
+    headline: str
+    answers: dict[str, list[str]]  # the first is the evidence that the terminal prints
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Page:
     subtitle: str
     figure_folder: str  # from the page's own
     blocks: list[dict[str, Any]] = field(default_factory=list)
-    figures: dict[str, Callable[[], Figure]] = field(default_factory=dict)
+    figures: dict[str, Callable[[], "Figure"]] = field(default_factory=dict)
 
     def add(self, kind: str, **content: Any) -> None:
         self.blocks.append({"kind": kind, **content})
@@ -65,7 +69,7 @@ class Page:
         if table.rows:
             self.add("table", table=table, caption=caption, summary=folded_under)
 
-    def figure(self, name: str, caption: str, draw: Callable[[], Figure]) -> None:
+    def figure(self, name: str, caption: str, draw: Callable[[], "Figure"]) -> None:
         self.figures[name] = draw
         self.add("figure", name=name, caption=caption)
 
@@ -74,7 +78,7 @@ class Page:
 
     def methods(self, paragraphs: Sequence[str]) -> None:
         self.section("Methods")
-        self.add("methods", paragraphs=paragraphs, references=cited_in(" ".join(paragraphs)))
+        self.add("methods", paragraphs=paragraphs, references=_cited_in(" ".join(paragraphs)))
 
     def provenance(
         self, commands: Iterable[Sequence[str]], versions: Iterable[str], *libraries: str
@@ -90,15 +94,19 @@ class Page:
 
     @contextmanager
     def tolerating_faults(self, what: str) -> Iterator[None]:
-        """The results are saved by now. One figure must not cost the page, or the next people."""
+        """A damaged file costs only the part that shows it. A programming error is raised."""
         try:
             yield
-        except Exception as error:
+        except UserError as error:
             message = f"In the report, {what} could not be drawn: {error}"
             log.warning("%s", message)
             self.text(message, "warning")
 
     def write(self, path: Path, figure_prefix: str) -> None:
+        import jinja2
+
+        from bids_painpredict.report.canvas import styled
+
         planned, self.blocks = self.blocks, []
         for block in planned:
             if block["kind"] not in ("figure", "viewer"):
@@ -114,10 +122,20 @@ class Page:
             for file, content in copies.items():
                 with atomic(file) as partial:
                     partial.write_bytes(content)
-        write_text(path, TEMPLATES.get_template("page.html").render(page=self))
+        loader = jinja2.FileSystemLoader(FOLDER / "templates")
+        templates = jinja2.Environment(
+            loader=loader,
+            autoescape=True,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            undefined=jinja2.StrictUndefined,
+        )
+        write_text(path, templates.get_template("page.html").render(page=self))
 
     def _draw(self, block: dict[str, Any], folder: Path, prefix: str) -> dict[Path, bytes]:
         """Complete a figure's block, and return the contents of its files."""
+        from bids_painpredict.report.canvas import FORMATS, NARROW
+
         figure = self.figures[block["name"]]()
         copies = {extension: figure.to_bytes(extension) for extension in FORMATS}
         stem = f"{self.figure_folder}/{prefix}{block['name']}"
@@ -125,3 +143,9 @@ class Page:
         block["stem"], block["extensions"] = stem, list(copies)
         block["size"] = "narrow" if figure.get_figwidth() <= NARROW else "wide"
         return {folder / f"{stem}.{extension}": content for extension, content in copies.items()}
+
+
+def _cited_in(text: str) -> list[dict[str, str]]:
+    """The `text` and `doi` of each work whose citation occurs in a text."""
+    with (FOLDER / "references.tsv").open(encoding="utf-8") as table:
+        return [work for work in csv.DictReader(table, delimiter="\t") if work["citation"] in text]

@@ -6,21 +6,14 @@ from urllib.parse import quote
 
 import pandas as pd
 
+from bids_painpredict.outputs.analysis_record import estimate_in
 from bids_painpredict.outputs.run_status import Done
 from bids_painpredict.report.concerns import concerns_about, lost_regions
 from bids_painpredict.report.files import participant_page
 from bids_painpredict.report.names import name_of
 from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
-from bids_painpredict.report.words import (
-    amount,
-    estimate,
-    estimate_in,
-    heading,
-    joined,
-    number,
-    p_value,
-)
+from bids_painpredict.report.words import amount, estimate, heading, joined, number, p_value
 
 MOST_ROWS = 6000  # in all of a page's tables of people
 BELOW_CHANCE = 0.1

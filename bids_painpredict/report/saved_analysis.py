@@ -1,6 +1,5 @@
 """A finished group analysis, read back for its page. Tables load on first use."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,43 +7,29 @@ from typing import Any
 import pandas as pd
 
 from bids_painpredict.errors import DataError
-from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.evaluation.folds import PERSONAL
-from bids_painpredict.outputs.analysis_record import AnalysisRecord, read_analysis
+from bids_painpredict.outputs.analysis_record import AnyRow, SummaryRow, as_records, read_analysis
 from bids_painpredict.outputs.pool import SEPARATOR, analysed_records
 from bids_painpredict.outputs.results import Results, model_entities
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.status import Record, root_of
-from bids_painpredict.outputs.summary_rows import SummaryRow as Row
-from bids_painpredict.outputs.summary_rows import read_summary
-from bids_painpredict.report.words import estimate_in
+from bids_painpredict.report.words import counted, counted_units, joined
 from bids_painpredict.study import Atlas
-from bids_painpredict.targets.kind import TargetKind
 
-__all__ = ["Row", "SavedAnalysis", "entities_of"]
+Row = SummaryRow
 
 
 def entities_of(row: Row) -> str:
     return model_entities(*row.label)
 
 
-@dataclass(frozen=True, eq=False)
 class SavedAnalysis:
-    results: Results
-    _whole: dict[str, pd.DataFrame] = field(default_factory=dict)
-    _parts: dict[str, dict[Any, pd.DataFrame]] = field(default_factory=dict)
-
-    @cached_property
-    def record(self) -> AnalysisRecord:
-        return read_analysis(self.results)
-
-    @cached_property
-    def kind(self) -> TargetKind:
-        return self.record.kind
-
-    @cached_property
-    def rows(self) -> list[Row]:
-        return read_summary(self.results)
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        self.record, self.rows = read_analysis(results)
+        self.kind = self.record.kind
+        self._whole: dict[str, pd.DataFrame] = {}
+        self._parts: dict[str, dict[Any, pd.DataFrame]] = {}
 
     @property
     def models(self) -> list[Row]:
@@ -76,6 +61,11 @@ class SavedAnalysis:
             self._parts[table] = dict(iter(groups))
         return self._parts[table].get(row.label, pd.DataFrame())
 
+    def read(self, record: type[AnyRow], row: Row | None = None) -> list[AnyRow]:
+        """A table as records: all of it, or one summary row's share."""
+        table = self.part(record.table, row) if row else self.table(record.table)
+        return as_records(self.results, record, table)
+
     def people(self, row: Row, split: str = "test") -> pd.DataFrame:
         """Each person's scores."""
         metrics = self.part("metrics", row)
@@ -88,13 +78,6 @@ class SavedAnalysis:
         others = ["features", "machine", "loss", "weight"]
         grid = self.part("tuning", row).drop(columns=others, errors="ignore")
         return [name for name in grid.select_dtypes("number") if grid[name].nunique() > 1]
-
-    def difference(self, row: Row, other: Row, metric: str) -> Estimate:
-        wanted = (*other.label, metric)
-        for pair in self.part("comparisons", row).to_dict("records"):
-            if (pair["other_features"], pair["other_machine"], pair["metric"]) == wanted:
-                return estimate_in(pair, "difference", ends="")
-        return Estimate()
 
     def samples(self, row: Row, table: str = "predictions") -> pd.DataFrame:
         """Ratings and predictions, in `unit`, so that pooled studies can share an axis."""
@@ -119,10 +102,6 @@ class SavedAnalysis:
             most = self.record.samples * len(self.models) if by_sample else None
             self._whole[name] = self.results.read_table(name, most)
         return self._whole[name]
-
-    @property
-    def responses(self) -> pd.DataFrame:
-        return self.table("responses")
 
     def home_of(self, person: str) -> tuple[Path, str]:
         """A person's study's folder, from OUTPUT_DIR, and their label there."""
@@ -185,3 +164,12 @@ class SavedAnalysis:
         if self.personal:
             return f"held-out {folds}s of the same person"
         return {"site": "held-out sites", "study": "held-out studies"}.get(folds, "held-out people")
+
+    @property
+    def left_out(self) -> str:
+        """How many people and runs were left out, in words; empty if none was."""
+        analysed, entries = set(self.record.participants), self.record.left_out
+        people = {entry.participant_id for entry in entries} - analysed
+        runs = sum(entry.participant_id in analysed for entry in entries)
+        counts = [counted_units(len(people))] if people else []
+        return joined([*counts, f"{counted(runs, 'run')} of people who remain"] if runs else counts)

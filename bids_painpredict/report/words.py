@@ -1,6 +1,6 @@
 """Numbers and lists as a reader wants them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pandas as pd
@@ -63,13 +63,6 @@ def estimate(found: Estimate, show: Callable[[Any], str] | None = None) -> str:
     """A value and its interval; to two decimals, unless `show` is given."""
     text, end = (show or number)(found.value), show or _interval_end
     return text if pd.isna(found.low) else f"{text} [{end(found.low)}, {end(found.high)}]"
-
-
-def estimate_in(row: Mapping[Any, Any], column: str, ends: str | None = None) -> Estimate:
-    """From a table's row, in which the columns of the interval start with `ends`."""
-    ends = f"{column}_" if ends is None else ends
-    names = column, f"{ends}ci_low", f"{ends}ci_high"
-    return Estimate(*(row.get(name, float("nan")) for name in names))
 
 
 def joined(items: Iterable[Any], last: str = "and") -> str:

@@ -1,21 +1,24 @@
-"""The group level: validate each model beside its baselines, compare conditions, and save all."""
+"""The group level: validate each model beside its baselines, answer the questions, and save all."""
 
+from dataclasses import replace
+
+from bids_painpredict.evaluation.contrasts import Contrast
 from bids_painpredict.evaluation.crossval import validate_together
-from bids_painpredict.evaluation.score_tables import unscored_predictions
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.models.anchor import NO_LEVEL
+from bids_painpredict.inputs.conditions import read_sides
 from bids_painpredict.outputs.cohort import holding_runs
 from bids_painpredict.outputs.description import check_output_dir, describe_dataset
 from bids_painpredict.outputs.results import Results
-from bids_painpredict.settings import Settings
-from bids_painpredict.workflows.analysis import maps
-from bids_painpredict.workflows.analysis.comparing import Comparisons
-from bids_painpredict.workflows.analysis.findings import Findings
-from bids_painpredict.workflows.analysis.saving import publish
+from bids_painpredict.questions.question import Evidence
+from bids_painpredict.questions.registry import QUESTIONS, table_texts, verdict_text
+from bids_painpredict.report.saved_analysis import SavedAnalysis
+from bids_painpredict.settings import Settings, split_contrast
+from bids_painpredict.workflows.analysis.signatures import signature_responses
 from bids_painpredict.workflows.apply_model import plan_saved_model
 from bids_painpredict.workflows.final_models import fit_final_models
 from bids_painpredict.workflows.plan import Plan, plan_training, read_people, unanswerable
+from bids_painpredict.workflows.saving import Findings, publish
 from bids_painpredict.workflows.significance import Tester
 
 
@@ -31,40 +34,47 @@ def run_group(settings: Settings) -> tuple[Findings, Results]:
 
 
 def analyse_plan(plan: Plan) -> Findings:
-    cohort, targets, settings, learners = plan.cohort, plan.targets, plan.settings, plan.learners
-    study, analysis, execution = targets.study, settings.analysis, settings.execution
-    comparisons = Comparisons.read(cohort.study, settings)
-    if not learners:
-        return Findings(cohort, targets, settings, tables=comparisons.tables())
-    statistic = Statistic(study, targets.values, targets.kind, plan.folds)
-    maps.refuse_impossible_maps(targets, analysis)
-    unscored = unanswerable(learners, statistic)
-    if plan.folds:
-        comparisons.refuse_without_levels(learners, statistic)
+    settings, targets = plan.settings, plan.targets
+    study, analysis, execution = plan.cohort.study, settings.analysis, settings.execution
+    responses = signature_responses(study, analysis)
+    # Where the participant level kept no samples, the runs stand for them.
+    study = study if len(study.run_of_row) else study.by_run(study.design)
+    contrasts = [
+        Contrast(
+            text,
+            *split_contrast(text)[1:],
+            read_sides(study, text, settings.target, settings.bids_dir),
+        )
+        for text in analysis.contrast
+    ]
+    statistic = Statistic(targets.study, targets.values, targets.kind, plan.folds)
+    unscored = unanswerable(plan.learners, statistic)
+    evidence = Evidence(
+        study, analysis, execution, responses, contrasts, statistic, plan.learners, unscored
+    )
+    for question in QUESTIONS:
+        question.refuse(evidence)
 
-    results = Results(settings.output_dir, cohort.task, analysis.analysis_label)
     if analysis.n_permutations:  # their checkpoints are the first files of the analysis
         describe_dataset(settings.output_dir, settings.bids_dir)
-    tester = Tester(statistic, results, execution)
-    answerable = [learner for learner in learners if learner not in unscored]
-    scored = {}
-    for validation in validate_together(study, answerable, plan.folds, targets.values, execution):
-        scored[validation.learner] = Scores(statistic, validation, tester.test(validation))
-    first = next(iter(scored.values()))
-    tables = comparisons.tables(scored.values(), first.validation.level_fault or NO_LEVEL)
-    if not statistic.people:
-        learners, scored, tables = (), {}, tables | {"predictions": unscored_predictions(first)}
-    return Findings(
-        cohort,
-        targets,
-        settings,
-        learners,
-        scored,
-        unscored,
-        plan.fold_kind,
-        tables,
-        fit_final_models(scored, cohort, settings.target, execution),
-        maps.make_maps(scored, targets, analysis, execution),
-        tester.checkpoints,
-        plan.applied_personal_model,
-    )
+    results = Results(settings.output_dir, plan.cohort.task, analysis.analysis_label)
+    tester, scored = Tester(statistic, results, execution), {}
+    if learners := [learner for learner in plan.learners if learner not in unscored]:
+        validations = validate_together(
+            targets.study, learners, plan.folds, targets.values, execution
+        )
+        scored = {v.learner: Scores(statistic, v, tester.test(v)) for v in validations}
+    evidence = replace(evidence, scored=scored)
+    answers = [question.answer(evidence) for question in QUESTIONS]
+    models = fit_final_models(scored, plan.cohort, settings.target, execution)
+    return Findings(plan, scored, answers, models, tester.checkpoints)
+
+
+def terminal_text(findings: Findings, results: Results) -> str:
+    """What the group level prints: the verdicts, short tables, and where the rest is."""
+    saved, places = SavedAnalysis(results), [f"Results: {results.path('*')}"]
+    if not findings.plan.settings.execution.no_report:
+        places.append(f"Report: {results.path('report.html')}")
+    remarks = [remark for answer in findings.answers for remark in answer.remarks]
+    parts = [verdict_text(saved), *table_texts(saved), "\n".join(remarks), "\n".join(places)]
+    return "\n\n".join(filter(None, parts))

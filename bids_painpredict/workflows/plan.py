@@ -76,7 +76,9 @@ def plan_training(cohort: Cohort, settings: Settings) -> Plan:
     """Models with their baselines, or nothing to train where only signatures can be applied."""
     cohort, analysis = with_own_inputs(cohort, settings.analysis, settings.target)
     settings = replace(settings, analysis=analysis)
-    if analysis.signature and (reason := why_no_models(cohort.study, settings)):
+    if analysis.signature and (
+        reason := why_no_models(cohort.study, settings.target, settings.given)
+    ):
         log.info("%s So only the signatures' responses are given.", reason)
         name_left_out(cohort.left_out)
         return Plan(cohort, Targets(cohort.study, cohort.study.ratings), settings)

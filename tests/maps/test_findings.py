@@ -10,13 +10,13 @@ from bids_painpredict.evaluation.crossval import cross_validate
 from bids_painpredict.evaluation.maps.correction import ALPHA
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.inputs.ratings.targets import Targets
 from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.option_rules import MAPS
+from bids_painpredict.questions.brain_maps import Maps
+from bids_painpredict.questions.question import Evidence
 from bids_painpredict.settings import Analysis, Execution
 from bids_painpredict.simulation import SOURCES
-from bids_painpredict.workflows.analysis.maps import make_maps
-from bids_painpredict.workflows.analysis.significance import cheap_test
+from bids_painpredict.workflows.significance import cheap_test
 from tests.studies import SMALL, TRIALS, study_of
 
 CONTINUOUS = replace(SMALL, people=6, volumes=80, tr=15.0, voxel_mm=8.0, noise=0.3, drift=0.4)
@@ -29,8 +29,9 @@ def maps_of(study):
     statistic = Statistic(study, study.ratings, folds=validation.folds)
     scores = Scores(statistic, validation, cheap_test(statistic, validation))
     scored = {validation.learner: scores}
-    maps = make_maps(scored, Targets(study, study.ratings), analysis, Execution(nprocs=1))
-    images = {name: values[:, 0] for name, (values, _) in maps.images.items()}
+    evidence = Evidence(study, analysis, Execution(nprocs=1), {}, (), statistic, (), {}, scored)
+    maps = Maps().answer(evidence)
+    images = {name: values.ravel() for name, (values, _) in maps.maps.items()}
     return images, {name: parts[0] for name, parts in maps.tables.items()}
 
 

@@ -8,11 +8,13 @@ from sklearn.linear_model import Ridge
 from bids_painpredict.evaluation.crossval import cross_validate
 from bids_painpredict.evaluation.folds import make_folds
 from bids_painpredict.evaluation.maps.correction import ALPHA
-from bids_painpredict.evaluation.maps.glm import glm_map
-from bids_painpredict.evaluation.maps.ranking import rank_regions
-from bids_painpredict.evaluation.maps.region_ridge import RegionRidge
-from bids_painpredict.evaluation.maps.searchlight import Searchlight, searchlight_map
-from bids_painpredict.evaluation.maps.voxel_samples import VoxelSamples
+from bids_painpredict.evaluation.maps.ranking import RegionRidge, rank_regions
+from bids_painpredict.evaluation.maps.voxelwise import (
+    Searchlight,
+    VoxelSamples,
+    glm_map,
+    searchlight_map,
+)
 from bids_painpredict.evaluation.maps.weights import mean_gradient, weight_maps
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic

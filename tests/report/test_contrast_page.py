@@ -12,16 +12,15 @@ from sklearn import metrics
 
 from bids_painpredict.errors import UserError
 from bids_painpredict.outputs.results import Results
+from bids_painpredict.questions.contrast import asked_contrasts, contrast_verdict
+from bids_painpredict.questions.intensity import add_intensities
+from bids_painpredict.questions.map_sections import _ranking
 from bids_painpredict.report import paper_figures
-from bids_painpredict.report.contrast_sections import add_intensities
-from bids_painpredict.report.contrast_verdict import contrast_verdict
 from bids_painpredict.report.page import Page
 from bids_painpredict.report.participant import write_participant_report
 from bids_painpredict.report.people import add_people
 from bids_painpredict.report.plots import figure_names, plot
-from bids_painpredict.report.regions import _ranking
 from bids_painpredict.report.saved_analysis import SavedAnalysis
-from bids_painpredict.report.saved_contrasts import asked_contrasts
 from bids_painpredict.report.words import amount
 from tests.report.pages import Report
 from tests.studies import table
@@ -131,7 +130,7 @@ def test_every_significant_region_is_named_and_drawn(results):
     ranking[["score_alone", "score_alone_p", "selected_share"]] = 0.5
     ranking.loc[40:, "score_alone_p"] = 0.01
     page = Page("", "", "")
-    _ranking(page, SavedAnalysis(results), "regions", ranking)
+    _ranking(page, SavedAnalysis(results), "regions", ranking.assign(features="regions"))
     drawn = [text.get_text() for text in page.figures["features-regions_ranking"]().texts]
     for name in ranking["region"][40:]:
         assert name in drawn and f"{name} (0.50)" in page.blocks[0]["text"]
@@ -142,8 +141,10 @@ def test_the_terminals_verdict_loads_no_plotting(results):
     code = f"""
 import sys, pathlib
 from bids_painpredict.outputs.results import Results
-from bids_painpredict.report.terminal import verdict_text
-print(verdict_text(Results(pathlib.Path({str(results.output_dir)!r}), "pain", "main"), 70))
+from bids_painpredict.questions.registry import verdict_text
+from bids_painpredict.report.saved_analysis import SavedAnalysis
+results = Results(pathlib.Path({str(results.output_dir)!r}), "pain", "main")
+print(verdict_text(SavedAnalysis(results), 70))
 assert not {{"matplotlib", "nilearn"}} & set(sys.modules)
 """
     text = subprocess.check_output([sys.executable, "-c", code], text=True)

@@ -1,10 +1,12 @@
+import json
 import shutil
 
 import pandas as pd
 from matplotlib.image import imread
 
 from bids_painpredict.outputs.results import Results
-from bids_painpredict.report import prediction_figures
+from bids_painpredict.outputs.writing import write_json
+from bids_painpredict.questions import prediction_figures
 from bids_painpredict.report.group import write_group_report
 from bids_painpredict.report.saved_analysis import SavedAnalysis
 from tests.images import test_cifti as cifti
@@ -168,8 +170,9 @@ def test_a_large_cohort_shows_the_best_and_the_worst(continuous, main_report, tm
             for copy in range(10)
         ]
         results.write_table(name, pd.concat(copies))
-    record = results.read_record()
-    results.write_record(
+    record = json.loads(results.path("analysis.json").read_text())
+    write_json(
+        results.path("analysis.json"),
         record
         | {
             "Samples": 10 * record["Samples"],
@@ -177,7 +180,7 @@ def test_a_large_cohort_shows_the_best_and_the_worst(continuous, main_report, tm
                 whole["participant_id"].drop_duplicates().repeat(10)
                 + [f"x{n}" for n in range(10)] * 7
             ),
-        }
+        },
     )
     saved = SavedAnalysis(results)
     scores = saved.people(saved.primary)["pearson_r"]

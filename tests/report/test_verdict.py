@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.outputs.results import Results
+from bids_painpredict.questions.prediction_verdict import verdict_on
 from bids_painpredict.report import words
 from bids_painpredict.report.saved_analysis import SavedAnalysis
-from bids_painpredict.report.verdict import verdict_on
 
 STRONG = {"p_value": 0.01, "null_p_values": {"circular-shift": 0.001, "curve-swap": 0.01}}
 MINUS = "\N{MINUS SIGN}"
@@ -38,7 +38,7 @@ def test_a_model_that_passes_everything(saved):
 @pytest.mark.parametrize(("gap", "is_larger"), [(0, False), (500, True)])
 def test_a_model_with_no_level_speaks_only_of_changes_within_runs(saved, gap, is_larger):
     assert "within-run" not in verdict_on(saved).headline
-    saved.__dict__["record"] = replace(saved.record, keeps_level=False, runs=99)
+    saved.record = replace(saved.record, keeps_level=False, runs=99)
     samples = saved.part("predictions", saved.primary)
     samples["run"] = samples.index % 2
     samples["rating"] += gap * samples["run"]
@@ -103,7 +103,7 @@ def test_no_claim_without_a_positive_and_tested_score(saved, change, start):
 
 
 def test_trials_without_a_stimulus_baseline_say_so_in_the_headline(saved):
-    vars(saved)["record"] = replace(saved.record, design_name="trials")
+    saved.record = replace(saved.record, design_name="trials")
     verdict = verdict_on(saved)
     assert verdict.tone == "qualified"
     assert verdict.headline.endswith("Whether it can add to the stimulus is untested.")

@@ -22,7 +22,7 @@ MOST_ROWS = 2000  # over which gradients and covariances are averaged
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Stability:
     """Arrays are (2, locations, components): the weights, then the patterns."""
 
     mean: Array
@@ -36,8 +36,8 @@ class WeightMaps:
 
     signals: list[str]
     parts: tuple[str, ...]
-    by_signal: Estimate | None
-    by_voxel: Estimate | None
+    by_signal: Stability | None
+    by_voxel: Stability | None
 
 
 def mean_gradient(predictor: Predictor, x: Array) -> Array:
@@ -70,10 +70,10 @@ def weight_maps(scores: Scores, execution: Execution) -> WeightMaps:
     # A model that predicts nothing has patterns too, and folds that share noise agree on them.
     predicts = bool(scores.test and scores.test.p_value <= ALPHA)
 
-    def estimate(per_fold: list[Array]) -> Estimate:
+    def estimate(per_fold: list[Array]) -> Stability:
         mean, error, degrees = _over_people(np.array(per_fold), study, scores)
         t = t_values(mean, error)
-        return Estimate(mean, t, np.array([discoveries(each, degrees) for each in t]) & predicts)
+        return Stability(mean, t, np.array([discoveries(each, degrees) for each in t]) & predicts)
 
     names, atlas = extractor.signal_names(study.atlas), study.atlas
     paints = not without_shared_voxels(study) and extractor.signal_of_voxel(atlas) is not None

@@ -9,12 +9,11 @@ import pandas as pd
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import UsageError
 from bids_painpredict.evaluation.folds import LEAST_PEOPLE
-from bids_painpredict.evaluation.score_tables import own_columns
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.signatures import Signatures, load_signatures
 from bids_painpredict.models.features.feature_set import without_shared_voxels
 from bids_painpredict.models.features.signature import responses_of
-from bids_painpredict.settings import Analysis, Settings, Target
+from bids_painpredict.settings import Analysis, Target
 from bids_painpredict.signals.projection import PlacedMaps, project_series
 from bids_painpredict.study import Run, Study
 from bids_painpredict.study.projections import Projections
@@ -121,20 +120,12 @@ def signature_responses(study: Study, analysis: Analysis) -> dict[str, pd.DataFr
     return responses
 
 
-def responses_table(study: Study, responses: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    if not responses:
-        return pd.DataFrame()
-    samples = own_columns(study, ["signature", "dot", "cosine", "coverage"])
-    parts = [samples.assign(signature=name).join(found) for name, found in responses.items()]
-    return pd.concat(parts, ignore_index=True)
-
-
-def why_no_models(study: Study, settings: Settings) -> str | None:
+def why_no_models(study: Study, target: Target, given: frozenset[str]) -> str | None:
     """Why signatures must do without models and scores, unless the user asks for those."""
-    if not settings.given.isdisjoint(("features", "machine", "folds", "maps", "n_permutations")):
+    if not given.isdisjoint(("features", "machine", "folds", "maps", "n_permutations")):
         return None
     if len(study.participants) < LEAST_PEOPLE:
         return "There are too few people to hold one out."
-    if settings.target == Target() and np.isnan(study.ratings).all():
+    if target == Target() and np.isnan(study.ratings).all():
         return "There are no ratings."
     return None

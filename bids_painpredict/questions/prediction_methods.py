@@ -1,97 +1,27 @@
-"""The methods text of a group analysis. Designs, feature sets and baselines describe themselves."""
+"""The methods text on prediction. Designs, feature sets and baselines describe themselves."""
 
 from bids_painpredict.evaluation.inference import DRAWS
 from bids_painpredict.models.baselines.registry import BASELINES
-from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.features.registry import load_feature_set
 from bids_painpredict.models.steps.registry import STEPS, default_steps
 from bids_painpredict.report import names
-from bids_painpredict.report.methods_signals import describe_regions, signal_methods, software
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
-from bids_painpredict.report.saved_contrasts import asked_contrasts
-from bids_painpredict.report.words import counted, counted_units, joined, span
-
-MAPS = {
-    "weights": "Weights and their activation patterns (Haufe et al., 2014) were averaged over the "
-    "folds, and called stable where their t over people passed a false discovery rate of 5% in a "
-    "model that beat its nulls.",
-    "regions": "Regions were ranked by the rise in held-out squared error when ridge regression "
-    "was refitted without each, and scored alone; a small sufficient set was chosen greedily "
-    "inside each fold.",
-    "searchlight": "A searchlight (Kriegeskorte et al., 2006) scored ridge regression in spheres "
-    "of radius {searchlight_radius:g} mm on the same folds.",
-    "glm": "Each voxel was also regressed on the target within each person.",
-}
+from bids_painpredict.report.words import counted, joined, span
 
 
-def group_methods(saved: SavedAnalysis) -> list[str]:
-    atlas, first = (
-        saved.record.atlas,
-        f"The data were analysed with {software([saved.record.version])}.",
-    )
-    if records := saved.run_records:
-        # Signatures alone use no atlas, and some targets no rating.
-        regions = describe_regions(atlas.name, len(atlas.regions))
-        uses_atlas = saved.external or bool(_trained(saved))
-        first = signal_methods(
-            records, regions if uses_atlas else "", saved.record.target.predicts_ratings
-        )
-    paragraphs = [[_cohort, _signatures]]
+def prediction_methods(saved: SavedAnalysis) -> dict[str, list[str]]:
+    """Sentences by their paragraph."""
+    data = []
     if saved.external:
-        paragraphs[0] += [_saved_model, _levels]
+        data = [_saved_model, _levels]
     elif saved.rows:
-        paragraphs[0] += [_samples, _features, _levels, _machines, _folds, _tuning]
-    if saved.rows:
-        paragraphs += [
-            [_scores, _tests, _baselines, _shortcuts],
-        ]
-    paragraphs += [[_contrasts], [_maps]]
-    texts = (" ".join(filter(None, (part(saved) for part in parts))) for parts in paragraphs)
-    return [first, *filter(None, texts)]
+        data = [_samples, _features, _levels, _machines, _folds, _tuning]
+    scores = [_scores, _tests, _baselines, _shortcuts] if saved.rows else []
+    return {"data": [part(saved) for part in data], "scores": [part(saved) for part in scores]}
 
 
 def _trained(saved: SavedAnalysis) -> list[Row]:
     return [row for row in saved.models if row.kind == "model"]
-
-
-def _feature_sets(saved: SavedAnalysis) -> list[type[FeatureSet]]:
-    return [load_feature_set(name) for name in dict.fromkeys(r.features for r in _trained(saved))]
-
-
-def _cohort(saved: SavedAnalysis) -> str:
-    record, target = saved.record, saved.record.target
-    sizes = [counted_units(len(record.participants))]
-    if saved.has_scans:
-        sizes.append(counted(record.runs, "run"))
-    if not record.across_people:
-        sizes.append(counted(record.samples, "sample"))
-    pooled = f", pooled from {len(record.pool)} studies" if record.pool else ""
-    text = f"The analysis covered {joined(sizes)}{pooled}."
-    if (
-        saved.record.target.predicts_ratings
-        and len({each.done.rating_scale for each in saved.run_records}) > 1
-    ):
-        text += " Ratings were put on a common scale by the ends that each dataset declared."
-    if (limit := record.settings["max_fd"]) is not None:
-        text += f" Runs with a mean framewise displacement over {limit:g} mm (Power et al., 2012)"
-        text += " were left out."
-    if target.rating_threshold is not None:
-        return f"{text} Ratings of {target.rating_threshold:g} or more were classed as high."
-    if target.target_participants or target.target_column:
-        origin = " of participants.tsv" if target.target_participants else ""
-        classes = f", with the classes {joined(record.classes)}" if record.classes else ""
-        return f"{text} The target was the column {saved.target_name}{origin}{classes}."
-    return text
-
-
-def _signatures(saved: SavedAnalysis) -> str:
-    if saved.responses.empty:
-        return ""
-    return (
-        f"Each sample's response to {joined(saved.responses['signature'].unique())} was its dot "
-        "product with the whole map, interpolated linearly onto the data's grid; voxels without "
-        "data counted as zero."
-    )
 
 
 def _samples(saved: SavedAnalysis) -> str:
@@ -115,10 +45,11 @@ def _saved_model(saved: SavedAnalysis) -> str:
 def _features(saved: SavedAnalysis) -> str:
     record, analysis, parts = saved.record, saved.record.analysis, []
     words = record.settings | {"stretch": record.design.stretch.format(**record.settings)}
-    for each in _feature_sets(saved):
+    for each in map(load_feature_set, dict.fromkeys(row.features for row in _trained(saved))):
         clauses = each.description.format(**words), record.design.signal_clauses.get(each.signals)
         parts.append(f"For “{each.title.lower()}”, {'; '.join(filter(None, clauses))}.")
-        steps = default_steps(each.steps(record.design), record.design, saved.kind)
+        usual = default_steps(each.steps(record.design), record.design, saved.kind)
+        steps = record.steps.get(each.name, usual)
         if not analysis.preset and (done := [d for s in steps if (d := STEPS[s].description)]):
             parts.append(f"On the training data, {'; '.join(done)}.")
     if excluded := analysis.exclude_regions:
@@ -231,38 +162,6 @@ def _baselines(saved: SavedAnalysis) -> str:
             "both, in which inner folds chose the brain's weight, and the best such baseline."
         )
     return text
-
-
-def _contrasts(saved: SavedAnalysis) -> str:
-    rows = [row for contrast in asked_contrasts(saved) for row in contrast.rows if row.n]
-    tests = {
-        "a paired t test" if row.paired else "Welch's t test" for row in rows if row.p_value >= 0
-    }
-    if not tests:
-        return ""
-    units = joined(dict.fromkeys(row.unit for row in rows), "or")
-    text = (
-        f"Conditions were compared on each {units}'s mean in each, by "
-        f"{joined(sorted(tests), 'or')} (two-sided), with Cohen's d and forced-choice accuracy."
-    )
-    if saved.rows and not saved.external:
-        text += " Predictions were held out, and the variance allowed for the folds' dependence."
-    return text
-
-
-def _maps(saved: SavedAnalysis) -> str:
-    chosen = [
-        name
-        for name in MAPS
-        if name in saved.record.analysis.maps and saved.rows and not saved.external
-    ]
-    sentences = [MAPS[name].format(**saved.record.settings) for name in chosen]
-    if set(chosen) - {"weights"}:
-        sentences.append(
-            "Family-wise p-values came from the largest score in each map (Nichols and Holmes, "
-            "2002), under the same nulls."
-        )
-    return " ".join(sentences)
 
 
 def _shortcuts(saved: SavedAnalysis) -> str:

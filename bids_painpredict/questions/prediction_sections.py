@@ -1,17 +1,38 @@
 """The sections of a group page on prediction: how it looks, how it scores, and how it was tuned."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from bids_painpredict.report import group_tables, paper_figures, prediction_figures, score_figures
+from bids_painpredict.outputs.analysis_record import estimate_in
+from bids_painpredict.questions import prediction_figures as figures
+from bids_painpredict.questions.score_tables import ClassRow, differences_from_others
+from bids_painpredict.report import paper_figures
 from bids_painpredict.report.names import name_of
-from bids_painpredict.report.page import Page
+from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of
+from bids_painpredict.report.words import (
+    LEVELS,
+    amount,
+    estimate,
+    heading,
+    number,
+    p_value,
+    sentence,
+)
 
 # Past these, a page would grow slow and large. The summary always has every model.
 MOST_FEATURED, MOST_PANELS, MOST_COURSES = 3, 2, 4
 BINS = 4
+FURTHER_SCORES: dict[str, Callable[[Any], str]] = {
+    "accuracy": number,
+    "auc": number,
+    "rho2": number,
+    "mse": amount,
+    "interval_coverage": partial(number, form=".0%"),
+}
 
 
 def add_predictions(page: Page, saved: SavedAnalysis) -> None:
@@ -26,17 +47,17 @@ def add_predictions(page: Page, saved: SavedAnalysis) -> None:
         name = f"{entities_of(row)}_predictions"
         if saved.kind.classifies:
             caption = "Counts of held-out samples, pooled. Shade shows the share of the true class."
-            page.figure(name, caption, partial(prediction_figures.confusion_figure, saved, row))
+            page.figure(name, caption, partial(figures.confusion_figure, saved, row))
             page.table(
-                group_tables.classes_table(saved, row),
+                _classes_table(saved, row),
                 f"{name_of(row)}: each class against the rest. A class's sensitivity is its own "
                 "accuracy. PPV and NPV are the positive and negative predictive values.",
             )
         elif saved.record.across_people:
             caption = "Each person's target and its prediction. The dotted line is equality."
-            page.figure(name, caption, partial(prediction_figures.across_people_figure, saved, row))
+            page.figure(name, caption, partial(figures.across_people_figure, saved, row))
         else:
-            draw = partial(prediction_figures.people_figure, saved, row)
+            draw = partial(figures.people_figure, saved, row)
             page.figure(name, _panels_caption(saved, row), draw)
 
 
@@ -101,7 +122,7 @@ def _add_roc(page: Page, saved: SavedAnalysis, row: Row) -> None:
 
 
 def _panels_caption(saved: SavedAnalysis, row: Row) -> str:
-    shown, count = len(prediction_figures.shown_people(saved, row)), len(saved.people(row))
+    shown, count = len(figures.shown_people(saved, row)), len(saved.people(row))
     parts, design = ["A panel per person, with their test r."], saved.record.design
     if shown < count:
         parts.append(f"Shown are {shown} of {count}, at even ranks from the best to the worst.")
@@ -122,26 +143,26 @@ def add_scores(page: Page, saved: SavedAnalysis) -> None:
         page.text("Baselines use no brain data. They show how much can be predicted without it.")
     caption = "Bars give the score and its 95% interval."
     if not saved.record.across_people:
-        most = score_figures.most_points(saved)
+        most = figures.most_points(saved)
         if most < len(saved.record.participants):
             caption += f" Points show {most} people, at even ranks from the best to the worst."
         else:
             caption += " A point is a person."
     for name, metric in zip(("scores", saved.kind.beside), saved.scores, strict=True):
         if any(metric in row.scores for row in saved.rows):
-            page.figure(name, caption, partial(score_figures.scores_figure, saved, metric))
+            page.figure(name, caption, partial(figures.scores_figure, saved, metric))
     caption = "p is one-sided, and the largest over the nulls."
     if saved.primary:
         caption = f"The verdict rests on the bold row. {caption}"
-    page.table(group_tables.summary_table(saved), caption)
+    page.table(_summary_table(saved), caption)
     page.table(
-        group_tables.levels_table(saved),
+        _levels_table(saved),
         "r at each level, with its 95% interval. It is n/a where the ratings do not vary at that "
         "level, or where the model cannot know it.",
     )
-    page.table(group_tables.studies_table(saved), "The main score in each of the pooled studies.")
-    page.table(group_tables.notes_table(saved), folded_under="Notes, and what could not be scored")
-    if (gains := group_tables.gains_table(saved)).rows:
+    page.table(_studies_table(saved), "The main score in each of the pooled studies.")
+    page.table(_notes_table(saved), folded_under="Notes, and what could not be scored")
+    if (gains := _gains_table(saved)).rows:
         page.section("What the brain adds")
         page.table(
             gains,
@@ -149,7 +170,7 @@ def add_scores(page: Page, saved: SavedAnalysis) -> None:
             "shows that the brain adds to the baseline, and one below zero that it does harm.",
         )
     page.table(
-        group_tables.comparisons_table(saved),
+        _comparisons_table(saved),
         "Mean paired differences, not corrected for their number.",
         "Each model against the others and the baselines",
     )
@@ -168,7 +189,7 @@ def add_checks(page: Page, saved: SavedAnalysis) -> None:
         page.section("Nulls and tuning" if tuned else "Nulls")
     for row in _some(page, [row for row in saved.models if row in tested or row in tuned]):
         if row in tested:
-            draw = partial(score_figures.nulls_figure, saved, row)
+            draw = partial(figures.nulls_figure, saved, row)
             page.figure(f"{entities_of(row)}_nulls", _nulls_caption(saved, row), draw)
         if row in tuned:
             page.figure(
@@ -176,7 +197,7 @@ def add_checks(page: Page, saved: SavedAnalysis) -> None:
                 "The loss for each candidate, averaged over the outer folds; lower is better. "
                 "White dots mark those used; on an edge, a wider grid may do better. A blank was "
                 "not tried in every fold.",
-                partial(score_figures.tuning_figure, saved, row),
+                partial(figures.tuning_figure, saved, row),
             )
 
 
@@ -186,3 +207,95 @@ def _nulls_caption(saved: SavedAnalysis, row: Row) -> str:
         return f"Each draw refits everything, with selection and tuning.{valid}"
     spread = "" if saved.external else " Draws are spread out, to allow for shared training data."
     return f"Each draw scores the same predictions against rearranged targets.{spread}"
+
+
+def _shown_as(metric: str) -> Callable[[Any], str] | None:
+    return amount if metric == "mse" else None
+
+
+def _summary_table(saved: SavedAnalysis) -> Table:
+    statistic = saved.kind.statistic
+    shown = [row for row in saved.rows if row.n_participants or row.kind != "baseline"]
+    others = {
+        name: show
+        for name, show in FURTHER_SCORES.items()
+        if any(name in row.scores for row in saved.rows)
+    }
+    rows = [
+        [name_of(row), estimate(row.score(statistic)), p_value(row.p_value)]
+        + [show(row.score(name).value) for name, show in others.items()]
+        if row.n_participants
+        else [name_of(row), f"n/a. {row.note}"]
+        for row in shown
+    ]
+    header = ["Model or baseline", f"{heading(statistic)} [95%]", "p", *map(heading, others)]
+    return Table(header, rows, styles=[_style(saved, row) for row in shown])
+
+
+def _style(saved: SavedAnalysis, row: Row) -> str:
+    if row is saved.primary:
+        return "primary"
+    return "circular" if row.circular else row.kind
+
+
+def _levels_table(saved: SavedAnalysis) -> Table:
+    rows = [row for row in saved.rows if any(f"{level}_r" in row.scores for level in LEVELS)]
+    levels = [level for level in LEVELS if any(f"{level}_r" in row.scores for row in rows)]
+    if len(levels) < 2:
+        return Table([], [])
+    cells = [[name_of(row), *(estimate(row.score(f"{each}_r")) for each in levels)] for row in rows]
+    header = ["Model or baseline", *(sentence(LEVELS[level]) for level in levels)]
+    return Table(header, cells, styles=[_style(saved, row) for row in rows])
+
+
+def _studies_table(saved: SavedAnalysis) -> Table:
+    rows = [
+        [
+            own["study"],
+            name_of(row),
+            estimate(estimate_in(own, saved.kind.statistic)),
+            str(own["n_participants"]),
+        ]
+        for row in saved.models
+        for own in saved.part("studies", row).to_dict("records")
+    ]
+    return Table(["Study", "Model", f"{heading(saved.kind.statistic)} [95%]", "People"], rows, 2)
+
+
+def _notes_table(saved: SavedAnalysis) -> Table:
+    noted = [[name_of(row), row.note] for row in saved.rows if row.note]
+    return Table(["Model or baseline", "Note"], noted, 2)
+
+
+def _gains_table(saved: SavedAnalysis) -> Table:
+    metrics = saved.kind.compared
+    rows = [
+        [name_of(row)] + [estimate(row.score(f"gain_{m}"), _shown_as(m)) for m in metrics]
+        for row in saved.rows
+        if row.baseline
+    ]
+    changes = (f"{'Fall' if m == 'mse' else 'Rise'} in {heading(m)} [95%]" for m in metrics)
+    return Table(["Baseline + brain", *changes], rows)
+
+
+def _comparisons_table(saved: SavedAnalysis) -> Table:
+    rows, styles, metrics = [], [], saved.kind.compared
+    for row in saved.models:
+        differences = differences_from_others(saved, row)
+        for other in saved.rows:
+            gaps = {metric: differences[*other.label, metric] for metric in metrics}
+            if any(np.isfinite(gap.value) for gap in gaps.values()):
+                cells = [estimate(gap, _shown_as(metric)) for metric, gap in gaps.items()]
+                rows.append([name_of(row), name_of(other), *cells])
+                styles.append("circular" if row.circular or other.circular else "")
+    return Table(["Model", "Minus", *(f"{heading(m)} [95%]" for m in metrics)], rows, 2, styles)
+
+
+def _classes_table(saved: SavedAnalysis, row: Row) -> Table:
+    columns = ["sensitivity", "specificity", "ppv", "npv", "auc"]
+    rows = [
+        [entry.name, *(number(getattr(entry, column)) for column in columns)]
+        for entry in saved.read(ClassRow, row)
+    ]
+    styles = ["circular" if row.circular else ""] * len(rows)
+    return Table(["Class", *map(heading, columns)], rows, styles=styles)

@@ -1,22 +1,29 @@
 """Whether the brain predicts the target, in plain words. It never rests on a circular row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from bids_painpredict.inputs.layout import RUN_ENTITIES
+from bids_painpredict.models.baselines.baseline import Baseline
 from bids_painpredict.models.baselines.mean_rating import MeanRating
-from bids_painpredict.report.baseline_contests import Contest, contests_of
-from bids_painpredict.report.names import NULLS, name_of
+from bids_painpredict.models.baselines.registry import BASELINES
+from bids_painpredict.models.baselines.stimulus import StimulusAlone
+from bids_painpredict.outputs.analysis_record import AnalysisRecord
+from bids_painpredict.questions.score_tables import differences_from_others
+from bids_painpredict.report.names import CIRCULAR, NULLS, name_of
+from bids_painpredict.report.page import Verdict
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
 from bids_painpredict.report.words import (
     LEVEL,
     LEVELS,
+    amount,
     counted,
     counted_units,
     estimate,
     joined,
+    number,
     p_is,
     sentence,
 )
@@ -24,19 +31,8 @@ from bids_painpredict.report.words import (
 FEW_PEOPLE = 10
 # With fewer people, too few ways of swapping them exist for any p-value to reach the level.
 FEWEST_TO_SWAP = 4
-CIRCULAR = (
-    "Results marked circular let each held-out person's own ratings pick their voxels. They can "
-    "score high with no pain signal at all, and no verdict rests on them."
-)
 RUNS_UNTESTED = "The larger differences between runs were not tested"
 TO_TEST_RUNS = ", since BOLD has no zero: give --pain-free START END, or --features connectivity"
-
-
-@dataclass(frozen=True)
-class Verdict:
-    tone: str  # supported, qualified or unsupported
-    headline: str
-    answers: dict[str, list[str]]  # the first is the evidence that the terminal prints
 
 
 def verdict_on(saved: SavedAnalysis) -> Verdict:
@@ -45,7 +41,7 @@ def verdict_on(saved: SavedAnalysis) -> Verdict:
         headline = "No verdict: every model here is circular, so its score is inflated."
         advice = "To test prediction, add --features clusters, which picks voxels inside each fold."
         return Verdict("unsupported", headline, {"Why?": [CIRCULAR], "What next?": [advice]})
-    contests = contests_of(saved, row)
+    contests = _contests(saved, row)
     answers = {
         "How well?": _accuracy(saved, row),
         "Better than chance?": _chance(saved, row),
@@ -55,8 +51,8 @@ def verdict_on(saved: SavedAnalysis) -> Verdict:
     }
     tone, headline = _headline(saved, row, contests)
     if _only_within_runs(saved, row) and _varies_most_between_runs(saved, row):
-        # Neither option can give a level to a saved model, or to an analysis of format 1.
-        can_mend = not saved.external and saved.record.format_version > 1
+        # The advice is for an analysis that had these options, and that trained its model.
+        can_mend = "pain_free" in saved.record.settings and not saved.external
         headline += f" {RUNS_UNTESTED}{TO_TEST_RUNS if can_mend else ''}."
     return Verdict(tone, headline, answers)
 
@@ -91,7 +87,7 @@ def _subject(saved: SavedAnalysis, row: Row) -> str:
     return "the saved model" if saved.external else "the brain model"
 
 
-def _headline(saved: SavedAnalysis, row: Row, contests: list[Contest]) -> tuple[str, str]:
+def _headline(saved: SavedAnalysis, row: Row, contests: list["Contest"]) -> tuple[str, str]:
     scope = "within-run changes in " if _only_within_runs(saved, row) else ""
     claim = f"predicts {scope}{saved.target_name} in {saved.held_out} better than chance"
     model, kind = _subject(saved, row), saved.kind
@@ -113,7 +109,7 @@ def _headline(saved: SavedAnalysis, row: Row, contests: list[Contest]) -> tuple[
 
 
 def _accuracy(saved: SavedAnalysis, row: Row) -> list[str]:
-    kind, count = saved.kind, row.n_participants or 0
+    kind, count = saved.kind, row.n_participants
     if saved.record.across_people:
         line = f"Across {counted_units(count)}, {kind.score_name} is"
     elif count == 1:
@@ -129,7 +125,7 @@ def _accuracy(saved: SavedAnalysis, row: Row) -> list[str]:
 
 
 def _error(saved: SavedAnalysis, row: Row, guess: Row) -> list[str]:
-    excess = saved.difference(row, guess, "mse")
+    excess = differences_from_others(saved, row)[*guess.label, "mse"]
     if np.isnan(excess.high):
         return []
     ours, theirs = (f"{each.score('mse').value ** 0.5:.3g}" for each in (row, guess))
@@ -202,15 +198,83 @@ def _cautions(saved: SavedAnalysis, row: Row) -> list[str]:
             "afterwards would flatter it. No p-value is corrected for their number."
         )
     if record.left_out:
-        lines.append(f"Left out: {left_out_count(saved)}.")
+        lines.append(f"Left out: {saved.left_out}.")
     if record.approximations:
         lines.append(f"Approximated for speed: {'; '.join(record.approximations)}.")
     return [*lines, CIRCULAR] if any(each.circular for each in saved.models) else lines
 
 
-def left_out_count(saved: SavedAnalysis) -> str:
-    analysed, entries = set(saved.record.participants), saved.record.left_out
-    people = {entry.participant_id for entry in entries} - analysed
-    runs = sum(entry.participant_id in analysed for entry in entries)
-    counts = [counted_units(len(people))] if people else []
-    return joined([*counts, f"{counted(runs, 'run')} of people who remain"] if runs else counts)
+@dataclass(frozen=True)
+class Contest:
+    """How a model fares against a baseline that could explain its score without a brain."""
+
+    feat: str  # what the model has to do, such as "add to the stimulus"
+    answer: list[str]
+    won: bool = False
+    shortfalls: list[str] = field(default_factory=list)  # clauses for the headline
+    is_missed: bool = False  # untested, in a study where that leaves a doubt
+
+
+def _contests(saved: SavedAnalysis, row: Row) -> list[Contest]:
+    if saved.external:
+        answer = "Not tested: a saved model is scored alone."
+        return [Contest("beat a baseline", [answer], is_missed=True)]
+    contests = []
+    for baseline in (each for each in BASELINES.values() if each.feat):
+        alone = saved.find(*baseline.names)
+        if alone and alone.n_participants:
+            contests.append(_contest(saved, row, baseline, alone))
+        elif _is_missed(saved.record, baseline):
+            reason = alone.note if alone else "No --stimulus-column was given."
+            contests.append(Contest(baseline.feat, [f"Not tested. {reason}"], is_missed=True))
+    return contests
+
+
+def _is_missed(record: AnalysisRecord, baseline: type[Baseline]) -> bool:
+    if baseline is not StimulusAlone:
+        return record.design.has_time_series and not record.across_people
+    # Only rated trials usually have a graded stimulus. Other studies lack nothing without one.
+    rated_trials = record.design.has_trial_window and not record.target.target_column
+    return bool(record.analysis.stimulus_column) or (rated_trials and not record.across_people)
+
+
+def _contest(saved: SavedAnalysis, row: Row, baseline: type[Baseline], alone: Row) -> Contest:
+    statistic, score_name, feat = saved.kind.statistic, saved.kind.score_name, baseline.feat
+    theirs, ours = (number(each.score(statistic).value) for each in (alone, row))
+    lead = advantage = differences_from_others(saved, row)[*alone.label, statistic]
+    what = baseline.description.format(**saved.record.settings)
+    gives = f"{score_name} = {theirs}" if statistic in alone.scores else "one value for all samples"
+    lines = [
+        f"The baseline “{baseline.title}” is {what}. It uses no brain data, and gives {gives}."
+    ]
+    shortfalls, in_error = [], ""
+    if lead.value < 0:
+        worse = "does worse" if lead.high < 0 else "scores lower, though not beyond doubt"
+        lines.append(f"The brain alone {worse}: {ours}, a difference of {estimate(lead)}.")
+    if lead.high < 0:
+        shortfalls.append(f"does worse than the {baseline.title.lower()}")
+    if both := saved.find(f"{baseline.knows}+{row.features}", row.machine):
+        advantage, fall = both.score(f"gain_{statistic}"), both.score("gain_mse")
+        gain = f"With the brain added, the gain is {estimate(advantage)}"
+        if np.isfinite(fall.value):
+            gain += f", and the fall in squared error {estimate(fall, amount)}"
+        lines.append(f"{gain}.")
+        in_error = f" in {score_name} (only in squared error)" if fall.low > 0 else ""
+    elif not lead.value < 0:
+        lines.append(f"The brain's lead is {estimate(lead)}.")
+
+    # The headline has just named a baseline that the brain does worse than.
+    unmet = "add to it" if both and shortfalls else feat
+    if np.isnan(advantage.low):
+        answer = "Not tested: too few people have a score."
+    elif advantage.low > 0:
+        answer = "Yes."
+    elif advantage.high <= 0:
+        answer = "No: the whole interval lies below zero." if advantage.high < 0 else "No."
+        if both or not shortfalls:
+            shortfalls.append(f"does not {unmet}{in_error}")
+    else:
+        answer = "Not shown."
+        shortfalls.append(f"is not shown to {unmet}{in_error}")
+    lines[0] = f"{answer} {lines[0]}"
+    return Contest(feat, lines, advantage.low > 0, shortfalls, bool(np.isnan(advantage.low)))

@@ -1,28 +1,202 @@
-"""The tables that one row of results contributes to."""
+"""The tables that each model and baseline contributes to: their records, and their rows."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import combinations, product
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 
 from bids_painpredict.designs.registry import design_of
+from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.evaluation.scores import Scores
+from bids_painpredict.models.baselines.combined import Combined
+from bids_painpredict.outputs.glossary import (
+    ABOUT_P,
+    ABOUT_SPLIT,
+    NAN,
+    Circular,
+    MeanDifference,
+    ModelRow,
+    Note,
+    Onset,
+    PeopleCount,
+    Predicted,
+    Rating,
+    SampleCount,
+    about,
+)
+from bids_painpredict.questions.question import Answer, Scored
+from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
 from bids_painpredict.study import Array, Study
 from bids_painpredict.targets.classes import Classes
 
 RESULT_COLUMNS = ("features", "machine", "prediction", "decision", "circular", "training_mean")
 MOST_SAVED_DRAWS = 1000  # of a null that needs no refit
 
+Sigma = Annotated[
+    float, about("The kernel's width; the weighted median where models are averaged.")
+]
+Iterations = Annotated[
+    float, about("The number of iterations; the weighted median where models are averaged.")
+]
 
-def own_columns(study: Study, taken: Sequence[str]) -> pd.DataFrame:
+
+class PredictionRow(ModelRow, frozen=True):
+    """Held-out predictions, a row for each rated sample and model."""
+
+    table = "predictions"
+    participant_id: str
+    circular: Circular
+    onset: Onset = NAN
+    rating: Rating = NAN
+    prediction: Predicted = NAN
+    decision: Annotated[
+        float, about("The machine's value for the second of two classes; positive predicts it.")
+    ] = NAN
+    training_mean: Annotated[
+        float, about("The fold's share in the value. Scores across folds are taken without it.")
+    ] = NAN
+
+
+class TrainingRow(PredictionRow, frozen=True):
+    """Each sample's mean prediction over the folds that trained on it. No accuracy."""
+
+    table = "training"
+
+
+class MetricsRow(ModelRow, frozen=True):
+    """Scores for each held-out person, and for their fold's training people pooled."""
+
+    table = "metrics"
+    participant_id: str
+    split: Annotated[str, ABOUT_SPLIT]
+    n_samples: SampleCount
+    circular: Circular
+    p_value: Annotated[float, ABOUT_P] = NAN
+    sigma: Sigma = NAN
+    n_iter: Iterations = NAN
+    on_edge: Annotated[str, about("The tuned parameters that lie on the edge of their grid.")] = ""
+    note: Note = ""
+
+
+class StudyRow(ModelRow, frozen=True):
+    """The scores in each pooled study. Errors are on the common scale."""
+
+    table = "studies"
+    study: str
+    n_participants: PeopleCount
+
+
+class TuningRow(ModelRow, frozen=True):
+    """The inner folds' loss over the grid, averaged over the outer folds. No accuracy."""
+
+    table = "tuning"
+    weight: Annotated[float, about("The candidate's share in the model.")]
+    loss: Annotated[
+        float,
+        about("rho2 under the paper's preset; else relative squared error, or 1 - r for classes."),
+    ] = NAN
+    sigma: Sigma = NAN
+    n_iter: Iterations = NAN
+
+
+class NullRow(ModelRow, frozen=True):
+    """The statistic under each null, beside its observed value."""
+
+    table = "nulls"
+    null: str
+    statistic: float = NAN
+    observed: float = NAN
+
+
+class ConfusionRow(ModelRow, frozen=True, rename={"true_class": "class"}):
+    """Counts of held-out samples by true and predicted class."""
+
+    table = "confusion"
+    true_class: str
+    predicted_class: str
+    n_samples: SampleCount
+
+
+class ClassRow(ModelRow, frozen=True, rename={"name": "class"}):
+    """Each class against the rest, over all held-out samples."""
+
+    table = "classes"
+    name: str
+    sensitivity: float = NAN
+    specificity: float = NAN
+    ppv: float = NAN
+    npv: float = NAN
+    auc: float = NAN
+
+
+class ComparisonRow(ModelRow, frozen=True):
+    """Paired differences over people, each model less another or less a baseline."""
+
+    table = "comparisons"
+    other_features: str
+    other_machine: str
+    circular: Circular
+    metric: str
+    difference: MeanDifference = NAN
+    ci_low: float = NAN
+    ci_high: float = NAN
+
+
+def add_score_tables(answer: Answer, scores: Scores) -> None:
+    answer.add(PredictionRow, _predictions_table(scores))
+    answer.add(MetricsRow, _metrics_table(scores))
+    answer.add(StudyRow, _studies_table(scores))
+    if scores.learner.uses_brain_alone:
+        answer.add(NullRow, _nulls_table(scores))
+        answer.add(TuningRow, _tuning_table(scores))
+        if scores.validation.folds:
+            answer.add(TrainingRow, _training_table(scores))
+    if isinstance(kind := scores.statistic.kind, Classes):
+        held_out = scores.statistic.targets[scores.rows], scores.levelled[scores.rows]
+        counts = zip(product(kind.names, repeat=2), kind.confusion(*held_out).ravel(), strict=True)
+        rows = (
+            ConfusionRow(*scores.learner.label, true, called, n) for (true, called), n in counts
+        )
+        answer.add(ConfusionRow, ConfusionRow.frame(rows))
+        by_class = {"class": kind.names} | kind.by_class(*held_out)
+        answer.add(ClassRow, pd.DataFrame(scores.identity | by_class))
+
+
+def comparison_rows(scored: Scored) -> Iterator[ComparisonRow]:
+    for first, second in combinations(scored.values(), 2):
+        if first.learner.uses_brain_alone and not isinstance(second.learner, Combined):
+            labels = *first.learner.label, *second.learner.label
+            circular = first.learner.circular or second.learner.circular
+            for metric in first.statistic.kind.compared:
+                yield ComparisonRow(
+                    *labels, circular, metric, *first.difference_from(second, metric)
+                )
+
+
+def differences_from_others(saved: SavedAnalysis, row: Row) -> dict[tuple[str, ...], Estimate]:
+    """A model's paired differences, by the other row's features and machine and by the metric."""
+    return defaultdict(
+        Estimate,
+        {
+            (c.other_features, c.other_machine, c.metric): Estimate(
+                c.difference, c.ci_low, c.ci_high
+            )
+            for c in saved.read(ComparisonRow, row)
+        },
+    )
+
+
+def given_columns(study: Study, taken: Sequence[str]) -> pd.DataFrame:
     """Each sample's participant, entities and columns as given, apart from the names `taken`."""
     table = study.samples.assign(**study.as_given.drop(columns="participant_id", errors="ignore"))
     return table.rename(columns={name: f"{name}_given" for name in taken})
 
 
-def predictions_table(scores: Scores) -> pd.DataFrame:
+def _predictions_table(scores: Scores) -> pd.DataFrame:
     rows, validation = listed_rows(scores), scores.validation
     table = _samples_table(scores, validation.decisions, rows)
     study, kind = scores.statistic.study, scores.statistic.kind
@@ -41,11 +215,11 @@ def unscored_predictions(scores: Scores) -> pd.DataFrame:
 
 
 def _with_others(table: pd.DataFrame, study: Study, rows: Array) -> pd.DataFrame:
-    others = own_columns(study, RESULT_COLUMNS).iloc[rows].reset_index(drop=True)
+    others = given_columns(study, RESULT_COLUMNS).iloc[rows].reset_index(drop=True)
     return table.join(others.drop(columns=list(table), errors="ignore"))
 
 
-def training_table(scores: Scores) -> pd.DataFrame:
+def _training_table(scores: Scores) -> pd.DataFrame:
     total = np.zeros_like(scores.validation.decisions)
     count = np.zeros((len(total), 1))
     for fold, result in zip(scores.validation.folds, scores.validation.results, strict=True):
@@ -79,7 +253,7 @@ def _samples_table(scores: Scores, decisions: Array, rows: Array) -> pd.DataFram
     return table.assign(circular=scores.learner.circular)
 
 
-def studies_table(scores: Scores) -> pd.DataFrame:
+def _studies_table(scores: Scores) -> pd.DataFrame:
     """The scores in each of several pooled studies. Errors are on the common scale."""
     statistic, study = scores.statistic, scores.statistic.study
     names, records = np.array([run.study or "" for run in study.runs])[study.run_of_row], []
@@ -94,7 +268,7 @@ def studies_table(scores: Scores) -> pd.DataFrame:
     return pd.DataFrame(records)
 
 
-def metrics_table(scores: Scores) -> pd.DataFrame:
+def _metrics_table(scores: Scores) -> pd.DataFrame:
     study, validation = scores.statistic.study, scores.validation
     fold_of_row = np.full(len(study.run_of_row), -1)
     for index, fold in enumerate(validation.folds):
@@ -121,7 +295,7 @@ def metrics_table(scores: Scores) -> pd.DataFrame:
     return pd.DataFrame(records).assign(circular=scores.learner.circular)
 
 
-def tuning_table(scores: Scores) -> pd.DataFrame:
+def _tuning_table(scores: Scores) -> pd.DataFrame:
     """Grids that come from the data differ a little by fold, so their values are averaged too."""
     tunings = [result.tuning for result in scores.validation.results if result.tuning]
     tunings = [tuning for tuning in tunings if tuning.loss.shape == tunings[0].loss.shape]
@@ -136,7 +310,7 @@ def tuning_table(scores: Scores) -> pd.DataFrame:
     return pd.DataFrame(scores.identity | columns)[tried]
 
 
-def nulls_table(scores: Scores) -> pd.DataFrame:
+def _nulls_table(scores: Scores) -> pd.DataFrame:
     test = scores.test
     if test is None:
         return pd.DataFrame()
@@ -146,15 +320,3 @@ def nulls_table(scores: Scores) -> pd.DataFrame:
         for name, draws in test.nulls.items()
     ]
     return pd.concat(parts).assign(observed=test.observed)
-
-
-def confusion_table(scores: Scores, kind: Classes) -> pd.DataFrame:
-    counts = kind.confusion(scores.statistic.targets[scores.rows], scores.levelled[scores.rows])
-    true, predicted = zip(*product(kind.names, repeat=2), strict=True)
-    columns = {"class": true, "predicted_class": predicted, "n_samples": counts.ravel()}
-    return pd.DataFrame(scores.identity | columns)
-
-
-def classes_table(scores: Scores, kind: Classes) -> pd.DataFrame:
-    by_class = kind.by_class(scores.statistic.targets[scores.rows], scores.levelled[scores.rows])
-    return pd.DataFrame(scores.identity | {"class": kind.names} | by_class)

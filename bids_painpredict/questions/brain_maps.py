@@ -1,0 +1,244 @@
+"""--maps: where in the brain is the signal? Which maps the data allow, and their files."""
+
+from itertools import product
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.errors import UsageError
+from bids_painpredict.evaluation.estimates import mean_estimate
+from bids_painpredict.evaluation.maps.correction import ALPHA, TestedMap
+from bids_painpredict.evaluation.maps.ranking import RegionRanking, rank_regions
+from bids_painpredict.evaluation.maps.voxelwise import (
+    MOST_VOXELS_PER_SPHERE,
+    VoxelSamples,
+    glm_map,
+    searchlight_map,
+    sphere_size,
+)
+from bids_painpredict.evaluation.maps.weights import weight_maps
+from bids_painpredict.evaluation.scores import Scores
+from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.models.features.feature_set import too_many_values, without_shared_voxels
+from bids_painpredict.models.features.registry import load_feature_set
+from bids_painpredict.outputs.results import MapSidecar, model_entities
+from bids_painpredict.questions.map_records import (
+    NO_LOCAL_INFERENCE,
+    KernelWeightRow,
+    RankingRow,
+    SelectionSidecar,
+    SufficientRow,
+    TestSidecar,
+    TSidecar,
+    WeightRow,
+    WeightSidecar,
+)
+from bids_painpredict.questions.question import Answer, Evidence, Question, Sections
+from bids_painpredict.report.saved_analysis import SavedAnalysis
+from bids_painpredict.settings import Analysis, Execution
+from bids_painpredict.study import Array
+
+KINDS = {
+    "weight": "The model's mean slope on the signal that each voxel belongs to, over the folds.",
+    "pattern": "Haufe's activation pattern: each signal's slope on the prediction, over the folds.",
+}
+METHODS = {
+    "weights": "Weights and their activation patterns (Haufe et al., 2014) were averaged over the "
+    "folds, and called stable where their t over people passed a false discovery rate of 5% in a "
+    "model that beat its nulls.",
+    "regions": "Regions were ranked by the rise in held-out squared error when ridge regression "
+    "was refitted without each, and scored alone; a small sufficient set was chosen greedily "
+    "inside each fold.",
+    "searchlight": "A searchlight (Kriegeskorte et al., 2006) scored ridge regression in spheres "
+    "of radius {searchlight_radius:g} mm on the same folds.",
+    "glm": "Each voxel was also regressed on the target within each person.",
+}
+FAMILY_WISE = (
+    "Family-wise p-values came from the largest score in each map (Nichols and Holmes, 2002), "
+    "under the same nulls."
+)
+
+
+class Maps(Question):
+    def refuse(self, evidence: Evidence) -> None:
+        analysis, statistic = evidence.analysis, evidence.statistic
+        faults = [_voxelwise_fault(name, statistic, analysis) for name in analysis.maps]
+        if "regions" in analysis.maps:
+            if len(statistic.study.atlas.regions) < 2:
+                faults.append("--maps regions needs two regions or more. Choose another --atlas.")
+            if not any(load_feature_set(name).ranks_regions for name in analysis.features):
+                faults.append("--maps regions needs one of --features clusters, regions, voxels.")
+        if any(faults):
+            raise UsageError("\n".join(filter(None, faults)))
+
+    def answer(self, evidence: Evidence) -> Answer:
+        answer, asked, execution = Answer(), evidence.analysis.maps, evidence.execution
+        models = [scores for scores in evidence.models if scores.validation.folds]
+        if selecting := [s for s in models if s.validation.results[0].signs is not None]:
+            _add_selection(answer, selecting[0])
+        ranked = set()
+        for scores in models:
+            answer.add(KernelWeightRow, _kernel_weights_table(scores))
+            if "weights" in asked:
+                _add_weights(answer, scores, execution)
+            features = scores.learner.label[0]
+            can_rank = load_feature_set(features).ranks_regions and features not in ranked
+            if "regions" in asked and can_rank:
+                ranked.add(features)
+                _add_ranking(answer, rank_regions(scores, execution), scores)
+        if models and {"searchlight", "glm"} & set(asked):
+            _add_voxelwise(answer, models[0], evidence.analysis, execution)
+        return answer
+
+    def sections(self) -> Sections:
+        from bids_painpredict.questions.map_sections import SECTIONS  # slow to import
+
+        return SECTIONS
+
+    def methods(self, saved: SavedAnalysis) -> dict[str, list[str]]:
+        asked = saved.record.analysis.maps if saved.rows and not saved.external else ()
+        sentences = [
+            METHODS[name].format(**saved.record.settings) for name in METHODS if name in asked
+        ]
+        return {"maps": [*sentences, FAMILY_WISE if set(asked) - {"weights"} else ""]}
+
+
+def _voxelwise_fault(name: str, statistic: Statistic, analysis: Analysis) -> str | None:
+    if name not in ("searchlight", "glm"):
+        return None
+    study = statistic.study
+    if fault := without_shared_voxels(study):
+        return f"--maps {name} needs voxels on one grid, but {fault}. Choose weights or regions."
+    if not statistic.varies_within_runs:
+        return f"--maps {name} needs a target that varies within a run. Choose weights or regions."
+    fault = too_many_values(f"--maps {name}", len(study.atlas.voxel_regions), study)
+    if fault or name == "glm":
+        return fault
+    if fault := study.atlas.neighbour_fault("--maps searchlight"):
+        return f"{fault} Choose weights, regions or glm."
+    size = sphere_size(study.atlas, analysis.searchlight_radius)
+    if size > MOST_VOXELS_PER_SPHERE:
+        return (
+            f"A sphere of {analysis.searchlight_radius:g} mm holds about {size} voxels, past the "
+            f"limit of {MOST_VOXELS_PER_SPHERE}. Give a smaller --searchlight-radius."
+        )
+    return None
+
+
+def _add_selection(answer: Answer, scores: Scores) -> None:
+    signs = np.array([result.signs for result in scores.validation.results])
+    for name, sign in (("positive", 1), ("negative", -1)):
+        text = f"In how many folds each voxel was part of a {name} cluster."
+        counts = (signs == sign).sum(axis=0).astype(np.int16)
+        answer.maps[f"stat-selected{name}"] = counts, SelectionSidecar(len(signs), description=text)
+
+
+def _kernel_weights_table(scores: Scores) -> pd.DataFrame:
+    """Empty unless the machine weighs a kernel per region."""
+    tunings = [result.tuning for result in scores.validation.results]
+    folds = [tuning.kernel_weights for tuning in tunings if tuning and tuning.kernel_weights]
+    if not folds:
+        return pd.DataFrame()
+    names = scores.statistic.study.atlas.regions
+    weights = pd.DataFrame(folds).reindex(columns=range(len(names))).fillna(0.0)
+    columns = {"kernel_weight": weights.mean(), "selected_share": (weights > 0).mean()}
+    table = pd.DataFrame(scores.identity | {"region": names} | columns)
+    return table.sort_values("kernel_weight", ascending=False, kind="stable")
+
+
+def _add_weights(answer: Answer, scores: Scores, execution: Execution) -> None:
+    weights, label = weight_maps(scores, execution), scores.learner.label
+    parts = product(*filter(None, (weights.parts, scores.statistic.kind.output_names)))
+    components = tuple(" ".join(names) for names in parts)
+    if values := weights.by_signal:
+        numbers = (
+            a[kind].ravel() for kind in (0, 1) for a in (values.mean, values.t, values.stable)
+        )
+        rows = zip(product(weights.signals, components), *numbers, strict=True)
+        answer.add(
+            WeightRow, WeightRow.frame(WeightRow(*label, *names, *cells) for names, *cells in rows)
+        )
+    if not (values := weights.by_voxel):
+        return
+    volumes = components if len(components) > 1 else ()
+    for index, (kind, text) in enumerate(KINDS.items()):
+        mean = values.mean[index]
+        for ending, voxels, description in (
+            ("", mean, text),
+            ("t", values.t[index], f"The {kind} divided by its standard error over people."),
+            ("stable", mean * values.stable[index], f"The {kind} where it is stable, else 0."),
+        ):
+            sidecar = WeightSidecar(
+                *label, NO_LOCAL_INFERENCE, description=description, volumes=volumes
+            )
+            name = f"{model_entities(*label)}_stat-{kind}{ending}"
+            answer.maps[name] = voxels.astype(np.float32), sidecar
+
+
+def _add_ranking(answer: Answer, ranking: RegionRanking, full: Scores) -> None:
+    scores, name = ranking.sufficient, full.statistic.name
+    regions, losses = scores.statistic.study.atlas.regions, ranking.loss_increases
+    counts = np.bincount(np.concatenate(ranking.sets), minlength=len(ranking.regions))
+    rows = (
+        RankingRow(
+            scores.learner.label[0],
+            rank,
+            regions[ranking.regions[place]],
+            *mean_estimate(losses[:, place], scores.variance_ratio),
+            ranking.alone.scores[place],
+            ranking.alone.p_values[place],
+            counts[place] / len(ranking.sets),
+        )
+        for rank, place in enumerate(np.argsort(-losses.mean(axis=0), kind="stable"), start=1)
+    )
+    answer.add(RankingRow, RankingRow.frame(rows))
+    size = float(np.mean([len(chosen) for chosen in ranking.sets]))
+    p = scores.test.p_value if scores.test else np.nan
+    row = SufficientRow(*scores.learner.label, size, *scores.difference_from(full, name), p)
+    table = SufficientRow.frame([row])
+    for place, (column, value) in enumerate(scores.estimate(name).columns(name).items(), start=3):
+        table.insert(place, column, value)
+    answer.add(SufficientRow, table)
+
+
+def _add_voxelwise(
+    answer: Answer, scores: Scores, analysis: Analysis, execution: Execution
+) -> None:
+    statistic = scores.statistic
+    samples = VoxelSamples.read(statistic, analysis)
+
+    def add(name: str, values: Array, sidecar: MapSidecar) -> None:
+        """`values` is (voxels,) or (voxels, outputs). The excluded voxels are zero."""
+        values = values.reshape(len(values), -1)
+        whole = np.zeros((len(statistic.study.atlas.voxel_regions), values.shape[1]), np.float32)
+        whole[samples.voxels] = values
+        volumes = statistic.kind.output_names if values.shape[1] > 1 else ()
+        answer.maps[f"stat-{name}"] = whole, msgspec.structs.replace(sidecar, volumes=volumes)
+
+    def add_tested(name: str, tested: TestedMap, text: str, score: str, radius: float = 0) -> None:
+        test = ALPHA, tuple(tested.nulls), int((tested.p_values <= ALPHA).sum())
+        add(
+            name,
+            tested.scores,
+            TestSidecar(*test, score, tested.threshold, radius, description=text),
+        )
+        text = f"-log10 of the family-wise corrected p of the {name} map."
+        add(f"{name}logp", -np.log10(tested.p_values), TestSidecar(*test, description=text))
+
+    if "searchlight" in analysis.maps:
+        tested = searchlight_map(samples, statistic, scores.validation.folds, analysis, execution)
+        text = "The held-out score of ridge regression in a sphere around each voxel."
+        add_tested("searchlight", tested, text, statistic.name, analysis.searchlight_radius)
+    if "glm" in analysis.maps:
+        glm = glm_map(samples, statistic, analysis.random_seed, execution)
+        text = "Each voxel's correlation with the target, averaged over people."
+        add_tested("glm", glm.correlations, text, "pearson_r")
+        text = "Each voxel's slope on the target, averaged over people."
+        add("glmslope", glm.slopes, MapSidecar(description=text))
+        text = (
+            "The one-sample t of the slopes. Its thresholds are two-sided, and take a drift that "
+            "people share for signal if they share the target's time course too."
+        )
+        thresholds = glm.bonferroni_threshold, glm.fdr_threshold
+        add("glmt", glm.t, TSidecar(glm.degrees, *thresholds, ALPHA, description=text))

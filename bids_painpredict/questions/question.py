@@ -1,0 +1,168 @@
+"""What every question offers, the evidence that it is answered from, and its answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.designs.registry import design_of
+from bids_painpredict.evaluation.contrasts import Contrast, Values
+from bids_painpredict.evaluation.scores import Scores
+from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.inputs.tables import same_label
+from bids_painpredict.models.anchor import NO_LEVEL, Anchor, covers, pain_free_stretches
+from bids_painpredict.models.features.signature import Signature
+from bids_painpredict.models.learner import Learner
+from bids_painpredict.outputs.glossary import TableRow
+from bids_painpredict.outputs.results import MapSidecar, Results
+from bids_painpredict.report.names import RATING
+from bids_painpredict.report.page import Page, Verdict
+from bids_painpredict.report.saved_analysis import SavedAnalysis
+from bids_painpredict.settings import Analysis, Execution
+from bids_painpredict.study import Array, Atlas, Study
+
+Scored = Mapping[Learner, Scores]
+# By what a warning calls it, the function that adds a section to a page.
+Sections = dict[str, Callable[[Page, SavedAnalysis], None]]
+DOT = "Dot products, in the data's own units."
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """`study` has every run. The models' may lack those with no target, or have one row a run."""
+
+    study: Study
+    analysis: Analysis
+    execution: Execution
+    responses: Mapping[str, pd.DataFrame]  # each signature's dot, cosine and coverage, by its name
+    contrasts: Sequence[Contrast]
+    statistic: Statistic  # the targets and the folds
+    learners: Sequence[Learner]  # every model and baseline, in the summary's order
+    unscored: Mapping[Learner, str]  # those left out, and why
+    scored: Scored = field(default_factory=dict)  # the others, once they are validated
+
+    @property
+    def models(self) -> list[Scores]:
+        return [scores for learner, scores in self.scored.items() if learner.role == "model"]
+
+    def measured(self, contrast: Contrast | None = None) -> list[Values]:
+        """The ratings, each model's held-out predictions and each signature's responses."""
+        study, statistic, ratings = self.study, self.statistic, self.study.ratings
+        predicted = [predicted_values(scores, contrast, study) for scores in self.models]
+        if predicted and design_of(statistic.study).one_target_per_person:
+            numbers = np.nan if statistic.kind.classifies else statistic.targets
+            ratings = _on_rows_of(study, statistic.study, np.full(len(statistic.targets), numbers))
+        rated = [Values(RATING, "", ratings)] if np.isfinite(ratings).any() else []
+        return [*rated, *predicted, *self._signatures]
+
+    @cached_property
+    def _signatures(self) -> list[Values]:
+        study, rows = self.study, np.arange(len(self.study.run_of_row))
+        responses = [
+            Values(Signature.name, name, table["dot"].to_numpy(), targets=study.ratings, note=DOT)
+            for name, table in self.responses.items()
+        ]
+        if not responses or design_of(study).keeps_level(Signature.signals):
+            return responses
+        stretches = pain_free_stretches(study, rows, study.ratings, self.analysis.pain_free)
+        if stretches is None or not covers(stretches, study, rows):
+            return [replace(dots, no_level=NO_LEVEL) for dots in responses]
+        anchor = Anchor(stretches, np.zeros(1))
+        anchored = (anchor.apply(dots.values[:, None], study, rows)[:, 0] for dots in responses)
+        return [
+            replace(dots, values=values, anchor=stretches)
+            for dots, values in zip(responses, anchored, strict=True)
+        ]
+
+
+def predicted_values(scores: Scores, contrast: Contrast | None, study: Study) -> Values:
+    validation, kind = scores.validation, scores.statistic.kind
+    spelling = {same_label(name): name for name in kind.names}
+    sides = (contrast.first, contrast.second) if contrast else ("", "")
+    first, second = (spelling.get(same_label(side), "") for side in sides)
+    values = kind.towards(validation.levelled, first, second)
+    if values is None:
+        values = np.full(len(validation.decisions), np.nan)
+    return Values(
+        *scores.learner.label,
+        _on_rows_of(study, validation.study, values),
+        no_level=validation.level_fault,
+        anchor=validation.anchor,
+        targets=_on_rows_of(study, validation.study, scores.statistic.targets),
+        kind=kind,
+        shares_training=scores.shares_training,
+        personal=scores.statistic.personal,
+        circular=scores.learner.circular,
+        note=kind.describe_towards(first, second),
+    )
+
+
+def _on_rows_of(study: Study, own: Study, values: Array) -> Array:
+    """Values for the rows of `own`, which has some of the runs of `study`. The others get NaN."""
+    if own is study:
+        return values
+    by_run = {run.name: values[rows] for run, rows, _ in own.split_by_run(np.arange(len(values)))}
+    parts = [np.broadcast_to(by_run.get(run.name, np.nan), len(run.samples)) for run in study.runs]
+    return np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """All is worked out before anything is written, so that a fault leaves older results whole."""
+
+    tables: dict[str, list[pd.DataFrame]] = field(default_factory=dict)  # the parts of each
+    maps: dict[str, tuple[Array, MapSidecar]] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)  # for the terminal: what the user can act on
+
+    def add(self, record: type[TableRow], rows: pd.DataFrame) -> None:
+        """Add rows to a table. One that gets none is not written."""
+        if len(rows):
+            self.tables.setdefault(record.table, []).append(rows)
+
+    def write(self, results: Results, atlas: Atlas) -> None:
+        for name, parts in self.tables.items():
+            results.write_table(name, pd.concat(parts, ignore_index=True))
+        for name, (values, sidecar) in self.maps.items():
+            results.write_map(name, atlas, values, sidecar)
+
+
+class Question(ABC):
+    """It refuses before any fit, is answered from the evidence, and is reported from saved files.
+
+    Every question is put to every analysis, and gives nothing where its options do not ask it.
+    Its module imports figures late, since an analysis with no report must not load matplotlib.
+    """
+
+    def refuse(self, evidence: Evidence) -> None:
+        """Raise a `UsageError` if the planned learners could not answer it."""
+        return
+
+    @abstractmethod
+    def answer(self, evidence: Evidence) -> Answer:
+        """Its tables and maps."""
+
+    def title(self, saved: SavedAnalysis) -> str:
+        """The question in words. The first that has one heads the page."""
+        return ""
+
+    def verdicts(self, saved: SavedAnalysis) -> list[Verdict]:
+        return []
+
+    def terminal_tables(self, saved: SavedAnalysis) -> Iterable[list[dict[str, str]]]:
+        """Each is a list of rows, whose names are in the column with no heading."""
+        return []
+
+    @abstractmethod
+    def sections(self) -> Sections:
+        """Its part of the page."""
+
+    def checks(self) -> Sections:
+        """Its diagnostics, which follow the sections of all questions."""
+        return {}
+
+    def methods(self, saved: SavedAnalysis) -> dict[str, list[str]]:
+        """Sentences by their paragraph: "data", "scores", or a name of its own."""
+        return {}

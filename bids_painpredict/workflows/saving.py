@@ -1,0 +1,204 @@
+"""Storing a finished analysis: its tables, maps, models and record, and then its report."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bids_painpredict import __version__
+from bids_painpredict.designs.registry import design_of
+from bids_painpredict.machines.registry import MACHINES, machine_name
+from bids_painpredict.models.model import BrainModel
+from bids_painpredict.outputs.analysis_record import AnalysisRecord, AtlasRecord
+from bids_painpredict.outputs.description import describe_dataset
+from bids_painpredict.outputs.model_files import SavedModel
+from bids_painpredict.outputs.pool import pooled_folders
+from bids_painpredict.outputs.results import (
+    FORMAT_VERSION,
+    RECORD,
+    MapSidecar,
+    Results,
+    write_participants,
+)
+from bids_painpredict.outputs.writing import plain, write_json, write_map
+from bids_painpredict.questions.question import Answer, Scored
+from bids_painpredict.questions.score_tables import listed_rows
+from bids_painpredict.report.files import link_participant_pages
+from bids_painpredict.signals.resampling import Resampler, smoothed
+from bids_painpredict.study import Array, Atlas, Study, groups_of
+from bids_painpredict.study.spaces.grid import Grid, nifti_image
+from bids_painpredict.workflows.plan import Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """A finished analysis, before anything is written."""
+
+    plan: Plan
+    scored: Scored
+    answers: Sequence[Answer]
+    models: Mapping[str, SavedModel]  # by their files' entities
+    checkpoints: Sequence[Path]  # of permutations; obsolete once the results are stored
+
+
+class SignatureSidecar(MapSidecar, frozen=True):
+    applies_to: str
+    intercept: float | list[float]
+    anchor: str = ""
+    positive_class: str = ""
+
+
+def publish(findings: Findings) -> Results:
+    """Replace the older analysis and its report at one stroke, and then draw the new report.
+
+    So a report that fails or is interrupted costs no result.
+    """
+    plan, settings = findings.plan, findings.plan.settings
+    describe_dataset(settings.output_dir, settings.bids_dir)
+    results = Results(settings.output_dir, plan.cohort.task, settings.analysis.analysis_label)
+    with results.replacing() as new:
+        for answer in findings.answers:
+            answer.write(new, plan.targets.study.atlas)
+        for entities, saved in findings.models.items():
+            if saved.machine in MACHINES:  # a scikit-learn estimator could only be a pickle
+                saved.save(new.path(f"{entities}model.npz"))
+                _export_signature(new, entities, saved, plan.targets.study)
+        write_json(new.path(RECORD), _record(plan, findings.scored))
+    write_participants(settings.output_dir)
+    for path in findings.checkpoints:
+        path.unlink(missing_ok=True)
+    try:
+        if not settings.execution.no_report:
+            from bids_painpredict.report.group import write_group_report  # slow to import
+
+            write_group_report(results)
+    finally:
+        link_participant_pages(settings.output_dir)
+    return results
+
+
+def _record(plan: Plan, scored: Scored) -> AnalysisRecord:
+    """With nothing scored, the analysis consists of responses, predictions or contrasts."""
+    cohort, targets, settings = plan.cohort, plan.targets, plan.settings
+    study, folds, analysis = targets.study, plan.fold_kind, settings.analysis
+    first = next((scores for scores in scored.values() if scores.people), None)
+    people = first.people if first else groups_of(study.person_of_row)
+    options = asdict(cohort.ratings) | asdict(cohort.signals) | asdict(settings.target)
+    options |= vars(analysis) | {"max_fd": settings.selection.max_fd}
+    options["machine"] = list(map(machine_name, analysis.machine))
+    options["measures"] = analysis.measures and analysis.measures.name
+    options["signature"] = [path.name for path in analysis.signature]
+    results = [result for scores in scored.values() for result in scores.validation.results]
+    approximations = {name for result in results for name in result.approximations}
+    if folds != "person" and analysis.folds == "auto" and plan.folds:
+        approximations.add("groups of people held out together")
+    if analysis.n_permutations and not analysis.exact:
+        approximations.add("faster fits in the permutation test, of observed and permuted data")
+    anchor = first.validation.anchor if first else None
+    return AnalysisRecord(
+        format_version=FORMAT_VERSION,
+        version=__version__,
+        task=cohort.task,
+        design_name=study.design,
+        statistic=first.statistic.name if first else "",
+        classes=targets.kind.names,
+        participants=tuple(study.participants[study.person_of_row[r[0]]] for r in people),
+        runs=len(study.runs),
+        run_names=tuple(run.name for run in study.runs),
+        samples=len(listed_rows(first) if first else study.run_of_row),
+        repetition_times=tuple(sorted({float(run.tr) for run in study.runs if run.tr})),
+        atlas=AtlasRecord(
+            study.atlas.name,
+            study.atlas.space,
+            study.atlas.regions,
+            len(study.atlas.voxel_regions),
+            study.has_personal_atlases,
+        ),
+        folds=folds,
+        fold_count=len(plan.folds),
+        applied_model=settings.apply_model.name if settings.apply_model else None,
+        trial_windows=tuple(sorted({result.window for result in results if result.window})),
+        approximations=tuple(sorted(approximations)),
+        left_out=tuple(cohort.left_out),
+        settings=plain(options),
+        command=settings.command,
+        changes=tuple(cohort.changes),
+        pool={
+            name: os.path.relpath(folder.resolve(), settings.output_dir.resolve())
+            for name, folder in pooled_folders(settings).items()
+        },
+        anchor=None if anchor is None else tuple(map(tuple, anchor.tolist())),
+        applied_personal_model=plan.applied_personal_model,
+        keeps_level=first.validation.keeps_level if first else True,
+        across_people=design_of(study).one_target_per_person
+        or bool(first and first.statistic.across_people),
+        target_kind=targets.kind.name,
+        steps={k.label[0]: s.validation.steps for k, s in scored.items() if k.role == "model"},
+    )
+
+
+def _export_signature(results: Results, entities: str, saved: SavedModel, study: Study) -> None:
+    """Write the model as a weight map for other software, if a dot product gives its values."""
+    model, fwhm = saved.model, saved.signals.smoothing_fwhm
+    extractor, atlas, kind = model.extractor, study.atlas, model.kind
+    is_linear = model.predictor.weights is not None and not model.predictor.expansions
+    if not is_linear or extractor.sampling.parts > 1:
+        return
+    if not atlas.has_voxels or study.has_personal_atlases:
+        return
+    if (signal_of_voxel := extractor.signal_of_voxel(atlas)) is None:
+        return
+    weights, intercept = _on_voxels(model, signal_of_voxel, study)
+    grids = {run.image_grid for run in study.runs}
+    if len(grids) == 1 and (grid := grids.pop()):
+        image = nifti_image(_on_images(weights, atlas, grid, fwhm), grid.affine, atlas.space)
+        applies_to = "An image as it stands, with zero where it has no data."
+    else:
+        image = atlas.to_image(weights.astype(np.float32), kind.output_names)
+        applies_to = _describe_samples(model, study, fwhm)
+    sidecar = SignatureSidecar(
+        description="The model fitted on everyone. Its value is the dot product plus Intercept.",
+        applies_to=applies_to,
+        intercept=intercept.squeeze().tolist(),
+        anchor="The model then shifts each run to fit its pain-free stretch."
+        if model.anchor
+        else "",
+        volumes=kind.output_names,
+        positive_class=kind.names[1] if len(kind.names) == 2 else "",
+    )
+    path = results.path(f"{entities}signature{atlas.map_extension}")
+    write_map(path, image, atlas.space, **plain(sidecar))
+
+
+def _on_voxels(model: BrainModel, signal_of_voxel: Array, study: Study) -> tuple[Array, Array]:
+    """Weights (voxels, outputs) and intercepts. A mean's weight is shared out among its voxels."""
+    assert model.predictor.weights is not None
+    nothing = np.zeros_like(model.extracted(study, np.arange(1)))
+    intercept = model.predictor.predict(model.prepared(nothing))[0]
+    by_signal = model.weights_on_features(model.predictor.weights, nothing.shape[1])
+    used = signal_of_voxel >= 0
+    signals = signal_of_voxel[used]
+    weights = np.zeros((len(used), len(intercept)))
+    weights[used] = by_signal[signals] / np.bincount(signals)[signals, None]
+    return weights, intercept
+
+
+def _on_images(weights: Array, atlas: Atlas, grid: Grid, fwhm: float) -> Array:
+    """The map takes in the interpolation and the smoothing, so that neither need be repeated."""
+    resample = Resampler(atlas, grid.shape, grid.affine)
+    pulled = [resample.pull_back(column, grid.shape) for column in weights.T]
+    volumes = [smoothed(volume, grid.affine, fwhm).astype(np.float32) for volume in pulled]
+    return np.stack(volumes, axis=-1) if len(volumes) > 1 else volumes[0]
+
+
+def _describe_samples(model: BrainModel, study: Study, fwhm: float) -> str:
+    design = design_of(study)
+    steps = [f"smoothed by {fwhm:g} mm"] if fwhm else []
+    steps.append("interpolated linearly onto this map's grid")
+    if design.has_time_series:
+        standardised = model.extractor.sampling.standardise
+        unit = "each signal's own deviation" if standardised else "per cent of the run's level"
+        steps += ["denoised", f"and taken as a change from the run's mean, in {unit}"]
+    return f"{design.sample_noun.capitalize()}, {', '.join(steps)}."
