@@ -1,9 +1,9 @@
 """The participant outputs of one task, read back as a study."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,25 +22,19 @@ from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected
 from bids_painpredict.inputs.tables import listed_participants
-from bids_painpredict.outputs import pool
-from bids_painpredict.outputs.consistency import (
-    refuse_contradictions,
-    refuse_mixtures,
-    refuse_unlike_studies,
-)
-from bids_painpredict.outputs.duplicates import refuse_duplicate_runs
+from bids_painpredict.outputs import consistency, pool
 from bids_painpredict.outputs.filtered_ratings import check_filtered_ratings
+from bids_painpredict.outputs.identity import VisibleDataset
 from bids_painpredict.outputs.left_out import LeftOut
 from bids_painpredict.outputs.locks import locked
-from bids_painpredict.outputs.provenance import VisibleDataset
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.staging import sweep
 from bids_painpredict.outputs.status import Record, read_records
-from bids_painpredict.outputs.usable_runs import Criteria, changes_since, moves_too_much
 from bids_painpredict.settings import Ratings, Selection, Settings, Signals
 from bids_painpredict.study import ParcelAtlas, Run, Study
 
 log = logging.getLogger(__name__)
+
 SELECTING = ("task", "participant_label", "session_label", "space", "bids_filter_file", "max_fd")
 
 
@@ -79,8 +73,9 @@ def holding_runs(settings: Settings) -> Iterator[None]:
         yield
 
 
-def read_cohort(settings: Settings) -> Cohort:
-    needs_ratings = settings.target.predicts_ratings and not settings.apply_model
+def read_cohort(settings: Settings, keep_unrated: bool = False) -> Cohort:
+    """The selected runs. Where ratings are the target, unrated ones need `keep_unrated`."""
+    needs_ratings = settings.target.predicts_ratings and not (keep_unrated or settings.apply_model)
     signature = bool(settings.analysis.signature)
     read = partial(_read, needs_ratings=needs_ratings, signature=signature)
     if settings.selection.pool:
@@ -91,9 +86,21 @@ def read_cohort(settings: Settings) -> Cohort:
     return cohort
 
 
+def refuse_contradictions(settings: Settings, ratings: Ratings, signals: Signals) -> None:
+    options = asdict(settings.ratings) | asdict(settings.signals)
+    asked = {name: value for name, value in options.items() if name in settings.given}
+    if clashes := consistency.contradictions(asked, asdict(ratings) | asdict(signals)):
+        preset = settings.analysis.preset
+        setter = f", which --preset {preset} sets" if preset else ""
+        raise UsageError(
+            f"The participant outputs in {settings.output_dir} were not made with "
+            f"{', '.join(clashes)}{setter}. Run the participant level with the same options first."
+        )
+
+
 def _read_pool(settings: Settings, read: Callable[..., Cohort]) -> Cohort:
     studies = {}
-    for name, folder in pool.pooled_folders(settings).items():
+    for name, folder in pool.study_folders(settings.output_dir, settings.selection).items():
         if folder == settings.output_dir:
             studies[name] = read(folder, settings.selection, bids_dir=settings.bids_dir)
             continue
@@ -102,7 +109,7 @@ def _read_pool(settings: Settings, read: Callable[..., Cohort]) -> Cohort:
         runs = [replace(run, tables_dir=dataset or folder) for run in cohort.study.runs]
         studies[name] = replace(cohort, study=Study(runs))
     pool.refuse_shared_scans({name: cohort.scans for name, cohort in studies.items()})
-    refuse_unlike_studies(
+    consistency.refuse_unlike_studies(
         {name: (each.study, each.ratings, each.signals) for name, each in studies.items()}
     )
     runs = pool.join_runs({name: cohort.study.runs for name, cohort in studies.items()})
@@ -179,8 +186,8 @@ def _read(
         LeftOut(person, None, reason)
         for person in sorted(set(people) - {record.participant for record in records})
     ]
-    refuse_mixtures(usable, reader)
-    refuse_duplicate_runs(usable, runs)
+    consistency.refuse_mixtures(usable, reader)
+    consistency.refuse_duplicate_runs(usable, runs)
     stored = [(record.done, run) for record, run in zip(usable, runs, strict=True)]
     check_filtered_ratings(stored, stop=needs_ratings)
     runs = [_in_order_of(runs[0], run) for run in runs]
@@ -233,3 +240,66 @@ def _in_order_of(first: Run, run: Run) -> Run:
         return run
     order = [run.atlas.regions.index(name) for name in first.atlas.regions]
     return replace(run, atlas=first.atlas, regions=run.regions[:, order])
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """Which stored runs an analysis may use."""
+
+    selection: Selection
+    needs_ratings: bool
+    dataset: VisibleDataset | None
+    requests: set[str | None]  # the options under which the study's finished runs were made
+    may_be_unrated: Collection[str] = ()  # the designs whose runs count even with no ratings
+
+    def why_left_out(self, record: Record) -> str | None:
+        if fault := record.fault:
+            return fault
+        done, refusal = record.done, record.refusal
+        if refusal and refusal.request in self.requests - {done.request}:
+            return f"It could not be made again with the other runs' options. {refusal.reason}"
+        if self.dataset and record.identity.has_left(self.dataset):
+            return f"{record.participant} has left the dataset."
+        if self.needs_ratings and not done.rated_samples and done.design not in self.may_be_unrated:
+            return (
+                "It has no ratings. Give the participant level's --target-column, "
+                "--target-participants or --signature here too, or run that level again without."
+            )
+        space = self.selection.space_name
+        if space and done.space not in (None, space):
+            return f"It is in space {done.space}, not in --space {space}."
+        return moves_too_much(record, self.selection)
+
+
+def moves_too_much(record: Record, selection: Selection) -> str | None:
+    motion = record.done.mean_framewise_displacement
+    return too_much_motion(motion, selection.max_fd, record.prefix.name)
+
+
+def too_much_motion(mean_fd: float | None, max_fd: float | None, run: str) -> str | None:
+    """The reason to leave a run out under --max-fd, if there is one."""
+    if max_fd is not None and mean_fd is None:
+        log.warning("%s has no motion estimates, so --max-fd cannot judge it, and keeps it.", run)
+    if max_fd is None or mean_fd is None or mean_fd <= max_fd:
+        return None
+    return f"Its mean framewise displacement of {mean_fd:.3g} mm exceeds --max-fd {max_fd:g}."
+
+
+def changes_since(records: Sequence[Record], dataset: VisibleDataset) -> list[str]:
+    """Sentences on how the dataset differs from what the runs were made from."""
+    identities = [record.identity for record in records]
+    changed = dict.fromkeys(name for run in identities for name in run.altered_ratings(dataset))
+    stored = {run.participant for run in identities if run.provenance.has_folder}
+    absent = stored.difference(dataset.people)
+    sentences = []
+    if changed:
+        sentences.append(
+            f"Changed or removed since the participant level ran: {listed(changed)}. This analysis "
+            "uses the older ratings. Run the participant level again."
+        )
+    if absent and absent != stored:
+        sentences.append(
+            f"The dataset has no folder for {listed(sorted(absent))}, whose stored runs are "
+            "analysed all the same. To leave them out, remove their folders from OUTPUT_DIR."
+        )
+    return sentences

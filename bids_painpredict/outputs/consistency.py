@@ -1,43 +1,45 @@
 """Stored runs must agree with each other, and with the options that the group level is given."""
 
 import logging
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from bids_painpredict.errors import DataError, UsageError
+from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.reading import listed
+from bids_painpredict.outputs import migrations
+from bids_painpredict.outputs.identity import VisibleDataset
 from bids_painpredict.outputs.runs import RunReader
-from bids_painpredict.outputs.status import Record
+from bids_painpredict.outputs.status import Record, read_record
 from bids_painpredict.settings import Ratings, Settings, Signals, flag
-from bids_painpredict.study import Atlas, Study
+from bids_painpredict.study import Atlas, Run, Study
 
 log = logging.getLogger(__name__)
 
 REDO = "Run the participant level again with one set of options, or use another OUTPUT_DIR."
 WHITENING = "the method of --denoise motion-whitened"
+STATUS_ENDING = "_status.json"
+DIGEST = re.compile(rb'"([0-9a-f]{16})"')
 
 
 def refuse_contradictions(settings: Settings, ratings: Ratings, signals: Signals) -> None:
-    stored = asdict(ratings) | asdict(signals)
-    asked = asdict(settings.ratings) | asdict(settings.signals)
-    clashes = [
+    from bids_painpredict.outputs import cohort
+
+    cohort.refuse_contradictions(settings, ratings, signals)
+
+
+def contradictions(asked: Mapping[str, Any], stored: Mapping[str, Any]) -> list[str]:
+    """A phrase for each option that was asked for, and that the runs were not made with."""
+    return [
         f"{flag(name)} {_shown(asked[name])} (they have {_shown(stored[name])})"
         for name in stored
-        if name in settings.given
-        and asked[name] != "auto"
-        and not (name == "rating_column" and stored[name] is None)
-        and not (name == "design" and stored[name] == "auto")
+        if asked.get(name, "auto") != "auto"
+        and (name, stored[name]) not in (("rating_column", None), ("design", "auto"))
         and _comparable(name, asked[name]) != _comparable(name, stored[name])
     ]
-    if clashes:
-        preset = settings.analysis.preset
-        setter = f", which --preset {preset} sets" if preset else ""
-        raise UsageError(
-            f"The participant outputs in {settings.output_dir} were not made with "
-            f"{', '.join(clashes)}{setter}. Run the participant level with the same options first."
-        )
 
 
 def refuse_mixtures(records: list[Record], reader: RunReader) -> None:
@@ -91,11 +93,11 @@ def _mixed_registrations(records: Sequence[Record]) -> str:
 
 
 def _mixed_whitening(records: Sequence[Record]) -> str:
-    """Format 1 weighs the frequencies in another way, which leaves another drift."""
+    """Another weighting of the frequencies leaves another drift."""
     whitened = [record for record in records if record.done.is_whitened]
 
     def method(record: Record) -> str:
-        return "that of format 1" if record.done.signals.fixed_weights else "this release's"
+        return migrations.FIXED_WEIGHTS if record.done.signals.fixed_weights else "this release's"
 
     return _difference(WHITENING, whitened, method)
 
@@ -154,3 +156,50 @@ def _shown(value: Any) -> str:
     return (
         "the default" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
     )
+
+
+def refuse_duplicate_runs(records: Sequence[Record], runs: Sequence[Run]) -> None:
+    """One scan filed under two people would put a held-out person among the training data."""
+    pairs = zip(records, runs, strict=True)
+    _refuse_twins(
+        (key, record) for record, run in pairs for key in record.identity.scans or [run.digest]
+    )
+
+
+def refuse_stored_duplicates(
+    output_dir: Path, prefixes: Iterable[Path], dataset: VisibleDataset
+) -> None:
+    """Compare runs with all that are stored. Of two jobs of an array, the later sees both."""
+    new = [record for record in map(read_record, prefixes) if record.is_done]
+    keys = {key.encode() for record in new for key in record.identity.scans}
+    seen, others = {record.prefix for record in new}, []
+    for folder in ("sub-*/func", "sub-*/ses-*/func"):
+        for path in output_dir.glob(f"{folder}/*{STATUS_ENDING}"):
+            prefix = path.with_name(path.name.removesuffix(STATUS_ENDING))
+            # Searching the text spares each job the parsing of a whole study's records.
+            with suppress(OSError):
+                if prefix not in seen and keys.intersection(DIGEST.findall(path.read_bytes())):
+                    others.append(read_record(prefix))
+    others = [run for run in others if run.is_done and not run.identity.has_lost_scan(dataset)]
+    _refuse_twins(
+        (key, record)
+        for record in new + others
+        for key in record.identity.scans
+        if key.encode() in keys
+    )
+
+
+def _refuse_twins(scans: Iterable[tuple[str, Record]]) -> None:
+    holders: dict[str, dict[str, str]] = {}
+    for key, record in scans:
+        holders.setdefault(key, {})[record.prefix.name] = record.participant
+    twins = {tuple(sorted(runs)): set(runs.values()) for runs in holders.values() if len(runs) > 1}
+    if shared := [" = ".join(runs) for runs, people in twins.items() if len(people) > 1]:
+        raise DataError(
+            f"The same scan is filed under different people: {listed(shared, 6)}. Correct the "
+            "files and run the participant level on these people again, or remove the wrong "
+            "person from the dataset and from OUTPUT_DIR."
+        )
+    if twins:
+        names = listed(map(" = ".join, twins), 6)
+        log.warning("The same scan is filed as several runs, so it counts twice: %s.", names)

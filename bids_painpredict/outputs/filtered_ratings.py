@@ -4,22 +4,48 @@ One run has too few trials to tell, so this looks at all stored runs. It never c
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from bids_painpredict.errors import DataError
+from bids_painpredict.outputs.locks import locked
 from bids_painpredict.outputs.run_status import Done
-from bids_painpredict.signals.denoising import drift_terms
-from bids_painpredict.signals.removed_share import clear_removal
+from bids_painpredict.outputs.runs import RunReader
+from bids_painpredict.outputs.status import read_records
+from bids_painpredict.signals.denoising import drift_terms, orthonormal_basis
 from bids_painpredict.signals.trial_windows import sample_weights
 from bids_painpredict.study import Array, Run
 
 log = logging.getLogger(__name__)
 
+SHUFFLES = 2000
+MAX_P = 0.002
+# In a large study, even ordinary habituation is significant. So the share must also exceed chance
+# by a quarter of the variance or, where chance leaves little, by two thirds of what it leaves.
+CLEAR_EXCESS, CLEAR_SHARE_OF_REST = 1 / 4, 2 / 3
+
 
 def has_filtered_trials(done: Done) -> bool:
     return bool(done.trial_window and (done.drift_terms or done.input_high_pass))
+
+
+def check_stored_ratings(
+    output_dir: Path, people: Sequence[str], names: Collection[str], stop: bool
+) -> None:
+    """Check the runs of these names, a task at a time."""
+    reader = RunReader(output_dir)
+    tasks: dict[str, list[tuple[Done, Run]]] = {}
+    with locked(output_dir, shared=True):
+        for record in (record for name in people for record in read_records(output_dir, name)):
+            if record.prefix.name in names and record.is_done and has_filtered_trials(record.done):
+                tasks.setdefault(record.entities["task"], []).append(
+                    (record.done, reader.run(record))
+                )
+    for stored in tasks.values():
+        check_filtered_ratings(stored, stop)
 
 
 def check_filtered_ratings(stored: Sequence[tuple[Done, Run]], stop: bool) -> None:
@@ -51,3 +77,34 @@ def _at_trials(done: Done, run: Run, own: bool) -> tuple[Array, Array]:
     ratings = run.samples["rating"].to_numpy(float)
     rated = np.isfinite(ratings) & weights.any(axis=1)
     return weights[rated] @ terms, ratings[rated]
+
+
+@dataclass(frozen=True)
+class Removal:
+    share: float  # of the ratings' variance within runs
+    chance: float  # the mean share of ratings that are shuffled within runs
+
+
+def clear_removal(runs: Sequence[tuple[Array, Array]]) -> Removal | None:
+    """The removal, if it is most of the variance and clearly more than chance.
+
+    Each run gives the filter's terms at its trials (trials, terms), and their ratings. A few
+    cosines fit much of any short series: six of them take 60% of eleven shuffled ratings.
+    """
+    parts = [
+        (orthonormal_basis(terms), ratings - ratings.mean())
+        for terms, ratings in runs
+        if len(ratings) > 2 and np.ptp(ratings) > 0
+    ]
+    if not parts:
+        return None
+    total = sum(y @ y for _, y in parts)
+    share = sum(np.sum((y @ basis) ** 2) for basis, y in parts) / total
+    chance = sum(y @ y * basis.shape[1] / (len(y) - 1) for basis, y in parts) / total
+    if share <= 0.5 or share - chance <= min(CLEAR_EXCESS, CLEAR_SHARE_OF_REST * (1 - chance)):
+        return None
+    random, shuffled = np.random.default_rng(0), np.zeros(SHUFFLES)
+    for basis, y in parts:
+        orders = random.permuted(np.tile(y, (SHUFFLES, 1)), axis=1)
+        shuffled += np.sum((orders @ basis) ** 2, axis=1) / total
+    return Removal(share, chance) if np.mean(shuffled >= share - 1e-9) <= MAX_P else None

@@ -12,7 +12,7 @@ from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.reading import opening
 from bids_painpredict.study import Array
 
-MOST_UNPACKED_BYTES = 8 * 2**30
+MAX_UNPACKED_BYTES = 8 * 2**30
 # NumPy reads headers with the ast module, which in Python 3.11 can fail in two threads at once.
 array_headers = Lock()
 
@@ -32,7 +32,7 @@ def read_arrays(path: Path, fault: str) -> dict[str, Array]:
         try:
             archive = zipfile.ZipFile(file)
             entries = archive.infolist()
-            if sum(entry.file_size for entry in entries) > MOST_UNPACKED_BYTES:
+            if sum(entry.file_size for entry in entries) > MAX_UNPACKED_BYTES:
                 raise DataError(f"{path} unpacks to more than the limit of 8 GiB. Check the file.")
             # Damage to the directory can hide entries, but the archive's last bytes count them.
             file.seek(-12, io.SEEK_END)

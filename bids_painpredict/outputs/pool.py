@@ -18,17 +18,17 @@ SEPARATOR = "/"  # which no folder's name contains
 STUDY_COLUMN = {"Description": "The pooled study, named after its output folder."}
 
 
-def pooled_folders(settings: Settings) -> dict[str, Path]:
+def study_folders(output_dir: Path, selection: Selection) -> dict[str, Path]:
     """Each study's folder under its own name, or as NAME-2 and so on where several share one.
 
     OUTPUT_DIR is the first, unless it is only to hold the results. Without --pool there are none.
     """
-    folders = list(settings.selection.pool)
-    if folders and Dataset(settings.output_dir).participants():
-        folders.insert(0, settings.output_dir)
-    elif folders and (settings.selection.participant_label or settings.selection.session_label):
+    folders = list(selection.pool)
+    if folders and Dataset(output_dir).participants():
+        folders.insert(0, output_dir)
+    elif folders and (selection.participant_label or selection.session_label):
         raise UsageError(
-            f"--participant-label and --session-label choose within {settings.output_dir}, which "
+            f"--participant-label and --session-label choose within {output_dir}, which "
             "holds no study. To choose within the pooled ones, give --bids-filter-file."
         )
     named: dict[str, Path] = {}
@@ -44,6 +44,10 @@ def pooled_folders(settings: Settings) -> dict[str, Path]:
             name = f"{own}-{count}"
         named[name] = folder
     return named
+
+
+def pooled_folders(settings: Settings) -> dict[str, Path]:
+    return study_folders(settings.output_dir, settings.selection)
 
 
 def dataset_around(folder: Path) -> Path | None:

@@ -162,7 +162,7 @@ class Done(Status, frozen=True, kw_only=True, tag="done"):
     # How it came about.
     fingerprint: str
     request: str | None = None  # a hash of the options as they were given
-    provenance: Provenance | None = None
+    provenance: Provenance = Provenance(has_folder=False, companions=(), files=())
 
     def __post_init__(self) -> None:
         _ = self.options  # so that faulty settings are found when the record is read
@@ -173,8 +173,7 @@ class Done(Status, frozen=True, kw_only=True, tag="done"):
 
     @property
     def signals(self) -> Signals:
-        older = {"fixed_weights": self.is_whitened} if self.format_version == 1 else {}
-        return msgspec.convert(self.settings | older, Signals)
+        return msgspec.convert(self.settings, Signals)
 
     @property
     def is_whitened(self) -> bool:

@@ -4,7 +4,7 @@ import io
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,30 +12,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.errors import DataError
-from bids_painpredict.outputs.integrity import read_arrays
-from bids_painpredict.outputs.run_status import Columns, Done, RatingScale
+from bids_painpredict.errors import DataError, UserError
+from bids_painpredict.outputs import migrations
+from bids_painpredict.outputs.integrity import array_headers, checksum, read_arrays
+from bids_painpredict.outputs.run_status import Columns
 from bids_painpredict.outputs.status import REPAIR, Record, root_of, run_file
-from bids_painpredict.outputs.voxel_files import StoredVoxels, write_voxels
 from bids_painpredict.outputs.writing import atomic
-from bids_painpredict.settings import InputName, Ratings, Signals
-from bids_painpredict.study import Atlas, Run
+from bids_painpredict.study import Array, Atlas, Run
 from bids_painpredict.study.arrays import short_digest
 from bids_painpredict.study.projections import Projections
 from bids_painpredict.study.spaces.registry import restore_atlas
 
 SIGNALS, VOXELS = "signals.npz", "voxels.npy"
 NUMERIC_SAMPLE_COLUMNS = ("onset", "rating", "duration", "rating_onset")
+# The header of each version of a file that proved whole: dtype, offset, shape and order.
+_checked: dict[tuple[object, ...], tuple[Any, ...]] = {}
 
 
-def write_run(
-    prefix: Path, run: Run, ratings: Ratings, signals: Signals, kind: InputName, source: Path
-) -> Done:
-    """Write the arrays, and return the record of all that `run` itself tells."""
+def write_arrays(prefix: Path, run: Run) -> tuple[Columns, dict[str, int]]:
+    """Return the names of the arrays' columns, and the sizes of their files."""
     endings = [SIGNALS]
     if run.voxels:
         endings.append(VOXELS)
-        write_voxels(run_file(prefix, VOXELS), run.voxels())
+        _write_voxels(run_file(prefix, VOXELS), run.voxels())
     numeric = [name for name in run.samples if name in NUMERIC_SAMPLE_COLUMNS]
     text = run.samples.drop(columns=numeric)
     with atomic(run_file(prefix, SIGNALS)) as path:
@@ -49,35 +48,23 @@ def write_run(
             allow_pickle=False,
             **(run.projections.arrays if run.projections else {}),
         )
-    return Done(
-        input=kind,
-        source=source.name,
-        scan_digest=run.scan_digest,
-        opening_digest=run.opening_digest,
-        image_digests=run.image_digests,
-        image_grid=run.image_grid,
-        space=run.atlas.space,
-        settings=asdict(ratings) | asdict(signals),
-        design=run.design,
-        repetition_time=run.tr,
-        start_time=run.start_time,
-        volumes=len(run.kept),
-        samples=len(run.samples),
-        rated_samples=int(run.samples["rating"].count()),
-        rating_scale=RatingScale(*run.scale),
-        atlas=_write_atlas(root_of(prefix), run.atlas),
-        coverage={},
-        columns=Columns(numeric, list(text), list(run.confounds)),
-        arrays={ending: run_file(prefix, ending).stat().st_size for ending in endings},
-        files=(),
-        fingerprint="",
-    )
+    sizes = {ending: run_file(prefix, ending).stat().st_size for ending in endings}
+    return Columns(numeric, list(text), list(run.confounds)), sizes
 
 
-def _write_atlas(output_dir: Path, atlas: Atlas) -> str:
+def written_files(prefix: Path) -> tuple[dict[str, str], tuple[str, ...]]:
+    """In a folder of one run: its files' checksums by ending, and the files that others share."""
+    root = root_of(prefix)
+    start = f"{prefix.relative_to(root)}_"
+    names = [str(path.relative_to(root)) for path in sorted(root.rglob("*")) if path.is_file()]
+    checksums = {n.removeprefix(start): checksum(root / n) for n in names if n.startswith(start)}
+    return checksums, tuple(name for name in names if not name.startswith(start))
+
+
+def write_atlas(prefix: Path, atlas: Atlas) -> str:
     """Named by content, so that runs share one file and concurrent jobs agree on it."""
     name = _atlas_name(json.dumps(atlas.header), atlas)
-    with atomic(output_dir / name) as path:
+    with atomic(root_of(prefix) / name) as path:
         path.write_bytes(_packed(atlas))
     return name
 
@@ -111,12 +98,27 @@ class RunReader:
             arrays = read_arrays(path, fault)
             header = str(arrays.get("header"))
             with suppress(LookupError, ValueError):
-                atlas = restore_atlas(json.loads(header), arrays)
+                atlas = restore_atlas(
+                    migrations.upgraded_atlas_header(json.loads(header), arrays), arrays
+                )
                 if _atlas_name(header, atlas) == name:
                     self._atlases[name] = atlas
             if name not in self._atlases:
                 raise DataError(fault)
         return self._atlases[name]
+
+    def damaged_file(self, record: Record) -> str | None:
+        """The name of a file of a finished run that is not as it was written."""
+        done = record.done
+        broken = [
+            run_file(record.prefix, end).name for end in done.files if not record.is_intact(end)
+        ]
+        broken += [name for name in done.shared_files if not (self.output_dir / name).is_file()]
+        try:
+            self.atlas(record)
+        except UserError:
+            broken.append(done.atlas)
+        return next(iter(broken), None)
 
     def run(self, record: Record) -> Run:
         done, atlas, path = record.done, self.atlas(record), run_file(record.prefix, SIGNALS)
@@ -153,3 +155,51 @@ class RunReader:
             scale=done.rating_scale.ends,
             voxels=voxels if VOXELS in done.arrays else None,
         )
+
+
+def _write_voxels(path: Path, voxels: Array) -> None:
+    # np.save writes through C, and some of its versions miss a disk that fills at the very end.
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(voxels))
+        file.write(voxels.data)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredVoxels:
+    """Call it to map the array. It is checked then, since most analyses never read it."""
+
+    path: Path
+    checksum: str | None
+    atlas: Atlas
+    regions: Array
+
+    def __call__(self) -> Array:
+        with self.path.open("rb") as file:
+            facts = os.fstat(file.fileno())
+            version = (self.path, facts.st_ino, facts.st_ctime_ns, facts.st_size, self.checksum)
+            if header := _checked.get(version):
+                return np.memmap(file, header[0], "r", *header[1:])
+        try:
+            with array_headers:
+                voxels = np.load(self.path, mmap_mode="r")
+        except (OSError, MemoryError):
+            raise
+        except Exception:  # a damaged header can raise nearly anything
+            voxels = None
+        if voxels is None or not self._is_intact(voxels):
+            raise DataError(
+                f"{self.path} is damaged, or was replaced while in use. Run the participant level "
+                "again, which repairs it, and then this analysis."
+            )
+        _checked[version] = (
+            voxels.dtype,
+            voxels.offset,
+            voxels.shape,
+            "F" if np.isfortran(voxels) else "C",
+        )
+        return voxels
+
+    def _is_intact(self, voxels: Array) -> bool:
+        if self.checksum:
+            return checksum(self.path) == self.checksum
+        return migrations.voxels_match_regions(voxels, self.regions, self.atlas)

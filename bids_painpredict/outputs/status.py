@@ -2,10 +2,9 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +14,15 @@ from bids_painpredict.errors import DataError, UserError
 from bids_painpredict.inputs import layout
 from bids_painpredict.inputs.layout import Dataset, Entities, participant_of
 from bids_painpredict.inputs.reading import read_json
+from bids_painpredict.outputs import migrations
+from bids_painpredict.outputs.identity import RunIdentity
 from bids_painpredict.outputs.integrity import checksum, later_format
 from bids_painpredict.outputs.run_status import (
     FORMAT_VERSION,
     AnyStatus,
     Damaged,
     Done,
-    InputFile,
     Outdated,
-    Provenance,
     Refusal,
     Unfinished,
 )
@@ -89,24 +88,17 @@ class Record:
         return None
 
     def is_intact(self, ending: str) -> bool:
-        """Format 1 has no checksums, so there a file need only exist."""
+        """A file that has no checksum need only exist."""
         path, expected = run_file(self.prefix, ending), self.done.checksums.get(ending)
         with suppress(UserError):
             return checksum(path) == expected if expected else path.is_file()
         return False
 
-    @cached_property
-    def provenance(self) -> Provenance:
-        if self.done.provenance:
-            return self.done.provenance
-        # Format 1 names the scan. The other people in the output stand for the dataset.
-        root = root_of(self.prefix)
-        scan = (self.prefix.parent / self.done.source).relative_to(root)
-        return Provenance(
-            has_folder=bool(self.done.rating_source),
-            companions=tuple(Dataset(root).participants()),
-            files=(InputFile("scan", str(scan), self.done.input != "raw"),),
-        )
+    @property
+    def identity(self) -> RunIdentity:
+        done = self.done
+        scans = done.image_digests or ((done.scan_digest,) if done.scan_digest else ())
+        return RunIdentity(self.participant, done.provenance, done.fingerprint, done.request, scans)
 
     @property
     def refusal(self) -> Refusal | None:
@@ -125,7 +117,10 @@ def read_record(prefix: Path) -> Record:
         if version <= FORMAT_VERSION:
             if content.pop("Checksum", None) not in (None, _checksum(content)):
                 raise DataError
-            return Record(prefix, msgspec.convert(content, AnyStatus))
+            status = msgspec.convert(content, AnyStatus)
+            if isinstance(status, Done):
+                status = migrations.upgraded(status, prefix.parent, root_of(prefix))
+            return Record(prefix, status)
     except (DataError, msgspec.ValidationError):
         return Record(prefix, Damaged(f"{path.name} is damaged. {REPAIR}"))
     raise later_format(path, version, FORMAT_VERSION)
@@ -145,6 +140,13 @@ def read_records(output_dir: Path, participant: str) -> list[Record]:
         and (prefix := run_prefix(output_dir, file.entities))
     }
     return [read_record(prefix) for prefix in prefixes]
+
+
+def finished_records(output_dir: Path, people: Iterable[str]) -> Iterator[Record]:
+    """Those that have results. A person with a record that a later release wrote is passed over."""
+    for participant in people:
+        with suppress(UserError):
+            yield from (run for run in read_records(output_dir, participant) if run.has_results)
 
 
 def write_record(prefix: Path, status: AnyStatus) -> None:

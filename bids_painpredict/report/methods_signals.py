@@ -7,6 +7,7 @@ from bids_painpredict.designs.registry import DESIGNS
 from bids_painpredict.inputs.scans.confounds import COMPCOR, MOTION, SCRUBBING_MM, TISSUE
 from bids_painpredict.models.features.own_clusters import OwnClusters
 from bids_painpredict.outputs.run_status import Done, Registration
+from bids_painpredict.outputs.run_tables import CLUSTER_MAP
 from bids_painpredict.outputs.runs import VOXELS, RunReader
 from bids_painpredict.outputs.status import Record
 from bids_painpredict.report.words import counted, joined, span
@@ -162,6 +163,6 @@ def _set_aside(runs: Sequence[Done]) -> str:
 
 
 def _own_clusters(done: Done) -> str:
-    if "desc-clusters_dseg.nii.gz" not in done.files:
+    if CLUSTER_MAP.ending not in done.files:
         return ""
     return f"For display, {OwnClusters.description.format(**done.options)}."

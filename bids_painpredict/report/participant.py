@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from bids_painpredict.errors import UserError
-from bids_painpredict.inputs.reading import listed, read_json
+from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.confounds import FD, SCRUBBING_MM
-from bids_painpredict.outputs import status
+from bids_painpredict.outputs import run_tables, status
 from bids_painpredict.outputs.file_lists import replacing_page
 from bids_painpredict.outputs.run_status import Fit
 from bids_painpredict.outputs.runs import RunReader
@@ -19,15 +19,15 @@ from bids_painpredict.report.canvas import spread
 from bids_painpredict.report.concerns import concerns_about
 from bids_painpredict.report.methods_signals import participant_methods
 from bids_painpredict.report.page import Page, Table
-from bids_painpredict.report.saved_runs import SavedRun, run_labels
+from bids_painpredict.report.run_figures import SavedRun, run_labels
 from bids_painpredict.report.words import amount, counted, joined, number
 from bids_painpredict.signals.denoising import LEAST_COVERAGE
 from bids_painpredict.study.spaces.grid import is_mni
 
 # Past these, a page would grow slow and large. Tables always list every run.
-MOST_TIMELINES, MOST_OVERLAYS, MOST_CLUSTER_FIGURES = 16, 4, 1
-MOST_COVERAGE_BARS = 20
-FEWEST_FOR_A_SHARE = 30  # with fewer ratings, chance alone explains most of their variance
+MAX_TIMELINES, MAX_OVERLAYS, MAX_CLUSTER_FIGURES = 16, 4, 1
+MAX_COVERAGE_BARS = 20
+MIN_RATINGS_FOR_A_SHARE = 30  # with fewer ratings, chance alone explains most of their variance
 COLUMN_NOTES = {
     "Mean FD (mm)": "FD is framewise displacement.",
     "Rating explained by nuisance signals": "Nuisance signals are those of motion and tissue.",
@@ -104,7 +104,7 @@ def _runs(page: Page, runs: Sequence[SavedRun]) -> None:
 def _run_cells(saved: SavedRun) -> dict[str, str]:
     done, ratings = saved.record.done, saved.run.samples["rating"].dropna()
     shares = done.rating_variance_in_nuisance, done.rating_variance_in_regressors
-    if done.rated_samples < FEWEST_FOR_A_SHARE:
+    if done.rated_samples < MIN_RATINGS_FOR_A_SHARE:
         shares = None, None
     return {
         "Run": saved.label,
@@ -136,7 +136,7 @@ def _placement(page: Page, runs: Sequence[SavedRun], output_dir: Path) -> None:
         "volume.",
         "caption",
     )
-    for saved in _some(page, runs, MOST_OVERLAYS):
+    for saved in _some(page, runs, MAX_OVERLAYS):
         draw = partial(run_figures.atlas_figure, saved)
         page.figure(saved.figure_name("atlas"), "The regions over the mean image.", draw)
     if registered := [saved for saved in runs if saved.record.done.registration]:
@@ -150,7 +150,7 @@ def _registration(page: Page, runs: Sequence[SavedRun], output_dir: Path) -> Non
         images[Path(path).name] = output_dir / path
     # A mean in the T1w's own space has no place beside the template.
     for saved in [saved for saved in runs if is_mni(saved.run.atlas.space)][:1]:
-        images[f"Mean BOLD, {saved.label}"] = saved.file("desc-mean_boldref.nii.gz")
+        images[f"Mean BOLD, {saved.label}"] = saved.path(run_tables.MEAN)
     page.section("Registration")
     if doubts := joined(dict.fromkeys(doubt for entry in entries for doubt in entry.doubtful)):
         page.text(f"This fit is doubtful: {doubts}.", "warning")
@@ -185,7 +185,7 @@ def _coverage(page: Page, runs: Sequence[SavedRun]) -> None:
     short = coverage[coverage.min(axis=1) < 1]
     whole = f"{len(coverage) - len(short)} of {len(coverage)}"
     page.text(f"Regions with signal throughout, in every run: {whole}.")
-    least = short.min(axis=1).nsmallest(MOST_COVERAGE_BARS)
+    least = short.min(axis=1).nsmallest(MAX_COVERAGE_BARS)
     if least.any():
         bars = Bars("Covered (%)", 100 * least.to_numpy(), least.to_numpy() >= LEAST_COVERAGE)
         page.figure(
@@ -212,7 +212,7 @@ def _timelines(page: Page, runs: Sequence[SavedRun]) -> None:
         )
     else:
         page.text("The input has no motion estimates.", "caption")
-    for saved in _some(page, runs, MOST_TIMELINES):
+    for saved in _some(page, runs, MAX_TIMELINES):
         done, caption = saved.record.done, "The run over time."
         settings = done.ratings
         if saved.is_rated:
@@ -224,7 +224,7 @@ def _timelines(page: Page, runs: Sequence[SavedRun]) -> None:
 
 
 def _clusters(page: Page, runs: Sequence[SavedRun]) -> None:
-    runs = [s for s in runs if s.has_mean and s.file("desc-clusters_dseg.nii.gz").is_file()]
+    runs = [s for s in runs if s.has_mean and s.path(run_tables.CLUSTER_MAP).is_file()]
     if not runs:
         return
     page.section("Own clusters")
@@ -232,7 +232,7 @@ def _clusters(page: Page, runs: Sequence[SavedRun]) -> None:
         "These voxels were picked for following this run's rating, so their agreement with it is "
         "circular: slow drift alone can produce it. Only the group report tests prediction."
     )
-    for saved in _some(page, runs, MOST_CLUSTER_FIGURES):
+    for saved in _some(page, runs, MAX_CLUSTER_FIGURES):
         settings = saved.record.done.signals
         rule = f"|r| ≥ {settings.min_correlation:g} over {settings.min_cluster_mm3:g} mm³"
         if saved.cluster_signals.empty:
@@ -251,12 +251,13 @@ def _saved_model(page: Page, runs: Sequence[SavedRun]) -> None:
     names = {"pearson_r": "r", "rho2": "rho2", "balanced_accuracy": "Balanced accuracy"}
     rows = []
     for saved in runs:
-        if (path := saved.file("desc-prediction_timeseries.json")).is_file():
-            about, scores = read_json(path), saved.table("desc-prediction_metrics.tsv")
-            seen = "yes, so this is no test" if about["InTrainingSet"] else "no"
-            if about.get("KnownPerson") and not about["InTrainingSet"]:
-                seen = "no, but on other runs of this person"
-            row = {"Run": saved.label, "Model": about["Model"], "Trained on this run": seen}
+        if saved.path(run_tables.PREDICTIONS).is_file():
+            about = run_tables.PredictionSidecar.read(saved.record.prefix)
+            scores = run_tables.SCORES.read(saved.record.prefix)
+            seen = "no, but on other runs of this person" if about.known_person else "no"
+            if about.in_training_set:
+                seen = "yes, so this is no test"
+            row = {"Run": saved.label, "Model": about.model, "Trained on this run": seen}
             rows.append(row | {names[c]: number(scores[c].iloc[0]) for c in names if c in scores})
     if rows:
         table = pd.DataFrame(rows).fillna("n/a")

@@ -1,19 +1,71 @@
-"""The figures of a participant's page."""
+"""The figures of a participant's page, and the stored run that they show."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from bids_painpredict.inputs.scans.confounds import FD, SCRUBBING_MM
 from bids_painpredict.inputs.scans.images import read_volume
+from bids_painpredict.outputs import run_tables
+from bids_painpredict.outputs.status import Record
 from bids_painpredict.report import brains, canvas
 from bids_painpredict.report.canvas import BLUE, INK, MARGIN, ORANGE, WIDE, Axes, Figure, Sheet
-from bids_painpredict.report.saved_runs import SavedRun
 from bids_painpredict.report.words import counted
 from bids_painpredict.study import Array, Run
 
 LEFT, SPAN = 0.75, WIDE - 0.87
-MOST_CLUSTER_LINES = 12
+MAX_CLUSTER_LINES = 12
+
+
+def run_labels(records: Sequence[Record]) -> list[str]:
+    """Each run's name, less what all of them share."""
+    names = [record.prefix.name.split("_")[1:] for record in records]
+    shared = set.intersection(*map(set, names)) if len(names) > 1 else set()
+    return [" ".join([part for part in name if part not in shared] or name) for name in names]
+
+
+@dataclass(frozen=True, eq=False)
+class SavedRun:
+    record: Record
+    run: Run
+    label: str
+
+    def figure_name(self, description: str) -> str:
+        return f"{self.record.prefix.name.partition('_')[2]}_desc-{description}"
+
+    def path(self, file: run_tables.RunFile) -> Path:
+        return file.path(self.record.prefix)
+
+    @property
+    def is_rated(self) -> bool:
+        return self.record.done.rated_samples > 0
+
+    @property
+    def has_stimuli(self) -> bool:
+        """Whether its samples are stimuli that last, and not volumes."""
+        return "duration" in self.run.samples
+
+    @property
+    def has_mean(self) -> bool:
+        return self.path(run_tables.MEAN).is_file()
+
+    @cached_property
+    def mean(self) -> tuple[Array, Array]:
+        return read_volume(self.path(run_tables.MEAN))
+
+    @cached_property
+    def cluster_signals(self) -> pd.DataFrame:
+        return run_tables.CLUSTERS.read(self.record.prefix).dropna(axis=1, how="all")
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame | None:
+        """A saved model's predictions, if they are on the rating's scale."""
+        table = run_tables.PREDICTIONS.read(self.record.prefix)
+        return table if "lower" in table and table["onset"].notna().all() else None
 
 
 def atlas_figure(saved: SavedRun) -> Figure:
@@ -118,9 +170,9 @@ def _draw_ratings(axes: Axes, saved: SavedRun) -> dict[str, str]:
 
 
 def cluster_figure(saved: SavedRun) -> Figure:
-    """The paper's first figure."""
+    """The first figure of Prato et al. (2009)."""
     run, signals = saved.run, saved.cluster_signals
-    labels, affine = read_volume(saved.file("desc-clusters_dseg.nii.gz"))
+    labels, affine = read_volume(saved.path(run_tables.CLUSTER_MAP))
     signs = [brains.coloured((labels, affine), [canvas.YELLOW, "#1E90FF"])]
     cuts = brains.cuts_through((labels > 0, affine), axial=5)
     anatomy = brains.anatomy_for(run.atlas.space, saved.mean)
@@ -135,7 +187,7 @@ def cluster_figure(saved: SavedRun) -> Figure:
         own = signals.loc[:, signals.columns.str.endswith(ending)].to_numpy()
         if own.shape[1]:
             own = own - own.mean(axis=0)
-            axes.plot(run.times, own[:, :MOST_CLUSTER_LINES], color=colour, lw=0.4, alpha=0.3)
+            axes.plot(run.times, own[:, :MAX_CLUSTER_LINES], color=colour, lw=0.4, alpha=0.3)
             axes.plot(run.times, own.mean(axis=1), color=colour, linewidth=1.2, zorder=3)
             key[f"{name} clusters in {counted(own.shape[1], 'region')}"] = colour
     sheet.key(top + 0.88, key, LEFT)

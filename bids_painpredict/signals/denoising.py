@@ -8,7 +8,7 @@ DRIFT_SECONDS = 128
 HEAD_RADIUS_MM = 50
 LEAST_COVERAGE = 0.5  # of a region's voxels, for its signal to count
 SIGNALS_PER_BLOCK = 1024
-SLOW_WEIGHT = 1 / 400  # format 1's, which its models still need
+SLOW_WEIGHT = 1 / 400  # of the slow terms, where the weights are fixed
 
 
 def drift_terms(count: int, tr: float, cutoff_hz: float = 1 / DRIFT_SECONDS) -> Array:

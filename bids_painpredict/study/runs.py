@@ -43,7 +43,7 @@ class Run:
     # holds more than one. A voxel outside the scan is zero throughout.
     voxels: Callable[[], Array] | None = None
     scale: Scale = NO_SCALE  # the ratings' declared ends
-    # Of the input's values, so the same under any denoising, atlas or label. Format 1 has none.
+    # Of the input's values, so the same under any denoising, atlas or label.
     scan_digest: str | None = None
     image_digests: tuple[str, ...] = ()  # the same for each image, since a filter picks among them
     opening_digest: str | None = None  # of the scan's first volumes alone

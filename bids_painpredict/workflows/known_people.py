@@ -3,110 +3,127 @@
 The scan that trained it may be one that is neither selected nor stored, so the input is searched.
 """
 
+import filecmp
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from bids_painpredict.designs.registry import DESIGNS
-from bids_painpredict.errors import SkippedRun, UserError
-from bids_painpredict.inputs.reading import read_json
-from bids_painpredict.inputs.scans.digest import is_opening_digest, opening_digest
-from bids_painpredict.notes import quiet_logs
+from bids_painpredict.errors import SkippedRun, UsageError, UserError
+from bids_painpredict.extraction.run import extract_run
+from bids_painpredict.extraction.sources import find_input
+from bids_painpredict.inputs.digests import has_opening_digest, opening_digest
+from bids_painpredict.inputs.layout import Dataset, run_name
+from bids_painpredict.notes import collected_notes, quiet_logs
 from bids_painpredict.outputs.model_files import SavedModel
-from bids_painpredict.outputs.pool import SEPARATOR, pooled_folders
+from bids_painpredict.outputs.pool import SEPARATOR, study_folders
+from bids_painpredict.outputs.run_tables import PREDICTIONS, PredictionSidecar
 from bids_painpredict.outputs.runs import RunReader
-from bids_painpredict.outputs.status import read_records, run_file
+from bids_painpredict.outputs.staging import staging
+from bids_painpredict.outputs.status import finished_records, read_records, run_prefix
 from bids_painpredict.settings import Settings
 from bids_painpredict.study import Run
-from bids_painpredict.workflows.extraction.trial import trial_run
-from bids_painpredict.workflows.extraction.work import FoundRun, Input
-from bids_painpredict.workflows.participant import find_input
+from bids_painpredict.workflows.participant import run_options
 
-# In the sidecar of a run's predictions, for a group level that cannot see the input.
 SHARED_KEY = "SharedWithTraining"
 
 
 def shared_with_training(saved: SavedModel, settings: Settings) -> dict[str, set[str]]:
     """For each selected person of the input, the digests that they share with the training data."""
-    search = _Search.of(saved, settings)
-    return {person: search.digests_of(person) & search.trained for person in search.people}
+    search = _InputSearch(saved, settings)
+    people = search.source.runs if search.source else ()
+    return {person: search.digests_of(person) & search.trained for person in people}
 
 
 def known_people(saved: SavedModel, settings: Settings, runs: Sequence[Run]) -> set[str]:
     """The owners of `runs` of whom any run, selected or not, trained the model."""
-    search, folders, known = _Search.of(saved, settings), pooled_folders(settings), set()
+    search, known = _InputSearch(saved, settings), set()
+    folders = study_folders(settings.output_dir, settings.selection)
     for person in {run.participant for run in runs}:
         study, _, label = person.rpartition(SEPARATOR)
         folder = folders.get(study, settings.output_dir)
         stored = stored_digests(folder, label)
         if stored.isdisjoint(search.trained) and folder == settings.output_dir:
-            found = search.digests_of(label, stored)
-            # Under the same label, BIDS_DIR may hold somebody else.
-            stored |= found if found & stored else set()
+            in_input = search.digests_of(label, stored)
+            if in_input & stored:  # under the same label, BIDS_DIR may hold somebody else
+                stored |= in_input
         if stored & search.trained:
             known.add(person)
     return known
 
 
 def stored_digests(output_dir: Path, person: str) -> set[str]:
+    """Of a person's stored runs, and of the others that were recognised when these were made."""
     digests, reader = set(), RunReader(output_dir)
     for record in read_records(output_dir, person):
         with suppress(UserError):
             if record.is_done:
                 digests |= reader.run(record).identities
-                sidecar = read_json(run_file(record.prefix, "desc-prediction_timeseries.json"))
-                digests.update(sidecar.get(SHARED_KEY, ()))
+                digests.update(PredictionSidecar.read(record.prefix).shared_with_training)
     return digests
 
 
-@dataclass(frozen=True)
-class _Search:
-    trained: set[str]
-    everything: Input | None  # None where the input cannot be seen
-    output_dir: Path
+def refuse_training_folder(output_dir: Path, model: Path, training_runs: Collection[str]) -> None:
+    """Runs that are made for a saved model must not join or replace those that it learnt from."""
+    models = filter(Path.is_file, output_dir.glob("group/*_model.npz"))
+    holds_model = any(filecmp.cmp(path, model, False) for path in models)
+    if holds_model or any(digest in training_runs for digest in _analysed_digests(output_dir)):
+        raise UsageError(
+            f"{model.name} was trained on the runs in {output_dir}, which --apply-model would "
+            "replace or mix with others. Nothing was changed. Give a new OUTPUT_DIR."
+        )
 
-    @classmethod
-    def of(cls, saved: SavedModel, settings: Settings) -> "_Search":
-        return cls(set(saved.training_runs), _all_runs(saved, settings), settings.output_dir)
 
-    @property
-    def people(self) -> Collection[str]:
-        return self.everything.runs if self.everything else ()
+def _analysed_digests(output_dir: Path) -> Iterator[str]:
+    """Of the runs in a folder where an analysis was made, less those made for a saved model."""
+    if not any(output_dir.glob("group/*_analysis.json")):
+        return
+    reader = RunReader(output_dir)
+    for record in finished_records(output_dir, Dataset(output_dir).participants()):
+        if not PREDICTIONS.path(record.prefix).exists():
+            with suppress(UserError):
+                yield reader.run(record).digest
+
+
+class _InputSearch:
+    """The selected people's runs, of any session, task or condition."""
+
+    def __init__(self, saved: SavedModel, settings: Settings) -> None:
+        self.trained, self.output_dir = set(saved.training_runs), settings.output_dir
+        ratings = settings.ratings
+        if not DESIGNS[saved.design].has_time_series:  # of images, a filter leaves whole files out
+            ratings = replace(ratings, stimulus_events=())
+        wider = replace(settings.selection, session_label=(), task=None, max_fd=None)
+        settings = replace(settings, ratings=ratings, selection=wider)
+        atlas = None if saved.personal_atlases else saved.atlas
+        self.options = run_options(settings, atlas, for_model=True)
+        self.source = None  # where the input cannot be seen
+        # The filter file may be what tells two derivatives apart.
+        for selection in (replace(wider, bids_filter_file=None), wider):
+            # What there is to say about the input is said when the selected runs are read.
+            with suppress(UserError), quiet_logs("bids_painpredict"):
+                self.source = find_input(
+                    settings.bids_dir, self.output_dir, selection, self.options
+                )
+                break
 
     def digests_of(self, person: str, stored: Collection[str] = ()) -> set[str]:
-        runs = self.everything.runs.get(person, ()) if self.everything else ()
-        if _has_openings(self.trained) and (not stored or _has_openings(stored)):
-            return set(_openings(runs))
-        # Images, and all that format 1 stored, are known only once they are read whole.
-        if len(runs) == 1 and runs[0].files:
-            return set()  # this is the very run that is being predicted
-        digests = set()
+        source, digests = self.source, set[str]()
+        if not source:
+            return digests
+        runs = source.runs.get(person, ())
+        if has_opening_digest(self.trained) and (not stored or has_opening_digest(stored)):
+            for path in (path for run in runs for path in source.scan_files(run)):
+                with suppress(UserError):
+                    digests.add(opening_digest(path))
+            return digests
+        if len(runs) == 1 and source.scan_files(runs[0]):
+            return digests  # this is the very run that is being predicted
+        # With no digests of openings to compare, each run is read whole. Nothing is stored.
         for run in runs:
-            with suppress(UserError, SkippedRun):
-                digests |= trial_run(self.output_dir, run).identities
+            aside = staging(self.output_dir, run_name(run))
+            with suppress(UserError, SkippedRun), collected_notes(), aside as stage:
+                plan = source.plan(run, self.options)
+                digests |= extract_run(plan, run_prefix(stage.root, run)).run.identities
         return digests
-
-
-def _has_openings(digests: Collection[str]) -> bool:
-    return any(map(is_opening_digest, digests))
-
-
-def _openings(runs: Sequence[FoundRun]) -> Iterator[str]:
-    for path in (path for run in runs for path in run.files):
-        with suppress(UserError):
-            yield opening_digest(path)
-
-
-def _all_runs(saved: SavedModel, settings: Settings) -> Input | None:
-    """The selected people's runs, of any session, task or condition."""
-    if not DESIGNS[saved.design].has_time_series:  # of images, a filter leaves whole files out
-        settings = replace(settings, ratings=replace(settings.ratings, stimulus_events=()))
-    wider = replace(settings.selection, session_label=(), task=None, max_fd=None)
-    atlas = None if saved.personal_atlases else saved.atlas
-    # The filter file may be what tells two derivatives apart.
-    for selection in (replace(wider, bids_filter_file=None), wider):
-        # What there is to say about the input is said when the selected runs are read.
-        with suppress(UserError), quiet_logs("bids_painpredict"):
-            return find_input(replace(settings, selection=selection), atlas)
-    return None

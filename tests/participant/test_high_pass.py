@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from bids_painpredict.cli.main import main
+from bids_painpredict.outputs.filtered_ratings import clear_removal
 from bids_painpredict.signals.denoising import drift_terms
-from bids_painpredict.signals.removed_share import clear_removal
 from tests.participant.builders import write, write_image
 
 ONSETS = 10 + 36 * np.arange(11)

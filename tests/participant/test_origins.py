@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from bids_painpredict.cli.parser import parse
+from bids_painpredict.inputs.scans.input_kind import Wanted
 from bids_painpredict.inputs.scans.origins import find_origin
-from bids_painpredict.workflows.extraction.kinds.registry import INPUT_KINDS
 from tests.participant.builders import write, write_image
 
 DICOM = " " * 128 + "DICM"
@@ -20,7 +20,7 @@ def with_raw_image(study):
 
 
 def kind_read(study, *options):
-    return find_origin(parse(study.words(*options))[1], INPUT_KINDS).kind.name
+    return find_origin(study.bids, Wanted(parse(study.words(*options))[1].selection)).kind.name
 
 
 def test_the_nested_fmriprep_layout_is_found_and_named(study, caplog):

@@ -11,10 +11,10 @@ import pytest
 import SimpleITK as sitk
 
 from bids_painpredict.cli.main import main
+from bids_painpredict.extraction import raw
 from bids_painpredict.notes import collected_notes
 from bids_painpredict.parallel import usable_cpus
 from bids_painpredict.preprocessing.volume import Volume
-from bids_painpredict.workflows.extraction import raw_registration as raw
 from tests.preprocessing import heads
 
 IN_T1W = heads.move((8, -12, 20), (12, -5, 6), (0.9, 0.94, 0.9))

@@ -1,6 +1,7 @@
 """What each release stored opens in this one. `scripts/freeze_format.py` made the fixtures."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -63,6 +64,28 @@ def test_a_models_design_settles_events_that_could_have_either(stored):
 def test_participant_outputs_are_analysed_again(stored, task):
     assert run(stored / "bids", stored / "out", "group", "--task", task) == 0
     assert results.Results(stored / "out", task, "main").read_table("summary")["pearson_r"][0] > 0.7
+
+
+@pytest.mark.parametrize("stored", [2], indirect=True)
+@pytest.mark.parametrize(("task", "design"), [("tonic", "continuous"), ("phasic", "trials")])
+def test_no_stored_run_is_extracted_again(stored, task, design):
+    paths = [*stored.glob("*/sub-*/func/*_status.json"), *stored.glob("*/sub-*/func/*.npy")]
+    assert len(paths) == 32
+    for path in paths:
+        os.utime(path, (0, 0))
+    options = "--task", task, "--design", design, "--atlas", stored / "bids/code/toy_dseg.nii.gz"
+    assert run(stored / "bids", stored / "out", "participant", *options) == 0
+    options = "--task", task, "--apply-model", model_of(stored, task)
+    assert run(stored / "bids", stored / "applied", "participant", *options) == 0
+    assert {path.stat().st_mtime for path in paths} == {0}
+
+
+@both_tasks
+def test_a_stored_model_knows_the_people_who_trained_it(stored, task):
+    options = "--task", task, "--apply-model", model_of(stored, task)
+    assert run(stored / "bids", stored / "new", "participant", *options) == 0
+    sidecars = stored.glob("new/*/func/*_desc-prediction_timeseries.json")
+    assert [json.loads(path.read_text())["InTrainingSet"] for path in sidecars] == [True] * 4
 
 
 def test_stored_results_give_whole_reports(stored, caplog):

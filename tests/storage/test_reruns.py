@@ -139,15 +139,25 @@ def test_a_second_study_is_refused_whole(study, three, tmp_path, caplog, same_pl
     assert visible(study.out) == before
 
 
-@pytest.mark.parametrize("old_format", [False, True])
-def test_a_moved_dataset_is_the_same_study(study, three, tmp_path, old_format):
+def test_a_moved_dataset_is_the_same_study(study, three, tmp_path):
     for run in three:
         write(run.events, rows("onset duration vas / 0 60 1 / 60 60 9"))
-        if old_format:
-            as_format_1(run)
     study.bids = study.bids.rename(tmp_path / "moved")
     assert study.run() == 0
     assert set(three[0].ratings().values()) == {1, 9}
+
+
+@pytest.mark.parametrize(("edited", "code"), [(2, 0), (3, 64)])
+def test_a_study_of_format_1_is_known_by_any_unchanged_ratings(
+    study, three, tmp_path, edited, code
+):
+    for run in three:
+        as_format_1(run)
+    for run in three[:edited]:
+        write(run.events, rows("onset duration vas / 0 60 1 / 60 60 9"))
+    study.bids = study.bids.rename(tmp_path / "moved")
+    assert study.run("--lag", "10") == code
+    assert {run.status["FormatVersion"] for run in three} == {1 if code else 2}
 
 
 def flip(path, place):

@@ -1,5 +1,11 @@
-"""Which images there are, whose they are, and what is known about each."""
+"""Which images there are, whose they are, and what is known about each.
 
+They are listed by the table of --images, or are a derivative's first-level effect maps, as nilearn
+and FitLins write them.
+"""
+
+import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,19 +14,38 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.errors import DataError, NothingSelectedError, SkippedRun
+from bids_painpredict.errors import DataError, NothingSelectedError, SkippedRun, UsageError
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.layout import Entities, participant_of
+from bids_painpredict.inputs.generated_by import is_our_output
+from bids_painpredict.inputs.layout import BidsFile, Dataset, Entities, participant_of
 from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
 from bids_painpredict.inputs.ratings.events import Events
-from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.reading import listed, read_json
+from bids_painpredict.inputs.scans.discovery import STANDARD_SPACES
+from bids_painpredict.inputs.scans.images import open_image
 from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected
-from bids_painpredict.inputs.tables import as_number, find_column, numbers
+from bids_painpredict.inputs.tables import (
+    as_number,
+    entity_labels,
+    find_column,
+    numbers,
+    read_table,
+    same_label,
+)
 from bids_painpredict.settings import Ratings, Selection
 from bids_painpredict.study import Array
 
+log = logging.getLogger(__name__)
+
 TIME_COLUMNS = ("onset", "duration", "rating_onset")  # samples hold these as numbers
 IN_ENTITIES = ("participant_id", "ses", "run")
+DEFAULT_TASK = "images"
+ENTITY_COLUMNS = {"ses": ("ses", "session_id", "session"), "run": ("run", "run_id")}
+IMAGE_NAME = re.compile(r".*\.(nii|img|hdr)(\.gz)?")
+PATTERN = "sub-*_stat-effect_*statmap.nii*"
+DEPTH = 2  # derivatives/fitlins/node-runLevel
+PEOPLE_TRIED = 20
+NO_COLUMN = (*layout.RUN_ENTITIES, "space", "res", "stat")
 
 
 class Location(NamedTuple):
@@ -126,3 +151,154 @@ class Listing:
                     f"{self.locations[row]} stands in lines {lines[0]} and {lines[1]} of "
                     f"{self.path}, so it would count twice. Give each row an image of its own."
                 )
+
+
+def read_image_table(paths: tuple[Path, ...], task: str | None) -> Listing:
+    """`paths` are those of --images. `task` names the outputs, and filters a column task."""
+    path, *stack = paths
+    if len(stack) > 1 or IMAGE_NAME.fullmatch(path.name):
+        raise UsageError(
+            "--images takes a table with a row for each image, and after it at most one 4D image."
+        )
+    cells = read_table(path).dropna(how="all")
+    if cells.empty:
+        raise DataError(f"{path} lists no image. Give it a row for each.")
+    labels = {"sub": entity_labels(cells, "participant_id").str.removeprefix("sub-")}
+    labels["sub"] = _as_labels(labels["sub"], "sub", path, numbered=False)
+    labels["task"] = pd.Series(task or DEFAULT_TASK, cells.index)
+    if task and (column := find_column(cells, "task")):
+        labels["task"] = _as_labels(cells[column].fillna(DEFAULT_TASK), "task", path)
+    for key, names in ENTITY_COLUMNS.items():
+        if column := next(filter(None, (find_column(cells, name) for name in names)), None):
+            labels[key] = _as_labels(cells[column], key, path)
+    rows = pd.DataFrame(labels).to_dict("records")
+    entities = [{str(k): label for k, label in row.items() if pd.notna(label)} for row in rows]
+    locations = _volumes(stack[0], cells, path) if stack else _files(cells, path)
+    sidecar = path.with_suffix(".json")
+    return Listing(path, cells, entities, locations, read_json(sidecar) if sidecar.exists() else {})
+
+
+def _as_labels(cells: pd.Series, key: str, path: Path, numbered: bool = True) -> pd.Series:
+    """Cells as BIDS labels. Those that mean the same, as Pre and pre do, get the first spelling."""
+    spellings: dict[str, str] = {}
+    labels = {}
+    for cell in cells.dropna().unique():
+        bare = re.sub(rf"(?i)^{key}-|(?<=\d)\.0$", "", cell)
+        meaning = same_label(bare) if numbered else bare.casefold()
+        labels[cell] = spellings.setdefault(meaning, re.sub("[^A-Za-z0-9]", "", bare))
+    if not all(spellings.values()) or len(set(spellings.values())) < len(spellings):
+        raise DataError(
+            f'In column "{cells.name}" of {path}, the values {listed(labels)} do not differ in '
+            "their letters (A to Z) and digits, or have none. Only those can stand in file names. "
+            "Rename them."
+        )
+    return cells.map(labels)
+
+
+def _volumes(stack: Path, cells: pd.DataFrame, table: Path) -> list[Location]:
+    if not stack.exists() and (table.parent / stack).exists():
+        stack = table.parent / stack
+    count = open_image(stack).count
+    if count != len(cells):
+        raise DataError(
+            f"{stack} has {count:,} volumes, and {table} {len(cells):,} rows. Give a row for each "
+            "volume, in their order, and pick among them with --stimulus-events."
+        )
+    return [Location(stack, volume) for volume in range(count)]
+
+
+def _files(cells: pd.DataFrame, table: Path) -> list[Location]:
+    column = find_column(cells, "image")
+    if not column:
+        raise DataError(
+            f'{table} has no column "image". Its columns are: {listed(cells, 40)}. Add it, with '
+            "each image's path from the table's folder, or give the 4D image after the table."
+        )
+    locations = []
+    for line, cell in cells[column].items():
+        if cell is None:
+            raise DataError(f"Line {line} of {table} names no image. Fill it in, or remove it.")
+        # SPM names one volume of a file as beta.nii,3, and Windows has backslashes.
+        name, number = re.findall(r"^(.*?)(?:,(\d+))?$", cell.replace("\\", "/"), re.S)[0]
+        path = table.parent / name
+        locations.append(Location(path, int(number) - 1 if number else None))
+    return locations
+
+
+def find_effect_maps(folder: Path, selection: Selection) -> Listing | None:
+    """The maps of the one dataset in or below `folder` that has any."""
+    roots = _datasets(folder, DEPTH)
+    if len(roots) > 1:
+        raise UsageError(
+            f"{folder} holds several sets of effect maps: {listed(roots)}. Choose one, as in "
+            f"--derivatives {roots[0]}"
+        )
+    return _listing(roots[0], selection) if roots else None
+
+
+def _datasets(folder: Path, depth: int) -> list[Path]:
+    dataset = Dataset(folder)
+    if is_our_output(folder):
+        return []
+    if people := dataset.participants():
+        return [folder] if any(_maps_of(folder, person) for person in people[:PEOPLE_TRIED]) else []
+    inside = [folder / name for name in dataset.names_in(folder)] if depth else []
+    return [root for each in inside if each.is_dir() for root in _datasets(each, depth - 1)]
+
+
+def _maps_of(root: Path, participant: str) -> list[BidsFile]:
+    files = map(layout.parse_in_session, sorted((root / participant).rglob(PATTERN)))
+    return [file for file in files if file.extension in layout.IMAGE_EXTENSIONS]
+
+
+def _listing(root: Path, selection: Selection) -> Listing:
+    found = [file for person in Dataset(root).participants() for file in _maps_of(root, person)]
+    task = {"task": selection.task or DEFAULT_TASK}
+    query = bold_query(selection)
+    files = [file for file in found if query.matches_run({**task, **file.entities})]
+    spaces = {file.entities.get("space") for file in files}
+    if selection.space and any(spaces):
+        files = _in_space(files, selection.space_name)
+    elif len(spaces) > 1:
+        files = _in_space(files, next((s for s in STANDARD_SPACES if s in spaces), ""))
+    if not files:
+        raise nothing_selected(root, [file.entities for file in found])
+    files = _without_summaries(files)
+    rows = [
+        {key: label for key, label in file.entities.items() if key not in NO_COLUMN}
+        | {"image": file.path.relative_to(root).as_posix()}
+        for file in files
+    ]
+    _refuse_versions(files)
+    cells = pd.DataFrame(rows, dtype=object)
+    entities = [{**task, **file.entities} for file in files]
+    locations = [Location(file.path) for file in files]
+    return Listing(root, cells.where(cells.notna(), None), entities, locations)
+
+
+def _in_space(files: list[BidsFile], space: str) -> list[BidsFile]:
+    return [file for file in files if file.entities.get("space") == space]
+
+
+def _without_summaries(files: list[BidsFile]) -> list[BidsFile]:
+    """A map over several runs would count them again."""
+
+    def without_run(file: BidsFile) -> frozenset[tuple[str, str]]:
+        return frozenset(item for item in file.entities.items() if item[0] != "run")
+
+    by_run = {without_run(file) for file in files if "run" in file.entities}
+    kept = [file for file in files if "run" in file.entities or without_run(file) not in by_run]
+    if len(kept) < len(files):
+        log.warning("%d maps that sum up a person's runs are left out.", len(files) - len(kept))
+    return kept
+
+
+def _refuse_versions(files: list[BidsFile]) -> None:
+    first: dict[frozenset[tuple[str, str]], Path] = {}
+    for file in files:
+        key = frozenset(item for item in file.entities.items() if item[0] != "res")
+        if first.setdefault(key, file.path) != file.path:
+            raise DataError(
+                f"{first[key]} and {file.path.name} are versions of one map. List the maps that "
+                "you want in a table, and give it with --images."
+            )

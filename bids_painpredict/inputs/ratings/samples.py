@@ -17,10 +17,22 @@ from bids_painpredict.inputs.ratings.trial_samples import trial_table
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.tables import find_column, numbers
 from bids_painpredict.notes import collected_notes, note
-from bids_painpredict.settings import Design, Ratings, Settings
+from bids_painpredict.settings import Design, Ratings, Target
 from bids_painpredict.signals import alignment
 from bids_painpredict.signals.alignment import Timing
 from bids_painpredict.study import Array
+
+
+@dataclass(frozen=True)
+class SampleOptions:
+    """How a run's samples are read, and what is asked of them."""
+
+    ratings: Ratings
+    target: Target
+    stimulus_column: str | None
+    needs_ratings: bool  # where they are the target
+    keeps_unrated_runs: bool  # even then, since signatures need no ratings
+    verifies_design: bool  # the design is a saved model's, and not the user's word
 
 
 @dataclass(frozen=True)
@@ -32,7 +44,7 @@ class Samples:
     path: Path | None = None
     column: str | None = None
     scale: DeclaredScale = field(default_factory=DeclaredScale)
-    gross: int = 0  # values that were set aside as no ratings
+    outliers: int = 0  # values that were set aside as no ratings
 
     def settled(self, options: Ratings) -> Ratings:
         """The options, with the column and the design that were found."""
@@ -42,20 +54,20 @@ class Samples:
         return options
 
 
-def read_samples(source: Source, timing: Timing, settings: Settings) -> Samples:
+def read_samples(source: Source, timing: Timing, asked: SampleOptions) -> Samples:
     try:
-        return _read_for_models(source, timing, settings)
+        return _read_for_models(source, timing, asked)
     except SkippedRun as skipped:
-        if not settings.analysis.signature or settings.ratings.rating_column:
+        if not asked.keeps_unrated_runs or asked.ratings.rating_column:
             raise
-        samples = _read_unrated(source, timing, settings)
+        samples = _read_unrated(source, timing, asked)
         note(f"Only the signatures' responses are kept, with no ratings. {skipped}")
         return samples
 
 
-def _read_unrated(source: Source, timing: Timing, settings: Settings) -> Samples:
+def _read_unrated(source: Source, timing: Timing, asked: SampleOptions) -> Samples:
     """The events as trials or, where there are none, the volumes."""
-    options, target = settings.ratings, settings.target.target_column
+    options, target = asked.ratings, asked.target.target_column
     events = None if options.design == "continuous" else read_events(source)
     asks_for_trials = options.design == "trials" or options.stimulus_events or target
     if asks_for_trials or (events and not events.table.empty):
@@ -63,15 +75,15 @@ def _read_unrated(source: Source, timing: Timing, settings: Settings) -> Samples
     return _volumes(timing, np.full(timing.count, np.nan))
 
 
-def _read_for_models(source: Source, timing: Timing, settings: Settings) -> Samples:
-    if settings.target.target_participants:
+def _read_for_models(source: Source, timing: Timing, asked: SampleOptions) -> Samples:
+    if asked.target.target_participants:
         return Samples("none", pd.DataFrame({"onset": np.zeros(0), "rating": np.zeros(0)}))
-    options, target = settings.ratings, settings.target.target_column
+    options, target = asked.ratings, asked.target.target_column
     if target or (options.design == "auto" and (options.stimulus_events or options.rating_events)):
         options = replace(options, design="trials")
-    if settings.apply_model and "design" not in settings.given and not target:
+    if asked.verifies_design and not target:
         _refuse_other_design(source, timing, options)
-    optional = bool(target or settings.apply_model)
+    optional = bool(target) or not asked.needs_ratings
     try:
         samples = _read(source, timing, options, target, optional)
     except SkippedRun:
@@ -81,7 +93,7 @@ def _read_for_models(source: Source, timing: Timing, settings: Settings) -> Samp
     if not optional and samples.table["rating"].isna().all():
         fault = f'{samples.path} has no rating in column "{samples.column}" for any sample.'
         raise SkippedRun(DataError(fault))
-    if samples.design == "continuous" and (name := settings.analysis.stimulus_column):
+    if samples.design == "continuous" and (name := asked.stimulus_column):
         course = _stimulus_course(source, timing, name, options.lag)
         if course is not None and name not in samples.table:
             text = pd.Series(course).map("{:.9g}".format, na_action="ignore").astype(object)
@@ -171,14 +183,14 @@ def samples_of_rows(
         if not rows.valued.any():
             raise SkippedRun(DataError(f'{events.path} has no rating in column "{column}".'))
         if options.design == "continuous" or logs.is_continuous(rows, timing):
-            values, gross = logs.continuous_ratings(rows, scale, timing)
+            values, outliers = logs.continuous_ratings(rows, scale, timing)
             table = _volumes(timing, values).table
-            return Samples("continuous", table, events.path, column, scale, gross)
-    table, gross = trial_table(rows, target, scale, timing)
+            return Samples("continuous", table, events.path, column, scale, outliers)
+    table, outliers = trial_table(rows, target, scale, timing)
     if not optional and table["rating"].isna().all():
         fault = f'{events.path} has no rating in column "{column}" for any selected stimulus.'
         raise SkippedRun(DataError(fault + advice.why_unrated(rows, select_stimuli(rows))))
-    return Samples("trials", table, events.path, column, scale, gross)
+    return Samples("trials", table, events.path, column, scale, outliers)
 
 
 def _volumes(timing: Timing, ratings: Array) -> Samples:

@@ -1,58 +1,31 @@
-"""A kind of input: which files are its scans, and how one of them becomes signals."""
+"""The kinds of scan: which files are of each, and which is read where a dataset has several."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import msgspec
-import pandas as pd
 
 from bids_painpredict.errors import DataError
-from bids_painpredict.inputs.layout import BidsFile
-from bids_painpredict.settings import InputName, Settings
-from bids_painpredict.study import Array, Atlas
-from bids_painpredict.study.projections import Projections
+from bids_painpredict.inputs.cifti import is_cifti
+from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, BidsFile
+from bids_painpredict.settings import InputName, Selection
+from bids_painpredict.study import Atlas
 
-if TYPE_CHECKING:
-    from bids_painpredict.inputs.scans.atlases import Atlases
-    from bids_painpredict.inputs.scans.discovery import Source
-
+CIFTI_SPACE = "fsLR"  # HCP's own files name none
+NOT_PARCELS = ("confounds", "motion", "physio")
 MAX_SIGNAL_BYTES = 8 * 2**30
 # By XCP-D, tedana or ICA-AROMA. Confounds from before that would bring the noise back.
 DENOISED = re.compile("denoised|residual|interpolated|aroma", re.I)
 
 
 @dataclass(frozen=True)
-class Extracted:
-    """A scan's signals before denoising."""
+class Wanted:
+    """The options that bear on which scans are read."""
 
-    signals: Array  # (voxels or parcels, volumes); NaN where nothing was measured
-    # As from `read_confounds`. Only raw input brings its own; for the others they are looked up.
-    confounds: pd.DataFrame = field(default_factory=pd.DataFrame)
-    mean: tuple[Array, Array] | None = None  # the mean BOLD in the atlas's space, and its affine
-    registration: msgspec.Struct | None = None  # its entry in the run's record
-    # From a ScanDigest that watched the whole input. None if `signals` are the whole input.
-    digest: str | None = None
-    projections: Projections | None = None  # on the maps of --signature
-    mean_fd: float | None = None  # as a pipeline recorded it, for when no table gives the motion
-
-
-@dataclass(frozen=True)
-class Scan:
-    """What is known about a run from its header, and the slow step that reads it."""
-
-    atlas: Atlas
-    count: int
-    header_tr: float | None
-    inputs: list[Path]  # the run is redone when one of these changes
-    # Called with the run's output prefix, beside which it may write files of its own.
-    extract: Callable[[Path], Extracted]
-    slice_time: float | None = None  # since a volume's onset, if `extract` moves its slices there
-    method: str = ""  # the run is redone when this changes, too
+    selection: Selection
+    atlas: str | None = None
+    signatures: tuple[Path, ...] = ()
 
 
 class Preference(IntEnum):
@@ -77,16 +50,92 @@ class InputKind(ABC):
     def is_scan(self, file: BidsFile) -> bool:
         """Whether a file in a person's func folder is a scan of this kind."""
 
-    def preference(self, file: BidsFile, settings: Settings) -> Preference:
+    def preference(self, file: BidsFile, wanted: Wanted) -> Preference:
         return Preference.OTHER
 
     def is_denoised(self, file: BidsFile) -> bool:
         """Such a scan is denoised again only if --denoise is given."""
         return bool(DENOISED.search(file.entities.get("desc") or file.entities.get("variant", "")))
 
-    @abstractmethod
-    def open(self, source: "Source", atlases: "Atlases", settings: Settings) -> Scan:
-        """Read what is quick to read, and leave the rest to the scan's `extract`."""
+
+class PreprocessedVolumes(InputKind):
+    name = "volumes"
+    description = "preprocessed volumes"
+    pattern = "*_desc-preproc_bold.nii.gz"
+    people_side_by_side = True
+
+    def is_scan(self, file: BidsFile) -> bool:
+        # Before version 1.2, fMRIPrep wrote *_bold_space-X_preproc.nii.gz.
+        return file.extension in IMAGE_EXTENSIONS and file.suffix in ("bold", "preproc")
+
+    def preference(self, file: BidsFile, wanted: Wanted) -> Preference:
+        is_preprocessed = file.entities.get("desc", "preproc") == "preproc"
+        return Preference.PREPROCESSED if is_preprocessed else Preference.OTHER
+
+
+class ParcelSeries(InputKind):
+    name = "parcels"
+    description = "parcel series"
+    pattern = "*_timeseries.tsv"
+    uses_atlas = False
+
+    def is_scan(self, file: BidsFile) -> bool:
+        is_series = (file.suffix, file.extension) == ("timeseries", ".tsv")
+        return is_series and file.entities.get("desc") not in NOT_PARCELS
+
+    def preference(self, file: BidsFile, wanted: Wanted) -> Preference:
+        # The reader of parcel files imports this module.
+        from bids_painpredict.inputs.scans.parcel_files import parcellation_of
+
+        fits = wanted.atlas in (None, parcellation_of(file)) and not wanted.signatures
+        return Preference.PARCELLATED if fits else Preference.UNFIT
+
+    def is_denoised(self, file: BidsFile) -> bool:
+        return True
+
+
+class CiftiParcels(ParcelSeries):
+    description = "CIFTI parcel series"
+    pattern = "*.ptseries.nii"
+
+    def is_scan(self, file: BidsFile) -> bool:
+        return file.extension.endswith(".ptseries.nii")
+
+
+class DenseSeries(InputKind):
+    name = "cifti"
+    description = "CIFTI dense series"
+    pattern = "*.dtseries.nii"
+    uses_atlas = False
+    people_side_by_side = True
+
+    def is_scan(self, file: BidsFile) -> bool:
+        return file.extension.endswith(".dtseries.nii")
+
+    def preference(self, file: BidsFile, wanted: Wanted) -> Preference:
+        has_cifti_map = is_cifti(wanted.atlas or "") or any(map(is_cifti, wanted.signatures))
+        is_asked_for = has_cifti_map or wanted.selection.space_name == CIFTI_SPACE
+        return Preference.ASKED_FOR if is_asked_for else Preference.OTHER
+
+    def is_denoised(self, file: BidsFile) -> bool:
+        filtered = file.entities.get("desc", "").startswith("filtered")
+        return super().is_denoised(file) or filtered or file.suffix == "clean"
+
+
+class RawVolumes(InputKind):
+    name = "raw"
+    description = "raw volumes"
+    pattern = "*_bold.nii.gz"
+    is_raw = True
+
+    def is_scan(self, file: BidsFile) -> bool:
+        is_bold = file.suffix == "bold" and file.extension in IMAGE_EXTENSIONS
+        return is_bold and not {"space", "desc"} & set(file.entities)
+
+
+RAW = RawVolumes()
+# Where two are equally preferred, the earlier one is read.
+DERIVATIVE_KINDS = (PreprocessedVolumes(), ParcelSeries(), CiftiParcels(), DenseSeries())
 
 
 def refuse_oversized(scan: Path, count: int, atlas: Atlas) -> None:

@@ -1,25 +1,25 @@
 """Which dataset the signals come from, and which of its files are scans."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from bids_painpredict.errors import MissingInputError, UsageError
+from bids_painpredict.inputs.generated_by import NAME, generator_of
 from bids_painpredict.inputs.index import Index
 from bids_painpredict.inputs.layout import BidsFile, Dataset
 from bids_painpredict.inputs.reading import listed
-from bids_painpredict.inputs.scans.derivatives import (
-    datasets_below,
-    derivative_kind,
-    unusable_derivative,
-    usable_derivatives,
-)
-from bids_painpredict.inputs.scans.input_kind import InputKind
-from bids_painpredict.inputs.selection import participant_folders
-from bids_painpredict.inputs.unreadable import find_unreadable
+from bids_painpredict.inputs.scans.input_kind import DERIVATIVE_KINDS, RAW, InputKind, Wanted
+from bids_painpredict.inputs.selection import VERSION_ENTITIES, bold_query, participant_folders
+from bids_painpredict.inputs.unreadable import ARCHIVE, find_unreadable
 from bids_painpredict.inputs.validation import check_layout
-from bids_painpredict.settings import Settings
+
+DEPTH = 3  # before release 21, fMRIPrep wrote to OUT/fmriprep
+NO_DATASETS = ("code", "logs", "sourcedata", "work")
+BOLD_PIPELINES = re.compile("fmri.?prep|nibabies|xcp|giga.?connectome|c.?pac|halfpipe", re.I)
 
 
 @dataclass(frozen=True)
@@ -44,27 +44,27 @@ class Origin:
         )
 
 
-def find_origin(settings: Settings, kinds: Sequence[InputKind]) -> Origin:
-    selection = settings.selection
-    raw = Index(settings.bids_dir, selection)
+def find_origin(bids_dir: Path, wanted: Wanted) -> Origin:
+    selection = wanted.selection
+    raw = Index(bids_dir, selection)
     if not selection.skip_bids_validation:
         check_layout(raw, sorted(participant_folders(selection)) or raw.participants())
-    if found := _derivative(settings, kinds):
+    if found := _derivative(bids_dir, wanted):
         return Origin(raw, Index(found[0], selection), found[1])
-    return Origin(raw, raw, _own_kind(Dataset(raw.root), settings, kinds))
+    return Origin(raw, raw, _own_kind(Dataset(raw.root), wanted))
 
 
-def _derivative(settings: Settings, kinds: Sequence[InputKind]) -> tuple[Path, InputKind] | None:
+def _derivative(bids_dir: Path, wanted: Wanted) -> tuple[Path, InputKind] | None:
     """The one to read. Raw images never stand in for one that cannot be used."""
-    named = settings.selection.derivatives
-    if settings.selection.ignore_derivatives:
+    named = wanted.selection.derivatives
+    if wanted.selection.ignore_derivatives:
         if named:
             raise UsageError("Give --derivatives or --ignore-derivatives, but not both.")
         return None
     if named and not named.is_dir():
         raise MissingInputError(f"--derivatives {named} is no folder. Check the path.")
-    folder = named or settings.bids_dir / "derivatives"
-    usable = usable_derivatives(folder, settings, kinds)
+    folder = named or bids_dir / "derivatives"
+    usable = usable_derivatives(folder, wanted)
     if len(usable) > 1:
         names = listed(root.relative_to(folder) for root in usable)
         raise UsageError(
@@ -74,7 +74,7 @@ def _derivative(settings: Settings, kinds: Sequence[InputKind]) -> tuple[Path, I
     if usable:
         return usable.popitem()
     if named:
-        patterns = " or ".join(kind.pattern for kind in kinds if not kind.is_raw)
+        patterns = " or ".join(kind.pattern for kind in DERIVATIVE_KINDS)
         raise no_scans(
             named,
             f"has no sub-*/func/{patterns}. Give --derivatives the output folder of fMRIPrep, "
@@ -93,13 +93,93 @@ def no_scans(folder: Path, lack: str) -> MissingInputError:
     return MissingInputError(f"{folder} holds {finding}" if finding else f"{folder} {lack}")
 
 
-def _own_kind(dataset: Dataset, settings: Settings, kinds: Sequence[InputKind]) -> InputKind:
+def _own_kind(dataset: Dataset, wanted: Wanted) -> InputKind:
     """What BIDS_DIR itself holds: raw images, unless it is a derivative."""
-    (raw,) = (kind for kind in kinds if kind.is_raw)
+    kinds = (*DERIVATIVE_KINDS, RAW)
     for participant in dataset.participants():
         scans = [f for f in dataset.files_of(participant) if any(k.is_scan(f) for k in kinds)]
-        if any(file.suffix == "bold" and not raw.is_scan(file) for file in scans):
+        if any(file.suffix == "bold" and not RAW.is_scan(file) for file in scans):
             break
-        if any(map(raw.is_scan, scans)):
-            return raw
-    return derivative_kind(dataset, settings, kinds) or raw
+        if any(map(RAW.is_scan, scans)):
+            return RAW
+    return derivative_kind(dataset, wanted) or RAW
+
+
+def datasets_below(folder: Path, depth: int = DEPTH) -> Iterator[Dataset]:
+    """Each folder with participants, be it `folder` itself, that may hold signals."""
+    dataset = Dataset(folder)
+    if _holds_no_signals(folder):
+        return
+    if dataset.participants():
+        yield dataset
+        if depth < DEPTH:
+            return
+    for name in dataset.names_in(folder) if depth else []:
+        path = folder / name
+        if name.startswith("sub-") or name in NO_DATASETS or not path.is_dir():
+            continue
+        # A closed folder may be the derivative, but hardly one that lies deeper.
+        if depth == DEPTH or os.access(path, os.R_OK | os.X_OK):
+            yield from datasets_below(path, depth - 1)
+
+
+def _holds_no_signals(folder: Path) -> bool:
+    """MRIQC's *_timeseries.tsv are measures of quality, and ours are results."""
+    generator = generator_of(folder)
+    return generator == NAME or (generator or folder.name).lower().startswith("mriqc")
+
+
+def usable_derivatives(folder: Path, wanted: Wanted) -> dict[Path, InputKind]:
+    found = {}
+    for dataset in datasets_below(folder):
+        if kind := derivative_kind(dataset, wanted):
+            found[dataset.root] = kind
+            if dataset.root == folder:
+                break
+    return found
+
+
+def derivative_kind(dataset: Dataset, wanted: Wanted) -> InputKind | None:
+    """Judged by the first person with scans, so that every job of an array decides alike."""
+    query = bold_query(wanted.selection)
+
+    def rank(offer: tuple[InputKind, BidsFile]) -> tuple[bool, int]:
+        kind, file = offer
+        return not query.matches(file.entities, VERSION_ENTITIES), kind.preference(file, wanted)
+
+    for participant in dataset.participants():
+        offers = [
+            (kind, file)
+            for kind in DERIVATIVE_KINDS
+            for file in dataset.files_of(participant)
+            if "task" in file.entities and kind.is_scan(file)
+        ]
+        if offers:
+            return min(offers, key=rank)[0]
+    return None
+
+
+def unusable_derivative(folder: Path) -> str | None:
+    """What was meant as the input, among derivatives of which none can be read."""
+    names = Dataset(folder).names_in(folder)
+    named = [folder / name for name in names if BOLD_PIPELINES.search(name)]
+    named = [path for path in named if not _holds_no_signals(path)]
+    for path in [*(dataset.root for dataset in datasets_below(folder)), *_loose_folders(folder)]:
+        finding = find_unreadable(path)
+        if finding and finding.format.holds_bold:
+            return f"{path} holds {finding}"
+        if BOLD_PIPELINES.search(generator_of(path)):
+            named.append(path)
+    for path in named:
+        if path.is_dir() or re.search(ARCHIVE, path.name):
+            return (
+                f"{path} holds no preprocessed BOLD that can be read. Unpack or fetch it (datalad "
+                "get), or let the pipeline finish."
+            )
+    return None
+
+
+def _loose_folders(folder: Path) -> list[Path]:
+    """Those just below `folder`, since AFNI and FSL write no BIDS datasets."""
+    inside = [folder / name for name in Dataset(folder).names_in(folder) if name not in NO_DATASETS]
+    return [path for path in inside if path.is_dir() and not _holds_no_signals(path)]

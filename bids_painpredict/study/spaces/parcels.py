@@ -24,5 +24,5 @@ class ParcelAtlas(Atlas):
         return cls(header["name"], tuple(header["regions"]), space=header["space"])
 
     def _geometry(self) -> bytes:
-        # Stored files are named by the digest, and format 1 gave parcels this affine.
+        # Stored files are named by the digest, so this stand-in for an affine must stay.
         return np.eye(4, dtype=np.float32).tobytes()

@@ -1,18 +1,41 @@
-"""Recognising a scan by its values, whatever its name, header, compression or axis order."""
+"""Recognising a file by its bytes, and a scan by its values whatever its name or compression."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
 
-from bids_painpredict.inputs.file_digest import file_digest
+from bids_painpredict.inputs.reading import opening
 from bids_painpredict.inputs.scans.images import open_image
 from bids_painpredict.study import Array
 from bids_painpredict.study.arrays import short_digest
 
+BLOCK_BYTES, MAX_BLOCKS = 2**16, 32
+# What git-annex and Git LFS leave in the place of content that is not fetched.
+PLACEHOLDERS = (b"/annex/objects/", b"version https://git-lfs")
 OPENING, OPENING_VOLUMES = "opening-", 3
+
+
+def file_digest(path: Path) -> str | None:
+    """Of a large file only evenly spread blocks count. A .gz ends in a checksum of all of it.
+
+    None where the content is not fetched.
+    """
+    with opening(path), path.open("rb") as file:
+        if file.read(32).startswith(PLACEHOLDERS):
+            return None
+        size = file.seek(0, os.SEEK_END)
+        step = BLOCK_BYTES
+        if path.suffix != ".tsv":
+            step = max(BLOCK_BYTES, size // MAX_BLOCKS)
+        digest = hashlib.sha256(str(size).encode())
+        for start in (*range(0, size, step), max(0, size - BLOCK_BYTES)):
+            file.seek(start)
+            digest.update(file.read(BLOCK_BYTES))
+        return digest.hexdigest()[:16]
 
 
 class ScanDigest:
@@ -48,10 +71,10 @@ def opening_digest(path: Path) -> str:
         return f"{OPENING}{file_digest(path)}"
     image = open_image(path)
     # Different scans may begin with the same empty volumes.
-    distinct = (digest for digest, _ in groupby(digest_of([each]) for each in image.volumes()))
+    distinct = (digest for digest, _ in groupby(digest_of([volume]) for volume in image.volumes()))
     opening = repr((image.count, *islice(distinct, OPENING_VOLUMES)))
     return OPENING + short_digest(opening.encode())
 
 
-def is_opening_digest(digest: str) -> bool:
-    return digest.startswith(OPENING)
+def has_opening_digest(digests: Iterable[str]) -> bool:
+    return any(digest.startswith(OPENING) for digest in digests)

@@ -1,0 +1,1 @@
+"""The participant level: from each run's input files to its stored signals and samples."""

@@ -1,0 +1,129 @@
+"""Which input a command reads, and whether the runs in OUTPUT_DIR came from it."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from bids_painpredict.errors import MissingInputError, SkippedRun, UsageError, UserError
+from bids_painpredict.extraction.images import ImageInput
+from bids_painpredict.extraction.plan import Input, RunOptions
+from bids_painpredict.extraction.scans import ScanInput
+from bids_painpredict.inputs.images.listing import Listing, find_effect_maps, read_image_table
+from bids_painpredict.inputs.layout import Dataset
+from bids_painpredict.inputs.scans.atlases import Atlases
+from bids_painpredict.inputs.scans.input_kind import Wanted
+from bids_painpredict.inputs.scans.origins import find_origin, usable_derivatives
+from bids_painpredict.notes import collected_notes
+from bids_painpredict.outputs import migrations
+from bids_painpredict.outputs.description import check_output_dir
+from bids_painpredict.outputs.identity import VisibleDataset
+from bids_painpredict.outputs.runs import RunReader
+from bids_painpredict.outputs.status import Record, finished_records, root_of
+from bids_painpredict.settings import Selection, flag
+
+log = logging.getLogger(__name__)
+
+FOR_SCANS = {"denoise", "design", "high_pass", "lag", "max_fd", "rating_events", "trial_window"}
+
+
+def find_input(
+    bids_dir: Path, output_dir: Path, selection: Selection, options: RunOptions
+) -> Input:
+    """The images of --images, or a derivative's scans, or else its effect maps, or raw scans."""
+    if not bids_dir.is_dir():
+        raise MissingInputError(f"BIDS_DIR {bids_dir} is no folder. Check the path.")
+    wanted = Wanted(selection, options.signals.atlas, options.signatures)
+    listing = _find_images(bids_dir, wanted)
+    if not listing:
+        origin = find_origin(bids_dir, wanted)
+        check_output_dir(output_dir, origin.raw.root, origin.scans.root)
+        return ScanInput(origin, selection, Atlases(options.signals.atlas, options.model_atlas))
+    _refuse_options_for_scans(selection, options)
+    check_output_dir(output_dir, bids_dir, listing.path if listing.path.is_dir() else bids_dir)
+    return ImageInput(listing, bids_dir, selection, options)
+
+
+def _find_images(bids_dir: Path, wanted: Wanted) -> Listing | None:
+    selection, named = wanted.selection, wanted.selection.derivatives
+    if selection.images:
+        return read_image_table(selection.images, selection.task)
+    if selection.ignore_derivatives:
+        return None
+    for folder in [named] if named else [bids_dir / "derivatives", bids_dir]:
+        if usable_derivatives(folder, wanted):
+            return None
+        if listing := find_effect_maps(folder, selection):
+            log.info("Reading the effect maps in %s", listing.path)
+            return listing
+    return None
+
+
+def _refuse_options_for_scans(selection: Selection, options: RunOptions) -> None:
+    unused = FOR_SCANS & options.must_apply
+    if options.signals.denoise == "none":
+        unused.discard("denoise")
+    if selection.images and selection.derivatives:
+        unused.add("derivatives")
+    if unused:
+        raise UsageError(
+            f"Images are samples already, so {', '.join(map(flag, sorted(unused)))} would have no "
+            "effect. Give such options only with scans."
+        )
+
+
+def former_participants(output_dir: Path, source: Input, dataset: VisibleDataset) -> list[str]:
+    """Those who have stored runs, but have left the dataset or the list of images."""
+    absent = [name for name in Dataset(output_dir).participants() if name not in source.runs]
+    if source.kind == "images":
+        return absent
+    records = finished_records(output_dir, [name for name in absent if name not in dataset.people])
+    gone = (record for record in records if record.is_done and record.identity.has_left(dataset))
+    return list(dict.fromkeys(record.participant for record in gone))
+
+
+def refuse_other_study(
+    output_dir: Path, source: Input, dataset: VisibleDataset, options: RunOptions
+) -> None:
+    """A second study would replace some runs, and mix with the rest.
+
+    One stored run that came from this input is proof enough that it is the same study.
+    """
+    people = sorted(Dataset(output_dir).participants(), key=lambda name: name not in source.runs)
+    stranger = None
+    for record in finished_records(output_dir, people):
+        for is_same in _evidence(record, source, dataset, options):
+            if is_same:
+                return
+            stranger = stranger or record
+    if stranger:
+        raise UsageError(
+            f"{output_dir} holds another study: {stranger.prefix.name} there was not made from "
+            "this input, nor was any other run. Nothing was changed. Give each "
+            "study its own OUTPUT_DIR, and join them at the group level with --pool."
+        )
+
+
+def _evidence(
+    record: Record, source: Input, dataset: VisibleDataset, options: RunOptions
+) -> list[bool]:
+    """Each sign of whether a stored run came from this input. There may be none."""
+    identity, signs = record.identity, []
+    if identity.has_input_digests and not source.is_listed:
+        is_same = identity.came_from(dataset)
+        return [] if is_same is None else [is_same]
+    if not source.has(record.entities):
+        return []
+    # With no hashes, the ratings tell. They are read as they were then, and as they are now.
+    as_then = replace(options, samples=replace(options.samples, ratings=record.done.ratings))
+    for reading in [options] if identity.has_input_digests else [as_then, options]:
+        with suppress(UserError, SkippedRun), collected_notes():
+            plan = source.plan(record.entities, reading)
+            if identity.has_input_digests:
+                signs.append(
+                    identity.is_listed_in(dataset.describe(record.participant, plan.inputs))
+                )
+            elif record.done.rated_samples:
+                stored = RunReader(root_of(record.prefix)).run(record)
+                signs.append(migrations.has_same_ratings(stored.samples, plan.samples.table))
+    return signs
