@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from bids_painpredict.errors import MissingInputError, SkippedRun, UsageError, UserError
@@ -115,7 +114,7 @@ def _evidence(
     if not source.has(record.entities):
         return []
     # With no hashes, the ratings tell. They are read as they were then, and as they are now.
-    as_then = replace(options, samples=replace(options.samples, ratings=record.done.ratings))
+    as_then = options.with_ratings(record.done.ratings)
     for reading in [options] if identity.has_input_digests else [as_then, options]:
         with suppress(UserError, SkippedRun), collected_notes():
             plan = source.plan(record.entities, reading)

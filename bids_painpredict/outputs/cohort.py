@@ -75,7 +75,7 @@ def holding_runs(settings: Settings) -> Iterator[None]:
 
 def read_cohort(settings: Settings, keep_unrated: bool = False) -> Cohort:
     """The selected runs. Where ratings are the target, unrated ones need `keep_unrated`."""
-    needs_ratings = settings.target.predicts_ratings and not (keep_unrated or settings.apply_model)
+    needs_ratings = settings.target.predicts_ratings and not keep_unrated
     signature = bool(settings.analysis.signature)
     read = partial(_read, needs_ratings=needs_ratings, signature=signature)
     if settings.selection.pool:

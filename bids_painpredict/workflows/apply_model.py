@@ -18,20 +18,17 @@ from bids_painpredict.outputs.cohort import Cohort, read_cohort
 from bids_painpredict.outputs.left_out import LeftOut, name_left_out
 from bids_painpredict.outputs.model_files import SavedModel, load_model
 from bids_painpredict.outputs.results import Results
-from bids_painpredict.outputs.status import run_file
-from bids_painpredict.outputs.writing import write_table
+from bids_painpredict.outputs.run_tables import PREDICTIONS, SCORES, PredictionSidecar
 from bids_painpredict.settings import Settings, flag
 from bids_painpredict.study import Array, Run, Study
 from bids_painpredict.study.scales import converted, is_declared
 from bids_painpredict.study.unlike_scales import peaks_of, split_by_scale
-from bids_painpredict.workflows.extraction.other_study import refuse_training_folder
 from bids_painpredict.workflows.known_people import (
-    SHARED_KEY,
-    known_people,
-    shared_with_training,
+    TrainingSearch,
+    refuse_training_folder,
     stored_digests,
 )
-from bids_painpredict.workflows.participant import run_participants
+from bids_painpredict.workflows.participant import run_options, run_participants
 from bids_painpredict.workflows.plan import Plan, with_own_inputs
 
 log = logging.getLogger(__name__)
@@ -41,8 +38,6 @@ REMARKS = {
     "same-person": " The model was trained on other runs of this person.",
     "test": "",
 }
-
-
 OF_TRAINING = (
     *("preset", "features", "machine", "kernel", "nu", "sigmas", "max_iter", "keep_features"),
     *("exclude_regions", "connectivity_window", "measures", "folds", "exact", "n_permutations"),
@@ -55,12 +50,13 @@ FREE = ("rating_column", "stimulus_events", "rating_events")
 def predict_participants(settings: Settings) -> None:
     """The participant level."""
     saved, settings = _open_model(settings)
-    refuse_training_folder(
-        settings.output_dir, Path(str(settings.apply_model)), saved.training_runs
+    path = Path(str(settings.apply_model))
+    refuse_training_folder(settings.output_dir, path, saved.training_runs)
+    search = _training_search(saved, settings)
+    predicting = Predicting(
+        saved, path.name, settings.bids_dir, settings.output_dir, search.shared_digests()
     )
-    predicting = Predicting(saved, settings, shared_with_training(saved, settings))
-    atlas = None if saved.personal_atlases else saved.atlas
-    run_participants(settings, atlas, predicting.write_run)
+    run_participants(settings, search.options.model_atlas, predicting.write_run)
     if predicting.scale_faults and all(predicting.scale_faults):
         raise DataError(f"The runs are predicted, but not scored. {predicting.scale_faults[0]}")
 
@@ -70,7 +66,7 @@ def plan_saved_model(settings: Settings) -> Plan:
     saved, settings = _open_model(settings)
     label = settings.analysis.analysis_label if "analysis_label" in settings.given else "external"
     fixed = {"denoise", "smoothing_fwhm", "lag", "high_pass"}
-    cohort = read_cohort(replace(settings, given=settings.given | fixed))
+    cohort = read_cohort(replace(settings, given=settings.given | fixed), keep_unrated=True)
     replaced = Results(settings.output_dir, cohort.task, label).files()
     if any(path.samefile(str(settings.apply_model)) for path in replaced):
         raise UsageError(
@@ -134,6 +130,13 @@ def _open_model(settings: Settings) -> tuple[SavedModel, Settings]:
     )
 
 
+def _training_search(saved: SavedModel, settings: Settings) -> TrainingSearch:
+    options = run_options(settings, None if saved.personal_atlases else saved.atlas, for_model=True)
+    return TrainingSearch(
+        saved, settings.bids_dir, settings.output_dir, settings.selection, options
+    )
+
+
 def _new_to(saved: SavedModel, cohort: Cohort, settings: Settings) -> Cohort:
     """Without the people whom the model knows. One person's own model keeps their new runs."""
     runs = cohort.study.runs
@@ -141,7 +144,7 @@ def _new_to(saved: SavedModel, cohort: Cohort, settings: Settings) -> Cohort:
         seen = [run for run in runs if not run.identities.isdisjoint(saved.training_runs)]
         left_out = [LeftOut(r.participant, r.name, "The model was trained on it.") for r in seen]
     else:
-        known = known_people(saved, settings, runs)
+        known = _training_search(saved, settings).known_people(runs)
         seen = [run for run in runs if run.participant in known]
         reason = "The model was trained on this person."
         left_out = [LeftOut(name, None, reason) for name in sorted(known)]
@@ -188,7 +191,9 @@ def scale_fault(saved: SavedModel, study: Study) -> str | None:
 @dataclass(frozen=True)
 class Predicting:
     saved: SavedModel
-    settings: Settings
+    name: str  # of the model's file
+    bids_dir: Path
+    output_dir: Path
     shared: dict[str, set[str]]  # each person's digests that are among the training data
     scale_faults: list[str | None] = field(default_factory=list)  # one for each rated run
 
@@ -202,27 +207,28 @@ class Predicting:
             table = table.assign(lower=bounds[0], upper=bounds[1])
         shared = self._shared_by(run)
         split = "train" if shared & run.identities else "same-person" if shared else "test"
-        about: dict[str, object] = {"Model": Path(str(self.settings.apply_model)).name}
-        about |= {"InTrainingSet": split == "train", "KnownPerson": split != "test"}
-        about |= {SHARED_KEY: sorted(shared)}
-        about |= {"ComparableBetweenRuns": model.keeps_level(study, rows)}
-        sidecar = glossary.sidecar("prediction", table.columns) | about
-        write_table(run_file(prefix, "desc-prediction_timeseries.tsv"), table, sidecar)
+        about = PredictionSidecar(
+            model=self.name,
+            in_training_set=split == "train",
+            known_person=split != "test",
+            shared_with_training=tuple(sorted(shared)),
+            comparable_between_runs=model.keeps_level(study, rows),
+        )
+        PREDICTIONS.write(prefix, table, glossary.sidecar("prediction", table.columns), about)
         if design_of(study).one_target_per_person:
             return
         if scores := self._scores(study, decisions, prefix.name):
             table = pd.DataFrame([{"participant_id": run.participant, "split": split} | scores])
-            sidecar = glossary.sidecar("external", table.columns) | about
-            write_table(run_file(prefix, "desc-prediction_metrics.tsv"), table, sidecar)
+            SCORES.write(prefix, table, glossary.sidecar("external", table.columns), about)
             shown = ", ".join(f"{name} {value:.2f}" for name, value in list(scores.items())[:2])
             log.info("%s: %s.%s", prefix.name, shown, REMARKS[split])
 
     def _shared_by(self, run: Run) -> set[str]:
-        own = run.identities | stored_digests(self.settings.output_dir, run.participant)
+        own = run.identities | stored_digests(self.output_dir, run.participant)
         return own.intersection(self.saved.training_runs) | self.shared.get(run.participant, set())
 
     def _scores(self, study: Study, decisions: Array, name: str) -> dict[str, float]:
-        targets = targets_for(self.saved, study, self.settings.bids_dir).values
+        targets = targets_for(self.saved, study, self.bids_dir).values
         rated = np.isfinite(targets)
         if not rated.any():
             log.info(

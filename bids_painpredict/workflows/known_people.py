@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bids_painpredict.designs.registry import DESIGNS
 from bids_painpredict.errors import SkippedRun, UsageError, UserError
+from bids_painpredict.extraction.plan import RunOptions
 from bids_painpredict.extraction.run import extract_run
 from bids_painpredict.extraction.sources import find_input
 from bids_painpredict.inputs.digests import has_opening_digest, opening_digest
@@ -22,35 +23,78 @@ from bids_painpredict.outputs.run_tables import PREDICTIONS, PredictionSidecar
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.staging import staging
 from bids_painpredict.outputs.status import finished_records, read_records, run_prefix
-from bids_painpredict.settings import Settings
+from bids_painpredict.settings import Selection
 from bids_painpredict.study import Run
-from bids_painpredict.workflows.participant import run_options
-
-SHARED_KEY = "SharedWithTraining"
 
 
-def shared_with_training(saved: SavedModel, settings: Settings) -> dict[str, set[str]]:
-    """For each selected person of the input, the digests that they share with the training data."""
-    search = _InputSearch(saved, settings)
-    people = search.source.runs if search.source else ()
-    return {person: search.digests_of(person) & search.trained for person in people}
+class TrainingSearch:
+    """Looks for a model's training data in the selected people's runs, of any session or task."""
 
+    def __init__(
+        self,
+        saved: SavedModel,
+        bids_dir: Path,
+        output_dir: Path,
+        selection: Selection,
+        options: RunOptions,
+    ) -> None:
+        self.trained, self.output_dir, self.selection = (
+            set(saved.training_runs),
+            output_dir,
+            selection,
+        )
+        ratings = options.samples.ratings
+        if not DESIGNS[saved.design].has_time_series:  # of images, a filter leaves whole files out
+            ratings = replace(ratings, stimulus_events=())
+        self.options = replace(options.with_ratings(ratings), max_fd=None)
+        self.source = None  # where the input cannot be seen
+        wider = replace(selection, session_label=(), task=None, max_fd=None)
+        # The filter file may be what tells two derivatives apart.
+        for attempt in (replace(wider, bids_filter_file=None), wider):
+            # What there is to say about the input is said when the selected runs are read.
+            with suppress(UserError), quiet_logs("bids_painpredict"):
+                self.source = find_input(bids_dir, output_dir, attempt, self.options)
+                break
 
-def known_people(saved: SavedModel, settings: Settings, runs: Sequence[Run]) -> set[str]:
-    """The owners of `runs` of whom any run, selected or not, trained the model."""
-    search, known = _InputSearch(saved, settings), set()
-    folders = study_folders(settings.output_dir, settings.selection)
-    for person in {run.participant for run in runs}:
-        study, _, label = person.rpartition(SEPARATOR)
-        folder = folders.get(study, settings.output_dir)
-        stored = stored_digests(folder, label)
-        if stored.isdisjoint(search.trained) and folder == settings.output_dir:
-            in_input = search.digests_of(label, stored)
-            if in_input & stored:  # under the same label, BIDS_DIR may hold somebody else
-                stored |= in_input
-        if stored & search.trained:
-            known.add(person)
-    return known
+    def shared_digests(self) -> dict[str, set[str]]:
+        """For each selected person of the input, their digests that trained the model."""
+        people = self.source.runs if self.source else ()
+        return {person: self._digests_of(person) & self.trained for person in people}
+
+    def known_people(self, runs: Sequence[Run]) -> set[str]:
+        """The owners of `runs` of whom any run, selected or not, trained the model."""
+        folders, known = study_folders(self.output_dir, self.selection), set()
+        for person in {run.participant for run in runs}:
+            study, _, label = person.rpartition(SEPARATOR)
+            folder = folders.get(study, self.output_dir)
+            stored = stored_digests(folder, label)
+            if stored.isdisjoint(self.trained) and folder == self.output_dir:
+                in_input = self._digests_of(label, stored)
+                if in_input & stored:  # under the same label, BIDS_DIR may hold somebody else
+                    stored |= in_input
+            if stored & self.trained:
+                known.add(person)
+        return known
+
+    def _digests_of(self, person: str, stored: Collection[str] = ()) -> set[str]:
+        source, digests = self.source, set[str]()
+        if not source:
+            return digests
+        runs = source.runs.get(person, ())
+        if has_opening_digest(self.trained) and (not stored or has_opening_digest(stored)):
+            for path in (path for run in runs for path in source.scan_files(run)):
+                with suppress(UserError):
+                    digests.add(opening_digest(path))
+            return digests
+        if len(runs) == 1 and source.scan_files(runs[0]):
+            return digests  # this is the very run that is being predicted
+        # With no digests of openings to compare, each run is read whole. Nothing is stored.
+        for run in runs:
+            aside = staging(self.output_dir, run_name(run))
+            with suppress(UserError, SkippedRun), collected_notes(), aside as stage:
+                plan = source.plan(run, self.options)
+                digests |= extract_run(plan, run_prefix(stage.root, run)).run.identities
+        return digests
 
 
 def stored_digests(output_dir: Path, person: str) -> set[str]:
@@ -84,46 +128,3 @@ def _analysed_digests(output_dir: Path) -> Iterator[str]:
         if not PREDICTIONS.path(record.prefix).exists():
             with suppress(UserError):
                 yield reader.run(record).digest
-
-
-class _InputSearch:
-    """The selected people's runs, of any session, task or condition."""
-
-    def __init__(self, saved: SavedModel, settings: Settings) -> None:
-        self.trained, self.output_dir = set(saved.training_runs), settings.output_dir
-        ratings = settings.ratings
-        if not DESIGNS[saved.design].has_time_series:  # of images, a filter leaves whole files out
-            ratings = replace(ratings, stimulus_events=())
-        wider = replace(settings.selection, session_label=(), task=None, max_fd=None)
-        settings = replace(settings, ratings=ratings, selection=wider)
-        atlas = None if saved.personal_atlases else saved.atlas
-        self.options = run_options(settings, atlas, for_model=True)
-        self.source = None  # where the input cannot be seen
-        # The filter file may be what tells two derivatives apart.
-        for selection in (replace(wider, bids_filter_file=None), wider):
-            # What there is to say about the input is said when the selected runs are read.
-            with suppress(UserError), quiet_logs("bids_painpredict"):
-                self.source = find_input(
-                    settings.bids_dir, self.output_dir, selection, self.options
-                )
-                break
-
-    def digests_of(self, person: str, stored: Collection[str] = ()) -> set[str]:
-        source, digests = self.source, set[str]()
-        if not source:
-            return digests
-        runs = source.runs.get(person, ())
-        if has_opening_digest(self.trained) and (not stored or has_opening_digest(stored)):
-            for path in (path for run in runs for path in source.scan_files(run)):
-                with suppress(UserError):
-                    digests.add(opening_digest(path))
-            return digests
-        if len(runs) == 1 and source.scan_files(runs[0]):
-            return digests  # this is the very run that is being predicted
-        # With no digests of openings to compare, each run is read whole. Nothing is stored.
-        for run in runs:
-            aside = staging(self.output_dir, run_name(run))
-            with suppress(UserError, SkippedRun), collected_notes(), aside as stage:
-                plan = source.plan(run, self.options)
-                digests |= extract_run(plan, run_prefix(stage.root, run)).run.identities
-        return digests
