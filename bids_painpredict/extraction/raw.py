@@ -27,12 +27,15 @@ from bids_painpredict.outputs.identity import spelled
 from bids_painpredict.outputs.status import root_of
 from bids_painpredict.preprocessing.anatomy import Anatomy, register_anatomy
 from bids_painpredict.preprocessing.motion import Motion, estimate_motion
-from bids_painpredict.preprocessing.moving_volumes import moving_samples, sample_moving_volumes
+from bids_painpredict.preprocessing.moving_volumes import (
+    bridged,
+    moving_samples,
+    sample_moving_volumes,
+    shift_slices,
+)
 from bids_painpredict.preprocessing.normalization import Registration, register_bold
-from bids_painpredict.preprocessing.slice_timing import bridged, shift_slices
 from bids_painpredict.preprocessing.template import TEMPLATE_SPACE, bundled, template
-from bids_painpredict.preprocessing.tissue_signals import TissueSignals
-from bids_painpredict.preprocessing.tissues import TISSUE_NAMES
+from bids_painpredict.preprocessing.tissues import TISSUE_NAMES, TissueSignals
 from bids_painpredict.preprocessing.volume import (
     ThinCoverageError,
     UnusableImageError,

@@ -72,8 +72,12 @@ class RunFile(msgspec.Struct, frozen=True):
         """The table, which is empty if the run has none."""
         if not (path := self.path(prefix)).is_file():
             return pd.DataFrame()
-        with opening(path):
-            return unprotected(pd.read_csv(path, sep="\t", na_values="n/a", keep_default_na=False))
+        try:
+            with opening(path):
+                table = pd.read_csv(path, sep="\t", na_values="n/a", keep_default_na=False)
+        except (pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeDecodeError) as error:
+            raise damaged(path, error) from error
+        return unprotected(table)
 
 
 CIRCULAR = "This run's own ratings picked the voxels, so any agreement with them is circular."

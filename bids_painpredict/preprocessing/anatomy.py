@@ -2,24 +2,25 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
-from scipy import linalg
+from scipy import linalg, ndimage
 
-from bids_painpredict.preprocessing import checks
-from bids_painpredict.preprocessing.background import without_bright_background
-from bids_painpredict.preprocessing.fit import Fit, Target
+from bids_painpredict.preprocessing.fit import Fit, Target, doubt_of_t1w, require_fit
 from bids_painpredict.preprocessing.registration import register
-from bids_painpredict.preprocessing.shading import evened
 from bids_painpredict.preprocessing.template import bundled, template
 from bids_painpredict.preprocessing.tissues import noise_zones, segment
-from bids_painpredict.preprocessing.volume import Volume
+from bids_painpredict.preprocessing.volume import Volume, evened
 from bids_painpredict.preprocessing.warp import Warp, estimate_warp
 from bids_painpredict.study import Array
 
 # Nothing finer than the template's voxels is used, and a 0.7 mm head is large.
 SPACING_MM = 2.0
+# Shares of the image's range of values, and of the corners' roughness.
+BRIGHT_CORNERS = 0.15
+NOISY, SPECKLED = 0.6, 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Anatomy:
 
     @cached_property
     def doubt(self) -> str | None:
-        return checks.doubt_of_t1w(self.t1w, self.fit)
+        return doubt_of_t1w(self.t1w, self.fit)
 
     @cached_property
     def image(self) -> Volume:
@@ -80,6 +81,36 @@ def register_anatomy(t1w: Volume, threads: int = 1) -> Anatomy:
     even, brain = evened(t1w), template()
     pose = register(brain, even, np.eye(4), scaling=True, threads=threads)
     fit = brain.fit(even, pose)
-    checks.require_fit(t1w, fit, "the template")
+    require_fit(t1w, fit, "the template")
     warp = estimate_warp(brain, even.on_grid_of(brain.image, pose))
     return Anatomy(t1w, pose, warp, warp.inverse(), fit)
+
+
+def without_bright_background(t1w: Volume, spacing_mm: float) -> Volume:
+    """The T1w at about `spacing_mm`, with air as dark as it is in other scans.
+
+    In an MP2RAGE image, which is a ratio of two scans, bright noise surrounds the head.
+    """
+    coarse, sharp = t1w.coarsened(spacing_mm), t1w.thinned(spacing_mm).data
+    floor, top = np.percentile(sharp, [0.5, 99.5]).astype(np.float32)
+    if in_corners(sharp) - floor <= BRIGHT_CORNERS * (top - floor):
+        return coarse
+    # A difference along all three axes is blind to flat borders between tissues.
+    grain = ndimage.convolve(sharp, np.float32(-1) ** np.indices((2, 2, 2)).sum(axis=0))
+    roughness = ndimage.uniform_filter(np.abs(grain), 3)
+    noise = in_corners(roughness)
+    smooth = ndimage.binary_opening(roughness < NOISY * noise, iterations=2)
+    parts, count = ndimage.label(smooth)
+    if not count:
+        return coarse
+    head = ndimage.binary_dilation(parts == np.bincount(parts[smooth]).argmax(), iterations=2)
+    head = ndimage.binary_fill_holes(head)
+    # Bone is noise too, and its bright specks beside the brain would pass for cortex.
+    data = np.where(roughness > SPECKLED * noise, ndimage.grey_opening(coarse.data, 3), coarse.data)
+    return Volume((data - floor).clip(0) * head, coarse.affine)
+
+
+def in_corners(data: Array) -> float:
+    """The typical value in the corners of the field of view, where there is air."""
+    sides = [(slice(size // 10 + 1), slice(-(size // 10) - 1, None)) for size in data.shape]
+    return float(np.median([data[corner].mean() for corner in product(*sides)]))

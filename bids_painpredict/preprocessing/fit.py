@@ -1,4 +1,4 @@
-"""How well a registered scan shows the same anatomy as its target."""
+"""How well a registered scan shows its target's anatomy, and whether that is good enough."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from bids_painpredict.preprocessing.volume import LEAST_BRAIN_MM3, Volume
+from bids_painpredict.preprocessing.volume import MIN_BRAIN_MM3, UnusableImageError, Volume
 from bids_painpredict.study import Array
 
 # Comparisons reach into the skull, which is dark in every scan, but not to the scalp.
@@ -19,6 +19,13 @@ INTERIOR_MM = 8.0
 DETAIL_MM = (2.0, 6.0)
 INTENSITY_RAMPS = 5
 DROPOUT = 0.4  # of the brightness of nearby tissue
+MIN_INTERIOR_FIT, MIN_WHOLE_FIT = 0.2, 0.3
+# No ellipsoid or upturned brain comes near this, so it admits a brain with no inner contrast.
+EXACT_OUTLINE = 0.85
+# Interior fits. Real heads have about 0.6, both to the template and between their own scans.
+WEAK_T1W, WEAK_BOLD, BEYOND_DOUBT = 0.4, 0.3, 0.75
+# On a real BOLD, the own T1w fitted 1.7 times as well as the template, and others up to 1.1 times.
+OWN_ADVANTAGE = 1.3
 
 
 class Fit(NamedTuple):
@@ -70,7 +77,7 @@ def shared_detail(target: Volume, scan: Array, mask: Array) -> float:
     The prediction is any piecewise-linear function of the target's intensity, so the two
     contrasts need not agree.
     """
-    if mask.sum() * np.prod(target.zooms) < LEAST_BRAIN_MM3:
+    if mask.sum() * np.prod(target.zooms) < MIN_BRAIN_MM3:
         return 0.0
     box = ndimage.find_objects(mask.astype(np.uint8))[0]
     mask = mask[box]
@@ -104,3 +111,37 @@ def intensity_ramps(values: Array, typical: Array) -> list[Array]:
     low, high = np.percentile(typical, [1, 99]).astype(np.float32)
     knots = np.linspace(low, high, INTENSITY_RAMPS, endpoint=False, dtype=np.float32)
     return [values.clip(knot, high) for knot in knots]
+
+
+def require_fit(scan: Volume, fit: Fit, target: str) -> None:
+    matches = fit.interior >= MIN_INTERIOR_FIT and fit.whole >= MIN_WHOLE_FIT
+    if matches or fit.whole >= EXACT_OUTLINE:
+        return
+    scan.require_coverage()
+    raise UnusableImageError(
+        f"its registration to {target} failed, with a fit of {fit.interior:.2f} inside the "
+        f"brain and {fit.whole:.2f} overall ({MIN_INTERIOR_FIT} and {MIN_WHOLE_FIT} are needed)"
+    )
+
+
+def doubt_of_t1w(t1w: Volume, fit: Fit) -> str | None:
+    if thin := t1w.thin_coverage():
+        return f"the T1w's {thin}"
+    if fit.interior < WEAK_T1W:
+        return f"the T1w fits the template weakly ({fit.interior:.2f} inside the brain)"
+    return None
+
+
+def doubt_of_pair(bold: Volume, to_t1w: Fit, to_template: Fit) -> str | None:
+    """How good a fit can be depends on the BOLD's quality, so the template is the yardstick."""
+    if to_t1w.interior >= max(WEAK_BOLD, min(OWN_ADVANTAGE * to_template.interior, BEYOND_DOUBT)):
+        return None
+    fits = f"{to_t1w.interior:.2f} inside the brain, and the template {to_template.interior:.2f}"
+    if thin := bold.thin_coverage():
+        return f"the BOLD's {thin}, and it fits the T1w weakly ({fits})"
+    return f"the BOLD fits the T1w weakly ({fits}), so the T1w may be another person's"
+
+
+def doubt_without_t1w(bold: Volume) -> str | None:
+    thin = bold.thin_coverage()
+    return thin and f"the BOLD's {thin}, too little to show the brain's size without a T1w"

@@ -1,26 +1,131 @@
-"""The head's motion through a run, and the reference that the run is registered by."""
+"""The head's motion through a run, and the reference that the run is registered by.
+
+Least squares mistakes changes in brightness for movement, by only hundredths of a millimetre. But
+regression ignores a confound's size, so in a person who lies still they would remove the pain
+signal itself. `from_activity` and `from_drift` estimate that false motion.
+"""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from nibabel.affines import apply_affine
-from scipy import ndimage
+from scipy import fft, ndimage
+from scipy.sparse.linalg import svds
 from scipy.spatial.transform import Rotation
 
-from bids_painpredict.preprocessing.aligner import Aligner, align_all
-from bids_painpredict.preprocessing.false_motion import from_activity, from_drift
-from bids_painpredict.preprocessing.volume import UnusableImageError, Volume
+from bids_painpredict.preprocessing.volume import (
+    ThinCoverageError,
+    UnusableImageError,
+    Volume,
+    rigid,
+)
 from bids_painpredict.signals.denoising import HEAD_RADIUS_MM, framewise_displacement
-from bids_painpredict.signals.gross_volumes import find_gross_volumes
+from bids_painpredict.signals.gross_volumes import MAX_VOXELS, find_gross_volumes
 from bids_painpredict.study import Array
 
+BATCH_VOLUMES = 8
+BLUR_MM = 2.5
+MAX_POINTS, MIN_POINTS = 20_000, 200
+MAX_STEPS, TOLERANCE_MM = 40, 0.005
+LOST = 0.5  # of the reference's contrast, left unexplained
 PARAMETERS = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 TO_MM = np.repeat([1, HEAD_RADIUS_MM], 3)
 REFERENCE_VOLUMES = 16
 UNSTEADY_EXCESS = 0.02
+COMPONENTS = 6
+REWEIGHTINGS = 10
+VOLUMES_PER_SLOW_COSINE = 8
+RESOLVED_MM = 0.08
+
+
+class Aligned(NamedTuple):
+    pose: Array
+    rest: Array  # what the pose leaves unexplained at each of the aligner's points
+    sample: Array  # the volume's values at a few points inside the head
+
+
+class Aligner:
+    """Finds the pose in which a volume best matches one reference.
+
+    It uses inverse-compositional Gauss-Newton on a sample of the head's voxels. The reference's
+    gradients are computed once, so a step costs one interpolation and one small matrix product.
+    """
+
+    def __init__(self, reference: Volume) -> None:
+        reference.require_head()
+        reference = reference.blurred(BLUR_MM)
+        self.points = informative_points(reference)
+        self.centre = reference.points(reference.foreground()).mean(axis=0)
+        self.values = smoothly_at(reference, self.points)
+        gradient = np.column_stack(
+            [
+                smoothly_at(reference, self.points + step)
+                - smoothly_at(reference, self.points - step)
+                for step in np.eye(3) / 2
+            ]
+        )
+        turning = np.cross(self.points - self.centre, gradient) / HEAD_RADIUS_MM
+        # The last two columns absorb changes in brightness, such as scanner drift.
+        self.design = np.column_stack([gradient, turning, self.values, np.ones(len(gradient))])
+        bright = np.flatnonzero(self.values >= np.median(self.values))
+        self.sampled = bright[:: len(bright) // MAX_VOXELS + 1]
+        self.solver = np.linalg.pinv(self.design)
+
+    def pose(self, step: Array) -> Array:
+        return rigid(step[:3], step[3:6] / HEAD_RADIUS_MM, self.centre)
+
+    def align(self, volume: Volume, pose: Array) -> Aligned:
+        """The best pose near `pose`."""
+        volume = volume.blurred(BLUR_MM)
+        for _ in range(MAX_STEPS):
+            points = apply_affine(pose, self.points)
+            seen = volume.contains(points, margin=1)
+            values = smoothly_at(volume, points)
+            sample = np.where(seen, values, np.nan)[self.sampled]
+            if not (overlap := values[seen] @ self.values[seen]) > 0:
+                # A blank volume says nothing about the pose.
+                return Aligned(pose, np.zeros_like(values), sample)
+            gain = overlap / (self.values[seen] @ self.values[seen])
+            difference = np.where(seen, values / gain - self.values, 0)
+            step = self.solver @ difference
+            pose = pose @ np.linalg.inv(self.pose(step))
+            if np.abs(step[:6]).max() < TOLERANCE_MM:
+                break
+        return Aligned(pose, difference - self.design @ step, sample)
+
+
+def smoothly_at(volume: Volume, points: Array) -> Array:
+    # Unlike linear interpolation, a spline kernel blurs alike at every fraction of a voxel, so
+    # poses are not drawn toward whole voxels.
+    return volume.at(points, order=3, prefilter=False).astype(float)
+
+
+def informative_points(reference: Volume) -> Array:
+    """Voxels in and around the head, away from the edges across which tissue comes and goes."""
+    points = reference.points(ndimage.binary_dilation(reference.foreground(), iterations=2))
+    points = points[reference.contains(points, margin=1.5)]
+    if len(points) < MIN_POINTS:
+        raise ThinCoverageError("its coverage is thin, with too few slices to follow the head")
+    chosen = np.random.default_rng(0).permutation(len(points))[:MAX_POINTS]
+    return points[np.sort(chosen)]
+
+
+def align_all(aligner: Aligner, volumes: Iterator[Volume], threads: int) -> Iterator[Aligned]:
+    start = np.eye(4)
+    with ThreadPoolExecutor(threads) as pool:
+        # A batch starts from one pose, so the result does not depend on the number of threads.
+        while batch := list(islice(volumes, BATCH_VOLUMES)):
+            found = list(pool.map(partial(aligner.align, pose=start), batch))
+            yield from found
+            # A volume of noise has any pose, and must not lead the next batch astray.
+            like_head = [a for a in found if a.rest.std() < LOST * aligner.values.std()]
+            start = like_head[-1].pose if like_head else start
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,3 +227,34 @@ def realigned_mean(volumes: list[Volume], transforms: Array) -> Volume:
     for volume, transform in zip(volumes, transforms, strict=True):
         total += volume.at(apply_affine(transform, points), order=2)
     return Volume(total.reshape(first.data.shape) / len(volumes), first.affine)
+
+
+def from_activity(residuals: Array, design: Array) -> Array:
+    """How far local activity pulled the coefficients (volumes, columns) of `design`.
+
+    Points that share a time course stand out in the main components of the `residuals`
+    (volumes, points), which are overwritten. A fit that discounts those points gives the pull.
+    """
+    residuals -= residuals.mean(axis=0)
+    if len(residuals) <= 2 * COMPONENTS or not residuals.any():
+        return np.zeros((len(residuals), design.shape[1]))
+    start = np.random.default_rng(0).standard_normal(min(residuals.shape))
+    courses, sizes, maps = svds(residuals, COMPONENTS, v0=start)
+    maps = maps.T * sizes
+    correction = np.zeros((design.shape[1], COMPONENTS))
+    for _ in range(REWEIGHTINGS):
+        rest = maps - design @ correction
+        spread = np.median(np.abs(rest), axis=0) + 1e-9 * sizes.max()
+        weights = 1 / (1 + np.mean((rest / (2 * spread)) ** 2, axis=1, keepdims=True))
+        correction = np.linalg.lstsq(design * weights, maps * weights)[0]
+    return np.asarray(-courses @ correction.T)
+
+
+def from_drift(steps_mm: Array) -> Array:
+    """The slow part of the motion (volumes, 6) that is too small to tell from scanner drift."""
+    spectrum = fft.dct(steps_mm, axis=0, norm="ortho")
+    spectrum[0] = spectrum[1 + len(steps_mm) // VOLUMES_PER_SLOW_COSINE :] = 0
+    slow = fft.idct(spectrum, axis=0, norm="ortho")
+    courses, sizes, directions = np.linalg.svd(slow, full_matrices=False)
+    courses *= sizes
+    return np.asarray((courses * (np.abs(courses).max(axis=0) < RESOLVED_MM)) @ directions)

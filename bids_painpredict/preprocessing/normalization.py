@@ -6,15 +6,12 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from scipy import linalg
 
-from bids_painpredict.preprocessing import checks
 from bids_painpredict.preprocessing.anatomy import Anatomy
-from bids_painpredict.preprocessing.fit import Fit
-from bids_painpredict.preprocessing.polish import polish
-from bids_painpredict.preprocessing.registration import register
-from bids_painpredict.preprocessing.shading import evened
+from bids_painpredict.preprocessing.fit import Fit, doubt_of_pair, doubt_without_t1w, require_fit
+from bids_painpredict.preprocessing.registration import polish, register
 from bids_painpredict.preprocessing.template import bundled, template
 from bids_painpredict.preprocessing.tissues import noise_zones
-from bids_painpredict.preprocessing.volume import Volume
+from bids_painpredict.preprocessing.volume import Volume, evened
 from bids_painpredict.study import Array
 
 SHEAR_KEPT = 0.5
@@ -58,14 +55,14 @@ def register_bold(reference: Volume, anatomy: Anatomy | None, threads: int = 1) 
     if anatomy is None:
         pose = _less_sheared(register(template(), even, np.eye(4), scaling=True, threads=threads))
         fit = template().fit(even, pose, dropout=True)
-        checks.require_fit(reference, fit, "the template")
-        doubts = [checks.doubt_without_t1w(reference)]
+        require_fit(reference, fit, "the template")
+        doubts = [doubt_without_t1w(reference)]
     else:
         pose, fit = _to_t1w(even, anatomy, threads)
-        checks.require_fit(reference, fit, "the T1w")
+        require_fit(reference, fit, "the T1w")
         direct = polish(template(), even, pose @ anatomy.from_template, scaling=True)
         yardstick = template().fit(even, direct, dropout=True)
-        doubts = [anatomy.doubt, checks.doubt_of_pair(reference, fit, yardstick)]
+        doubts = [anatomy.doubt, doubt_of_pair(reference, fit, yardstick)]
     return Registration(reference, anatomy, pose, fit, [doubt for doubt in doubts if doubt])
 
 

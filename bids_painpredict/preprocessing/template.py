@@ -8,8 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from bids_painpredict.preprocessing.fit import Target
-from bids_painpredict.preprocessing.shading import evened
-from bids_painpredict.preprocessing.volume import Volume
+from bids_painpredict.preprocessing.volume import Volume, evened
 
 TEMPLATE_SPACE = "MNI152NLin2009cAsym"
 

@@ -1,14 +1,17 @@
-"""Grey matter, white matter and CSF, and where their signal is taken for noise."""
+"""Grey matter, white matter and CSF, and the nuisance signals that are taken from them."""
 
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 import numpy as np
-from scipy import ndimage
+import pandas as pd
+from nibabel.affines import apply_affine
+from scipy import linalg, ndimage
 
 from bids_painpredict.preprocessing.fit import Target
-from bids_painpredict.preprocessing.shading import SHADING_MM, local_mean
 from bids_painpredict.preprocessing.template import bundled, template
-from bids_painpredict.preprocessing.volume import Volume
+from bids_painpredict.preprocessing.volume import SHADING_MM, Volume, local_mean
+from bids_painpredict.signals.denoising import drift_terms, orthonormal_basis
 from bids_painpredict.study import Array
 
 GREY, WHITE, CSF = 1, 2, 3  # as in BIDS
@@ -20,6 +23,10 @@ SURELY_WHITE = 0.2  # the brightest share of any brain
 VENTRICLES_MM = ((-32, -56, 8), (32, 30, 32))
 LOWEST_WHITE_MM = 10
 VENTRICLE_DEPTH_MM = 24
+COLUMNS = {"white_matter": WHITE, "csf": CSF}
+PURE, MIN_PURITY = 0.95, 0.3
+MIN_VOXELS, MAX_VOXELS = 8, 1000
+COMPONENTS = 5
 
 
 def segment(brain: Target) -> Array:
@@ -72,3 +79,61 @@ def noise_zones() -> Volume:
     zones[white & ~ndimage.binary_dilation(regions)] = WHITE
     zones[ndimage.binary_opening(ventricles)] = CSF
     return Volume(zones, image.affine)
+
+
+def purest_voxels(tissue: Volume, scan: Volume) -> Array:
+    """The centres of the scan's voxels that lie most wholly in a tissue, which is 1 and else 0."""
+    purity = tissue.blurred(scan.zooms.mean() / 2).on_grid_of(scan, np.eye(4), outside=0).data
+    # The outermost slices come and go as the head moves.
+    purity = np.pad(purity[1:-1, 1:-1, 1:-1], 1) * (scan.data > 0)
+    # Young people's ventricles are narrower than a voxel, so the best few must do.
+    needed = np.clip(np.sort(purity, axis=None)[-MIN_VOXELS], MIN_PURITY, PURE)
+    points = scan.points(purity >= needed)
+    return points[:: len(points) // MAX_VOXELS + 1]
+
+
+class TissueSignals:
+    """Samples the volumes as they pass, before any smoothing could mix grey matter in."""
+
+    def __init__(self, sources: Volume, reference: Volume, transforms: Array) -> None:
+        places = [
+            purest_voxels(Volume.of_scan(sources.data == label, sources.affine), reference)
+            for label in COLUMNS.values()
+        ]
+        self._points = np.vstack(places)
+        self._owners = np.repeat(list(COLUMNS), [len(points) for points in places])
+        self._affine, self._transforms = reference.affine, transforms
+        self._signals = np.empty((len(transforms), len(self._points)), np.float32)
+
+    def watch(self, volumes: Iterable[Array]) -> Iterator[Array]:
+        for index, data in enumerate(volumes):
+            points = apply_affine(self._transforms[index], self._points)
+            self._signals[index] = Volume(data, self._affine).at(points)
+            yield data
+
+    def confounds(self, tr: float) -> pd.DataFrame:
+        """A tissue that the scan does not cover has no column."""
+        whole = np.isfinite(self._signals).all(axis=0)
+        signals, owners = self._signals[:, whole].astype(float), self._owners[whole]
+        table = {
+            name: signals[:, owners == name].mean(axis=1) for name in COLUMNS if name in owners
+        }
+        for index, component in enumerate(compcor(signals, tr).T):
+            table[f"a_comp_cor_{index:02}"] = component
+        return pd.DataFrame(table, index=range(len(signals)))
+
+
+def compcor(signals: Array, tr: float) -> Array:
+    """The main time courses of `signals` (volumes, voxels), high-passed and scaled alike."""
+    drift = orthonormal_basis(drift_terms(len(signals), tr))
+    rest = signals[:, np.ptp(signals, axis=0) > 0]
+    rest -= rest.mean(axis=0)
+    rest -= drift @ (drift.T @ rest)
+    count = min(COMPONENTS, rest.shape[1], len(rest) - drift.shape[1] - 1)
+    if count < 1:
+        return rest[:, :0]
+    rest /= rest.std(axis=0)
+    last = rest.shape[1] - 1
+    maps = linalg.eigh(rest.T @ rest, subset_by_index=(last + 1 - count, last))[1]
+    courses = rest @ maps[:, ::-1]
+    return np.asarray(courses / np.linalg.norm(courses, axis=0))

@@ -12,9 +12,12 @@ from scipy.spatial.transform import Rotation
 
 from bids_painpredict.study import Array
 
-LEAST_BRAIN_MM3 = 150_000  # about a tenth of a brain
+MIN_BRAIN_MM3 = 150_000  # about a tenth of a brain
 THIN_MM = 64  # about half of its height
 ITK_ORDER = [2, 1, 0, 3]
+SHADING_MM = 15.0
+COARSE_MM = 6.0
+PASSES = 3
 
 
 class UnusableImageError(ValueError):
@@ -142,7 +145,7 @@ class Volume:
             raise ThinCoverageError(f"its {thin}, which is too few slices to align it")
 
     def require_head(self) -> None:
-        if self.foreground().sum() * self.zooms.prod() < LEAST_BRAIN_MM3:
+        if self.foreground().sum() * self.zooms.prod() < MIN_BRAIN_MM3:
             self.require_coverage()
             raise UnusableImageError("it is blank, or by its voxel size too small to be a head")
 
@@ -156,3 +159,25 @@ def rigid(translation: Array, angles: Array, centre: Array) -> Array:
     """Rotate about `centre` by `angles` (radians; x, then y, then z), then translate."""
     rotation = Rotation.from_euler("xyz", angles).as_matrix()
     return np.asarray(from_matvec(rotation, centre - rotation @ centre + translation))
+
+
+def evened(scan: Volume) -> Volume:
+    """The scan divided by the local brightness of its tissue, which so becomes about 1.
+
+    This removes the receive coil's shading, which registration would otherwise match as anatomy.
+    """
+    coarse = scan.thinned(COARSE_MM)
+    # A dim side of the head counts as tissue only once the first pass has brightened it.
+    tissue = coarse.foreground()
+    for _ in range(PASSES):
+        level = local_mean(coarse, tissue, SHADING_MM)
+        tissue = Volume(coarse.data / level.data, coarse.affine).foreground()
+    return Volume(scan.data / level.stretched_to(scan), scan.affine)
+
+
+def local_mean(scan: Volume, mask: Array, sigma_mm: float) -> Volume:
+    """The blurred values inside `mask`. Far from it, their overall mean."""
+    trace = np.float32(0.01)
+    total = Volume(scan.data * mask, scan.affine).blurred(sigma_mm).data
+    weight = Volume(mask.astype(np.float32), scan.affine).blurred(sigma_mm).data
+    return Volume((total + trace * scan.data[mask].mean()) / (weight + trace), scan.affine)

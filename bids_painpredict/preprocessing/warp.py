@@ -9,16 +9,15 @@ import numpy as np
 import SimpleITK as sitk
 
 from bids_painpredict.preprocessing.fit import MARGIN_MM, Target
-from bids_painpredict.preprocessing.shading import local_mean
-from bids_painpredict.preprocessing.volume import Volume
+from bids_painpredict.preprocessing.volume import Volume, local_mean
 from bids_painpredict.study import Array
 
 ITERATIONS_AT_MM = {8.0: 20, 4.0: 20, 2.0: 5}
 CONTRAST_MM = 8.0
 # As a share of the brain's brightness. Without it, noise in white matter would count as anatomy.
-LEAST_CONTRAST = 0.05
+MIN_CONTRAST = 0.05
 # A warp folds at 0. The margin covers what differences between neighbours cannot see.
-LEAST_JACOBIAN = 0.1
+MIN_JACOBIAN = 0.1
 INVERSE_ITERATIONS, INVERSE_ERROR_VOXELS = 12, 0.05
 
 
@@ -97,14 +96,14 @@ def local_contrast(image: Volume, target: Target, seen: Array) -> Volume:
         return local_mean(coarse, inside, CONTRAST_MM).stretched_to(image)
 
     detail = values - around(values)
-    scores = detail / np.sqrt(around(detail**2) + LEAST_CONTRAST**2)
+    scores = detail / np.sqrt(around(detail**2) + MIN_CONTRAST**2)
     fade = np.clip((target.depth_mm + MARGIN_MM + 2) / 4, 0, 1)
     return Volume.of_scan(scores * fade * seen, image.affine)
 
 
 def unfolded(warp: Warp) -> Warp:
     """The warp, smoothed for as long as it comes near to folding."""
-    while warp.smallest_jacobian < LEAST_JACOBIAN:
+    while warp.smallest_jacobian < MIN_JACOBIAN:
         axes = [Volume(warp.field[..., axis], warp.affine).blurred(2.0).data for axis in range(3)]
         warp = Warp(np.stack(axes, axis=-1), warp.affine)
     return warp

@@ -8,7 +8,7 @@ import numpy as np
 
 from bids_painpredict.study import Array
 
-MOST_VOXELS = 1024  # a spread of so many stands for all
+MAX_VOXELS = 1024  # a spread of so many stands for all
 FEW_VOXELS = 0.01  # as a share; single voxels jump at the brain's edge
 SWINGS = 4  # times the deviation that nine volumes in ten stay within
 BROAD = 0.1  # of the level, in half of the signals
@@ -16,12 +16,12 @@ SUDDEN = 7  # times the deviation of the volumes just before and after
 LOCAL = 0.5  # of the level, anywhere
 # Filtered or standardised signals have lost their level. BOLD's is about so many swings.
 SWINGS_PER_LEVEL = 40
-FEWEST_VOLUMES = 10  # to know a swing by
+MIN_VOLUMES = 10  # to know a swing by
 
 
 def find_gross_volumes(voxels: Array, kept: Array | None = None) -> Array:
     """Which of the kept volumes of (voxels, volumes) are empty or spike."""
-    rows = np.linspace(0, len(voxels) - 1, min(len(voxels), MOST_VOXELS)).astype(int)
+    rows = np.linspace(0, len(voxels) - 1, min(len(voxels), MAX_VOXELS)).astype(int)
     return find_gross_rows(voxels[rows], kept, FEW_VOXELS)
 
 
@@ -54,7 +54,7 @@ def _spikes(values: Array, share: float) -> Array:
     has_level = np.abs(centre) > 5 * usual
     level = np.where(has_level, np.abs(centre), SWINGS_PER_LEVEL * swing)
     level = np.maximum(level, np.median(level) / 2)  # so that dim voxels are not judged strictly
-    known = (level > 0) & (has_level | (values.shape[1] >= FEWEST_VOLUMES))
+    known = (level > 0) & (has_level | (values.shape[1] >= MIN_VOLUMES))
     unusual = known & (deviation > SWINGS * swing)
     size = np.divide(deviation, level, out=np.zeros_like(deviation), where=known)
     found = (unusual & (size > LOCAL)).mean(axis=0) > share

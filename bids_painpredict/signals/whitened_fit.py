@@ -16,7 +16,7 @@ ROUNDS = 2
 # A fit can absorb a response and so hide it from the residuals. The unfitted spectrum keeps a say.
 SAY_OF_UNFITTED = 0.3
 PEAK = 1.5  # times the usual power; below this, frequencies count alike
-MOST_LEVERAGE = 0.98
+MAX_LEVERAGE = 0.98
 COMPARABLE, TEMPERED = 3, 0.5
 
 
@@ -57,7 +57,7 @@ def _fit(design: Array, spectra: Array, weights: Array) -> tuple[Array, Array]:
     """Weighted least squares: its solver, and each frequency's residual had it been left out."""
     roots = np.sqrt(weights)
     solver = np.linalg.pinv(design * roots[:, None]) * roots
-    leverage = np.minimum(np.vecdot(design, solver.T), MOST_LEVERAGE)
+    leverage = np.minimum(np.vecdot(design, solver.T), MAX_LEVERAGE)
     return solver, (spectra - design @ (solver @ spectra)) / (1 - leverage[:, None])
 
 

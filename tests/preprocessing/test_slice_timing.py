@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from bids_painpredict.inputs.scans.images import open_image
 from bids_painpredict.inputs.scans.slice_times import SliceTimes, read_slice_times
 from bids_painpredict.notes import collected_notes
-from bids_painpredict.preprocessing.slice_timing import bridged, shift_slices
+from bids_painpredict.preprocessing.moving_volumes import bridged, shift_slices
 
 
 @settings(max_examples=15, derandomize=True, deadline=None)

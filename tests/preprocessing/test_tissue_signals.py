@@ -2,8 +2,7 @@ import numpy as np
 from nilearn.signal import clean
 from sklearn.decomposition import PCA
 
-from bids_painpredict.preprocessing.tissue_signals import TissueSignals, compcor
-from bids_painpredict.preprocessing.tissues import WHITE
+from bids_painpredict.preprocessing.tissues import WHITE, TissueSignals, compcor
 from bids_painpredict.preprocessing.volume import Volume
 
 
