@@ -1,0 +1,1 @@
+"""Names that the benchmarks still import from here."""
