@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -31,9 +31,6 @@ class RunOptions:
     denoises_again: bool  # input that a pipeline has denoised
     must_apply: frozenset[str]  # names of the options that it would be wrong to ignore
     threads: int
-
-    def with_ratings(self, ratings: Ratings) -> "RunOptions":
-        return replace(self, samples=replace(self.samples, ratings=ratings))
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """Which input a command reads, and whether the runs in OUTPUT_DIR came from it."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from bids_painpredict.errors import MissingInputError, SkippedRun, UsageError, UserError
 from bids_painpredict.extraction.images import ImageInput
-from bids_painpredict.extraction.plan import Input, RunOptions
+from bids_painpredict.extraction.plan import Input, Plan, RunOptions
 from bids_painpredict.extraction.scans import ScanInput
 from bids_painpredict.inputs.images.listing import Listing, find_effect_maps, read_image_table
 from bids_painpredict.inputs.layout import Dataset
@@ -19,7 +21,7 @@ from bids_painpredict.outputs.description import check_output_dir
 from bids_painpredict.outputs.identity import VisibleDataset
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.status import Record, finished_records, root_of
-from bids_painpredict.settings import Selection, flag
+from bids_painpredict.settings import Selection, Target, flag
 
 log = logging.getLogger(__name__)
 
@@ -105,24 +107,27 @@ def refuse_other_study(
 
 def _evidence(
     record: Record, source: Input, dataset: VisibleDataset, options: RunOptions
-) -> list[bool]:
+) -> Iterator[bool]:
     """Each sign of whether a stored run came from this input. There may be none."""
-    identity, signs = record.identity, []
-    if identity.has_input_digests and not source.is_listed:
-        is_same = identity.came_from(dataset)
-        return [] if is_same is None else [is_same]
-    if not source.has(record.entities):
-        return []
-    # With no hashes, the ratings tell. They are read as they were then, and as they are now.
-    as_then = options.with_ratings(record.done.ratings)
-    for reading in [options] if identity.has_input_digests else [as_then, options]:
-        with suppress(UserError, SkippedRun), collected_notes():
-            plan = source.plan(record.entities, reading)
-            if identity.has_input_digests:
-                signs.append(
-                    identity.is_listed_in(dataset.describe(record.participant, plan.inputs))
-                )
-            elif record.done.rated_samples:
-                stored = RunReader(root_of(record.prefix)).run(record)
-                signs.append(migrations.has_same_ratings(stored.samples, plan.samples.table))
-    return signs
+    identity, is_in_input = record.identity, source.has(record.entities)
+    if not identity.has_input_digests:
+        if is_in_input and record.done.rated_samples:
+            # The ratings are read as they were then, and as they are now.
+            as_then = replace(options.samples, ratings=record.done.ratings, target=Target())
+            for reading in (replace(options, samples=as_then), options):
+                if plan := _plan_quietly(record, source, reading):
+                    with suppress(UserError):
+                        stored = RunReader(root_of(record.prefix)).run(record)
+                        yield migrations.has_same_ratings(stored.samples, plan.samples.table)
+    elif not source.is_listed:
+        if (is_same := identity.came_from(dataset)) is not None:
+            yield is_same
+    elif is_in_input and (plan := _plan_quietly(record, source, options)):
+        with suppress(UserError):
+            yield identity.is_listed_in(dataset.describe(record.participant, plan.inputs))
+
+
+def _plan_quietly(record: Record, source: Input, options: RunOptions) -> Plan | None:
+    with suppress(UserError, SkippedRun), collected_notes():
+        return source.plan(record.entities, options)
+    return None

@@ -51,11 +51,11 @@ def check_stored_ratings(
 def check_filtered_ratings(stored: Sequence[tuple[Done, Run]], stop: bool) -> None:
     """With `stop`, a clear removal is a fault. Otherwise it is a warning."""
     filtered = [(done, run) for done, run in stored if has_filtered_trials(done)]
-    if not (removal := clear_removal([_at_trials(*pair, own=True) for pair in filtered])):
+    if not (removal := clear_removal([_at_trials(*pair, with_drift=True) for pair in filtered])):
         return
     culprit = "The drift terms remove"
     fix = "Run the participant level with --high-pass 0, or with a longer cutoff in seconds."
-    if clear_removal([_at_trials(*pair, own=False) for pair in filtered]):
+    if clear_removal([_at_trials(*pair, with_drift=False) for pair in filtered]):
         culprit = "The high-pass filter that the input has been through removes"
         fix = "Give input that is not filtered, such as fMRIPrep's volumes, with --high-pass 0."
     fault = (
@@ -67,11 +67,11 @@ def check_filtered_ratings(stored: Sequence[tuple[Done, Run]], stop: bool) -> No
     log.warning("%s", fault)
 
 
-def _at_trials(done: Done, run: Run, own: bool) -> tuple[Array, Array]:
-    """The cosines that the input lacks, and with `own` ours too, at the rated trials."""
+def _at_trials(done: Done, run: Run, with_drift: bool) -> tuple[Array, Array]:
+    """The cosines that the input lacks, and ours too if `with_drift`, at the rated trials."""
     assert done.trial_window
     count, tr = len(run.kept), run.seconds_per_volume
-    ours = (done.drift_terms + 0.5) / (2 * count * tr) if own else 0
+    ours = (done.drift_terms + 0.5) / (2 * count * tr) if with_drift else 0
     terms = drift_terms(count, tr, max(ours, done.input_high_pass or 0))
     (weights,) = sample_weights(run, done.trial_window, 1)
     ratings = run.samples["rating"].to_numpy(float)

@@ -22,8 +22,6 @@ MIN_SHARED_RATINGS = 0.8  # outlying ratings, which it kept, are now set aside
 
 def upgraded(done: Done, folder: Path, output_dir: Path) -> Done:
     """The record of a run in `folder`, with the fields that the current format has."""
-    if done.format_version > 1:
-        return done
     # It names the scan. The other people in the output stand for the dataset.
     scan = (folder / done.source).relative_to(output_dir)
     provenance = Provenance(

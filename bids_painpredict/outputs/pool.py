@@ -90,14 +90,14 @@ def analysed_records(
     output_dir: Path, pool: Mapping[str, str], run_names: Collection[str]
 ) -> list[tuple[str, Record]]:
     """The records of an analysis's runs, each with the name that its person has there."""
-    found, wanted = [], set(run_names)
+    records, wanted = [], set(run_names)
     parts = (name.rpartition(SEPARATOR) for name in wanted)
     people = {(study, separator, run.partition("_")[0]) for study, separator, run in parts}
     for study, separator, label in sorted(people):
         for record in read_records(output_dir / pool.get(study, ""), label):
             if record.has_results and study + separator + record.prefix.name in wanted:
-                found.append((study + separator + label, record))
-    return found
+                records.append((study + separator + label, record))
+    return records
 
 
 def refuse_shared_scans(studies: Mapping[str, Mapping[str, str]]) -> None:

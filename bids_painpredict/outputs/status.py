@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,7 @@ class Record:
         assert isinstance(self.status, Done)
         return self.status
 
-    @property
+    @cached_property
     def entities(self) -> Entities:
         return layout.parse_name(self.prefix).entities
 
@@ -94,7 +95,7 @@ class Record:
             return checksum(path) == expected if expected else path.is_file()
         return False
 
-    @property
+    @cached_property
     def identity(self) -> RunIdentity:
         done = self.done
         scans = done.image_digests or ((done.scan_digest,) if done.scan_digest else ())
@@ -118,7 +119,7 @@ def read_record(prefix: Path) -> Record:
             if content.pop("Checksum", None) not in (None, _checksum(content)):
                 raise DataError
             status = msgspec.convert(content, AnyStatus)
-            if isinstance(status, Done):
+            if isinstance(status, Done) and version < FORMAT_VERSION:
                 status = migrations.upgraded(status, prefix.parent, root_of(prefix))
             return Record(prefix, status)
     except (DataError, msgspec.ValidationError):

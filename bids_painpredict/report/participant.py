@@ -86,9 +86,9 @@ def _runs(page: Page, runs: Sequence[SavedRun]) -> None:
     page.section("Runs")
     remarks: dict[str, list[str]] = {}
     concerns = [concerns_about([saved.record.done]) for saved in runs]
-    for saved, found in zip(runs, concerns, strict=True):
-        if found:
-            remarks.setdefault(f"Worth a look: {joined(found)}.", []).append(saved.label)
+    for saved, flags in zip(runs, concerns, strict=True):
+        if flags:
+            remarks.setdefault(f"Worth a look: {joined(flags)}.", []).append(saved.label)
         for note in saved.record.done.notes:
             remarks.setdefault(note, []).append(saved.label)
     for remark, labels in remarks.items():
@@ -97,7 +97,7 @@ def _runs(page: Page, runs: Sequence[SavedRun]) -> None:
     cells = pd.DataFrame([_run_cells(saved) for saved in runs])
     cells = cells.loc[:, (cells != "n/a").any()]
     caption = [text for column, text in COLUMN_NOTES.items() if column in cells]
-    styles = ["flagged" if found else "" for found in concerns]
+    styles = ["flagged" if flags else "" for flags in concerns]
     page.table(Table(list(cells), cells.to_numpy().tolist(), 2, styles), " ".join(caption))
 
 

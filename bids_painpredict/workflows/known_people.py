@@ -43,10 +43,10 @@ class TrainingSearch:
             output_dir,
             selection,
         )
-        ratings = options.samples.ratings
+        samples = options.samples
         if not DESIGNS[saved.design].has_time_series:  # of images, a filter leaves whole files out
-            ratings = replace(ratings, stimulus_events=())
-        self.options = replace(options.with_ratings(ratings), max_fd=None)
+            samples = replace(samples, ratings=replace(samples.ratings, stimulus_events=()))
+        self.options = replace(options, samples=samples, max_fd=None)
         self.source = None  # where the input cannot be seen
         wider = replace(selection, session_label=(), task=None, max_fd=None)
         # The filter file may be what tells two derivatives apart.

@@ -160,6 +160,13 @@ def test_a_study_of_format_1_is_known_by_any_unchanged_ratings(
     assert {run.status["FormatVersion"] for run in three} == {1 if code else 2}
 
 
+def test_a_study_of_format_1_is_known_under_a_target_that_reads_no_ratings(study, three):
+    for run in three:
+        as_format_1(run)
+    assert study.run("--target-participants", "age") == 0
+    assert {run.status["Design"] for run in three} == {"none"}
+
+
 def flip(path, place):
     data = bytearray(path.read_bytes())
     data[place] ^= 0x41

@@ -252,17 +252,17 @@ def _maps_of(root: Path, participant: str) -> list[BidsFile]:
 
 
 def _listing(root: Path, selection: Selection) -> Listing:
-    found = [file for person in Dataset(root).participants() for file in _maps_of(root, person)]
+    maps = [file for person in Dataset(root).participants() for file in _maps_of(root, person)]
     task = {"task": selection.task or DEFAULT_TASK}
     query = bold_query(selection)
-    files = [file for file in found if query.matches_run({**task, **file.entities})]
+    files = [file for file in maps if query.matches_run({**task, **file.entities})]
     spaces = {file.entities.get("space") for file in files}
     if selection.space and any(spaces):
         files = _in_space(files, selection.space_name)
     elif len(spaces) > 1:
         files = _in_space(files, next((s for s in STANDARD_SPACES if s in spaces), ""))
     if not files:
-        raise nothing_selected(root, [file.entities for file in found])
+        raise nothing_selected(root, [file.entities for file in maps])
     files = _without_summaries(files)
     rows = [
         {key: label for key, label in file.entities.items() if key not in NO_COLUMN}

@@ -108,12 +108,12 @@ def _refuse_other_design(source: Source, timing: Timing, options: Ratings) -> No
         return
     try:
         with collected_notes():
-            found = _read(source, timing, replace(options, design="auto"), None, False)
+            samples = _read(source, timing, replace(options, design="auto"), None, False)
     except (SkippedRun, DataError):
         return  # nothing tells the design, so the model's stands
-    if found.design != options.design:
+    if samples.design != options.design:
         raise DataError(
-            f"The design of {found.path} is {found.design}, and the model's is "
+            f"The design of {samples.path} is {samples.design}, and the model's is "
             f"{options.design}. Give a model of this design, or --design {options.design} if "
             "the file means that."
         )
@@ -121,9 +121,9 @@ def _refuse_other_design(source: Source, timing: Timing, options: Ratings) -> No
 
 def _stimulus_course(source: Source, timing: Timing, name: str, lag: float) -> Array | None:
     """The stimulus's intensity at each volume, read just as a continuous rating is."""
-    if found := recordings.rated_recording(recordings.find_recordings(source), name):
-        values = recordings.read_recording(*found, timing)
-        return alignment.average_recording(values, *found[0].clock(), timing, lag)
+    if recorded := recordings.rated_recording(recordings.find_recordings(source), name):
+        values = recordings.read_recording(*recorded, timing)
+        return alignment.average_recording(values, *recorded[0].clock(), timing, lag)
     events = read_events(source)
     if events is None or not (column := find_column(events.table, name)):
         return None
@@ -140,8 +140,8 @@ def _read(
     target: str | None,
     optional: bool,
 ) -> Samples:
-    found = [] if options.design == "trials" else recordings.find_recordings(source)
-    if rated := recordings.rated_recording(found, options.rating_column):
+    available = [] if options.design == "trials" else recordings.find_recordings(source)
+    if rated := recordings.rated_recording(available, options.rating_column):
         recording, name = rated
         scale = DeclaredScale.declared(recording.sidecar, name)
         recorded = recordings.read_recording(recording, name, timing)
@@ -153,12 +153,12 @@ def _read(
         )
     events = read_events(source)
     if events is None or events.table.empty:
-        raise SkippedRun(no_ratings(source, events, found, options.rating_column))
+        raise SkippedRun(no_ratings(source, events, available, options.rating_column))
     if target and not options.rating_column:
         return _classified_trials(events, timing, options, target)
     column = events.rating_column(options.rating_column)
     if column is None and not (optional and options.design == "trials"):
-        raise SkippedRun(no_ratings(source, events, found, options.rating_column))
+        raise SkippedRun(no_ratings(source, events, available, options.rating_column))
     return samples_of_rows(Rows(events, column, options), timing, target, optional)
 
 

@@ -36,11 +36,11 @@ class Origin:
     @cached_property
     def neighbours(self) -> list[Dataset]:
         """The other derivatives of this study, from one of which the scans may have been made."""
-        own = self.scans.root.resolve()
-        folders = [self.raw.root / "derivatives", *sorted(own.parent.glob("fmriprep*"))]
-        found = [one for folder in folders if folder.is_dir() for one in datasets_below(folder)]
+        scans = self.scans.root.resolve()
+        folders = [self.raw.root / "derivatives", *sorted(scans.parent.glob("fmriprep*"))]
+        datasets = [one for folder in folders if folder.is_dir() for one in datasets_below(folder)]
         return list(
-            {one.root.resolve(): one for one in found if one.root.resolve() != own}.values()
+            {one.root.resolve(): one for one in datasets if one.root.resolve() != scans}.values()
         )
 
 
@@ -49,8 +49,8 @@ def find_origin(bids_dir: Path, wanted: Wanted) -> Origin:
     raw = Index(bids_dir, selection)
     if not selection.skip_bids_validation:
         check_layout(raw, sorted(participant_folders(selection)) or raw.participants())
-    if found := _derivative(bids_dir, wanted):
-        return Origin(raw, Index(found[0], selection), found[1])
+    if derivative := _derivative(bids_dir, wanted):
+        return Origin(raw, Index(derivative[0], selection), derivative[1])
     return Origin(raw, raw, _own_kind(Dataset(raw.root), wanted))
 
 
@@ -130,13 +130,13 @@ def _holds_no_signals(folder: Path) -> bool:
 
 
 def usable_derivatives(folder: Path, wanted: Wanted) -> dict[Path, InputKind]:
-    found = {}
+    usable = {}
     for dataset in datasets_below(folder):
         if kind := derivative_kind(dataset, wanted):
-            found[dataset.root] = kind
+            usable[dataset.root] = kind
             if dataset.root == folder:
                 break
-    return found
+    return usable
 
 
 def derivative_kind(dataset: Dataset, wanted: Wanted) -> InputKind | None:
