@@ -15,7 +15,7 @@ from bids_painpredict.targets.numbers import pearson_r, unit_deviations
 
 Level = tuple[Estimate, float]  # its r, and its p-value
 UNKNOWN: Level = Estimate(), np.nan
-LEAST_FREE_MEANS = 2
+MIN_FREE_MEANS = 2
 
 
 def level_scores(scores: Scores) -> dict[str, Estimate]:
@@ -68,7 +68,7 @@ def _between_people(scores: Scores) -> Level:
     statistic, people = scores.statistic, scores.statistic.people
     if statistic.across_people:
         return scores.estimate("pearson_r"), scores.test.p_value if scores.test else np.nan
-    if len(people) <= LEAST_FREE_MEANS + 1:
+    if len(people) <= MIN_FREE_MEANS + 1:
         return UNKNOWN
     targets = statistic.targets.copy()
     for rows in people:
@@ -82,7 +82,7 @@ def _within_people(scores: Scores, unit_of_row: Array) -> Level:
     units = rated_rows(unit_of_row, statistic.targets)
     firsts = np.array([rows[0] for rows in units])
     people = [own for own in groups_of(study.person_of_row[firsts]) if len(own) > 1]
-    if sum(len(own) - 1 for own in people) < LEAST_FREE_MEANS:
+    if sum(len(own) - 1 for own in people) < MIN_FREE_MEANS:
         return UNKNOWN
     both = np.column_stack([statistic.targets, scores.validation.levelled])
     means, used = np.array([both[rows].mean(axis=0) for rows in units]), np.concatenate(people)

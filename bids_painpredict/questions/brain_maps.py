@@ -1,6 +1,7 @@
 """--maps: where in the brain is the signal? Which maps the data allow, and their files."""
 
 from itertools import product
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -11,7 +12,7 @@ from bids_painpredict.evaluation.estimates import mean_estimate
 from bids_painpredict.evaluation.maps.correction import ALPHA, TestedMap
 from bids_painpredict.evaluation.maps.ranking import RegionRanking, rank_regions
 from bids_painpredict.evaluation.maps.voxelwise import (
-    MOST_VOXELS_PER_SPHERE,
+    MAX_VOXELS_PER_SPHERE,
     VoxelSamples,
     glm_map,
     searchlight_map,
@@ -22,18 +23,16 @@ from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.models.features.feature_set import too_many_values, without_shared_voxels
 from bids_painpredict.models.features.registry import load_feature_set
-from bids_painpredict.outputs.results import MapSidecar, model_entities
-from bids_painpredict.questions.map_records import (
-    NO_LOCAL_INFERENCE,
-    KernelWeightRow,
-    RankingRow,
-    SelectionSidecar,
-    SufficientRow,
-    TestSidecar,
-    TSidecar,
-    WeightRow,
-    WeightSidecar,
+from bids_painpredict.outputs.glossary import (
+    ABOUT_P,
+    NAN,
+    Features,
+    MeanDifference,
+    ModelRow,
+    TableRow,
+    about,
 )
+from bids_painpredict.outputs.results import MapSidecar, model_entities
 from bids_painpredict.questions.question import Answer, Evidence, Question, Sections
 from bids_painpredict.report.saved_analysis import SavedAnalysis
 from bids_painpredict.settings import Analysis, Execution
@@ -58,6 +57,106 @@ FAMILY_WISE = (
     "Family-wise p-values came from the largest score in each map (Nichols and Holmes, 2002), "
     "under the same nulls."
 )
+NO_LOCAL_INFERENCE = (
+    "Weights allow no local inference: a large weight may only cancel noise, and a signal that "
+    "others repeat may get none. The activation pattern shows what varies with the prediction."
+)
+Region = Annotated[str, about("A region of the atlas.")]
+SelectedShare = Annotated[float, about("The share of folds that chose the region.")]
+Stable = Annotated[bool, about("True if the model beats its nulls and the t passes a 5% FDR.")]
+
+
+class WeightRow(ModelRow, frozen=True):
+    """Each signal's weight and activation pattern, averaged over the folds. Weights allow no local
+    inference: a large one may only cancel noise."""
+
+    table = "weights"
+    signal: Annotated[str, about("A region, a cluster, a pair of regions or a measure.")]
+    component: Annotated[
+        str, about("The class, or the summary of a run, where a signal has several values.")
+    ] = ""
+    model_weight: Annotated[float, about("The model's mean slope on the signal.")] = NAN
+    model_weight_t: Annotated[
+        float, about("The weight divided by its standard error over people.")
+    ] = NAN
+    model_weight_stable: Stable = False
+    pattern: Annotated[
+        float, about("Haufe's activation pattern: the signal's slope on the prediction.")
+    ] = NAN
+    pattern_t: Annotated[float, about("The pattern divided by its standard error over people.")] = (
+        NAN
+    )
+    pattern_stable: Stable = False
+
+
+class KernelWeightRow(ModelRow, frozen=True):
+    """Each region's share in multiple kernel learning. It allows no inference."""
+
+    table = "kernelweights"
+    region: Region
+    kernel_weight: Annotated[float, about("The mean over the folds of weights that sum to one.")]
+    selected_share: SelectedShare
+
+
+class RankingRow(TableRow, frozen=True):
+    """Regions by the rise in held-out loss when a ridge model is refitted without each."""
+
+    table = "ranking"
+    features: Features
+    rank: Annotated[int, about("1 for the region whose removal costs most.")]
+    region: Region
+    loss_increase: Annotated[
+        float, about("The rise in held-out squared error, as a share of the target's variance.")
+    ] = NAN
+    loss_increase_ci_low: float = NAN
+    loss_increase_ci_high: float = NAN
+    score_alone: Annotated[
+        float, about("The held-out r, or balanced accuracy, of this region by itself.")
+    ] = NAN
+    score_alone_p: Annotated[
+        float, about("Its p-value, corrected over the regions, and the largest over the nulls.")
+    ] = NAN
+    selected_share: SelectedShare = NAN
+
+
+class SufficientRow(ModelRow, frozen=True):
+    """The held-out score on a small set of regions, chosen inside each fold, and its paired
+    difference from the score on all regions."""
+
+    table = "sufficient"
+    n_regions: Annotated[float, about("The mean size of the folds' sets.")]
+    difference: MeanDifference = NAN
+    ci_low: float = NAN
+    ci_high: float = NAN
+    p_value: Annotated[float, ABOUT_P] = NAN
+
+
+class SelectionSidecar(MapSidecar, frozen=True):
+    folds: int
+
+
+class WeightSidecar(MapSidecar, frozen=True):
+    features: str
+    machine: str
+    note: str
+
+
+class TestSidecar(MapSidecar, frozen=True):
+    """Of a map with a family-wise test. That of its p-values has only the first three fields."""
+
+    alpha: float
+    nulls: tuple[str, ...]
+    significant_voxels: int
+    statistic: str = ""
+    threshold: float | None = None  # null in the file, if no value could pass
+    radius: float = 0  # of a searchlight
+
+
+class TSidecar(MapSidecar, frozen=True):
+    degrees_of_freedom: int
+    bonferroni_threshold: float | None
+    false_discovery_threshold: float | None
+    alpha: float
 
 
 class Maps(Question):
@@ -118,10 +217,10 @@ def _voxelwise_fault(name: str, statistic: Statistic, analysis: Analysis) -> str
     if fault := study.atlas.neighbour_fault("--maps searchlight"):
         return f"{fault} Choose weights, regions or glm."
     size = sphere_size(study.atlas, analysis.searchlight_radius)
-    if size > MOST_VOXELS_PER_SPHERE:
+    if size > MAX_VOXELS_PER_SPHERE:
         return (
             f"A sphere of {analysis.searchlight_radius:g} mm holds about {size} voxels, past the "
-            f"limit of {MOST_VOXELS_PER_SPHERE}. Give a smaller --searchlight-radius."
+            f"limit of {MAX_VOXELS_PER_SPHERE}. Give a smaller --searchlight-radius."
         )
     return None
 
@@ -152,13 +251,16 @@ def _add_weights(answer: Answer, scores: Scores, execution: Execution) -> None:
     parts = product(*filter(None, (weights.parts, scores.statistic.kind.output_names)))
     components = tuple(" ".join(names) for names in parts)
     if values := weights.by_signal:
+        # There may be a row for each pair of regions, so the table is made by columns.
+        names = (
+            np.repeat(weights.signals, len(components)),
+            [c or None for c in components] * len(weights.signals),
+        )
         numbers = (
             a[kind].ravel() for kind in (0, 1) for a in (values.mean, values.t, values.stable)
         )
-        rows = zip(product(weights.signals, components), *numbers, strict=True)
-        answer.add(
-            WeightRow, WeightRow.frame(WeightRow(*label, *names, *cells) for names, *cells in rows)
-        )
+        columns = zip(WeightRow.__struct_fields__, (*label, *names, *numbers), strict=True)
+        answer.add(WeightRow, pd.DataFrame(dict(columns)))
     if not (values := weights.by_voxel):
         return
     volumes = components if len(components) > 1 else ()

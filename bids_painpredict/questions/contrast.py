@@ -126,7 +126,7 @@ class Contrasts(Question):
     def refuse(self, evidence: Evidence) -> None:
         statistic = evidence.statistic
         if not statistic.folds:
-            return  # with nothing to train, `answer` refuses as soon
+            return  # nothing is trained, so `answer` can refuse at no cost
         brains = [learner for learner in evidence.learners if learner.uses_brain_alone]
         if any(brain.keeps_level(statistic.study, statistic.targets) for brain in brains):
             return
@@ -151,8 +151,10 @@ class Contrasts(Question):
             if refusals and all(refusals):
                 raise UsageError(f"--contrast {contrast.text} cannot be answered. {refusals[0]}")
             answer.add(ContrastRow, ContrastRow.frame(rows))
-        by_person = not any(row.unit for row in means)
-        answer.add(ConditionRow, ConditionRow.frame(means).drop(columns=["unit"] * by_person))
+        table = ConditionRow.frame(means)
+        answer.add(
+            ConditionRow, table if table["unit"].notna().any() else table.drop(columns="unit")
+        )
         return answer
 
     def title(self, saved: SavedAnalysis) -> str:

@@ -12,7 +12,7 @@ from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.inputs.reading import read_json
 from bids_painpredict.outputs.analysis_record import as_records, estimate_in
 from bids_painpredict.outputs.results import MapSidecar, reading_result
-from bids_painpredict.questions.map_records import (
+from bids_painpredict.questions.brain_maps import (
     NO_LOCAL_INFERENCE,
     KernelWeightRow,
     RankingRow,
@@ -39,12 +39,12 @@ from bids_painpredict.report.words import (
     p_value,
 )
 
-MOST_WEIGHT_MAPS, MOST_PEAKS = 2, 150
+MAX_WEIGHT_MAPS, MAX_PEAKS = 2, 150
 STABLE = (
     "Stable values pass a 5% false discovery rate over people, in a model that beats its nulls."
 )
 SOLID = "Voxels in solid colour pass the test; faint ones do not, and may be noise."
-USUAL_BARS, MOST_BARS, MOST_ROWS = 15, 150, 500
+USUAL_BARS, MAX_BARS, MAX_ROWS = 15, 150, 500
 AnySidecar = TypeVar("AnySidecar", bound=MapSidecar)
 
 
@@ -70,12 +70,12 @@ def _show(
             if not first.passed.any():
                 shown = f"all voxels, though none is {first.outcome}"
             page.viewer(name, f"{first.label}, for {shown}.", partial(viewer, first))
-    elif len(peaks := first.peaks.head(MOST_PEAKS)):
+    elif len(peaks := first.peaks.head(MAX_PEAKS)):
         bars = [Bars(f"{first.label}, at the peak", peaks["value"].to_numpy())]
         draw = partial(bars_figure, *titles, peaks["region"].tolist(), bars)
         page.figure(name, "Surfaces need a mesh: open the map in Connectome Workbench.", draw)
-    peaks = first.peaks.head(MOST_PEAKS)
-    which = "A peak" if len(peaks) < MOST_PEAKS else f"The strongest {MOST_PEAKS} peaks, one"
+    peaks = first.peaks.head(MAX_PEAKS)
+    which = "A peak" if len(peaks) < MAX_PEAKS else f"The strongest {MAX_PEAKS} peaks, one"
     page.table(
         _peaks_table(first, peaks),
         f"{which} for each cluster and region, with how much of it is {first.outcome}.",
@@ -137,7 +137,7 @@ def add_weights(page: Page, saved: SavedAnalysis) -> None:
     page.section("Weights and patterns")
     page.text(NO_LOCAL_INFERENCE, "warning")
     rows = sorted(fitted, key=lambda row: not any(row is other for other in saved.featured))
-    for row in rows[:MOST_WEIGHT_MAPS]:
+    for row in rows[:MAX_WEIGHT_MAPS]:
         _add_signal_weights(page, saved, row)
         if about := sidecars[row.label]:
             kinds = {"pattern": "Pattern", "weight": "Weights"}
@@ -145,8 +145,8 @@ def add_weights(page: Page, saved: SavedAnalysis) -> None:
             titles = "Activation pattern and weights (no local inference)", name_of(row)
             caption = _caption(about, f"Means over the folds. {STABLE}")
             _show(page, f"{entities_of(row)}_weights", titles, caption, maps)
-    if len(rows) > MOST_WEIGHT_MAPS:
-        shown = f"Shown for {MOST_WEIGHT_MAPS} of {len(rows)} models."
+    if len(rows) > MAX_WEIGHT_MAPS:
+        shown = f"Shown for {MAX_WEIGHT_MAPS} of {len(rows)} models."
         page.text(f"{shown} The others' maps and tables are beside this page.", "caption")
 
 
@@ -173,13 +173,13 @@ def _family_wise(about: TestSidecar) -> str:
 
 def _drawn(ranked: pd.DataFrame, passed: pd.Series, what: str) -> tuple[pd.DataFrame, str]:
     """All rows that pass their test and the first of the others, with a remark for the caption."""
-    count = min(max(USUAL_BARS, passed.sum() + 3), MOST_BARS)
+    count = min(max(USUAL_BARS, passed.sum() + 3), MAX_BARS)
     chosen = passed.sort_values(ascending=False, kind="stable").index[:count]
     top = ranked.loc[chosen]
     if len(top) == len(ranked):
         return top, ""
     rule = "all that pass, and the first of the others" if passed.any() else "the first"
-    rule = rule if passed.sum() < MOST_BARS else "the first that pass"
+    rule = rule if passed.sum() < MAX_BARS else "the first that pass"
     return top, f" Shown are {len(top)} of {len(ranked):,} {what}: {rule}."
 
 
@@ -225,7 +225,7 @@ def _ranking(page: Page, saved: SavedAnalysis, features: str, table: pd.DataFram
         verb = "predicts alone" if len(found) == 1 else "predict alone"
         page.text(
             f"After family-wise correction, {counted(len(found), 'region')} of {len(table)} {verb}."
-            f" With the held-out {saved.kind.score_name}: {named(scores, MOST_BARS)}."
+            f" With the held-out {saved.kind.score_name}: {named(scores, MAX_BARS)}."
         )
     else:
         page.text(f"After family-wise correction, none of the {len(table)} regions predicts alone.")
@@ -259,7 +259,7 @@ def _ranking(page: Page, saved: SavedAnalysis, features: str, table: pd.DataFram
             p_value(row.score_alone_p),
             number(row.selected_share, ".0%"),
         ]
-        for row in as_records(saved.results, RankingRow, table.head(MOST_ROWS))
+        for row in as_records(saved.results, RankingRow, table.head(MAX_ROWS))
     ]
     header = ["Region", "Rank", "Rise in loss [95%]", alone, "Corrected p", "In sufficient sets"]
     page.table(Table(header, rows), folded_under=f"The ranking of {counted(len(rows), 'region')}")

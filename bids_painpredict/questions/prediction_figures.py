@@ -21,19 +21,19 @@ from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
 from bids_painpredict.report.words import amount, heading, number, p_is
 from bids_painpredict.study import Array
 
-MOST_PANELS = 20
+MAX_PANELS = 20
 BEHIND_TEXT = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
-MOST_CURVE_POINTS, MOST_DOTS = 600, 150
+MAX_CURVE_POINTS, MAX_DOTS = 600, 150
 KINDS = {"baseline": ("baseline: no brain data", GREY), "combined": ("baseline + brain", GREEN)}
 TITLES = {"rho2": "Relative error", "auc": "AUC"}
-MOST_SCORE_DOTS = 4000  # in a whole figure
+MAX_SCORE_DOTS = 4000  # in a whole figure
 STEP = 0.4  # inches for a row, with its name above its points
 
 
 def shown_people(saved: SavedAnalysis, row: Row) -> list[str]:
     """Everyone, or people at even steps from the best predicted to the worst."""
     scores = saved.people(row)[saved.kind.statistic]
-    if len(scores) <= MOST_PANELS:
+    if len(scores) <= MAX_PANELS:
         return list(scores.index)
     ranked = scores.sort_values(ascending=False, kind="stable").index
     return list(ranked[spread(len(ranked), 12)])
@@ -90,7 +90,7 @@ def _limits(values: Array) -> tuple[float, float]:
 
 
 def _curves(axes: Axes, trace: pd.DataFrame, limits: tuple[float, float]) -> None:
-    trace = trace.iloc[:: -(-len(trace) // MOST_CURVE_POINTS)]
+    trace = trace.iloc[:: -(-len(trace) // MAX_CURVE_POINTS)]
     minutes = trace["minute"].to_numpy()
     new_run, steps = np.diff(trace["run_number"]) > 0, np.diff(minutes)
     # No line may bridge two runs, or a stretch with no rating.
@@ -104,7 +104,7 @@ def _curves(axes: Axes, trace: pd.DataFrame, limits: tuple[float, float]) -> Non
 
 
 def _dots(axes: Axes, trace: pd.DataFrame, limits: tuple[float, float]) -> None:
-    trace = trace.iloc[spread(len(trace), MOST_DOTS)]
+    trace = trace.iloc[spread(len(trace), MAX_DOTS)]
     axes.plot(limits, limits, color=GREY, linewidth=0.5, linestyle=":")
     axes.plot(trace["rating"], trace["trained"], "+", color=ORANGE, markersize=2.5, mew=0.5)
     axes.plot(trace["rating"], trace["prediction"], "o", color=BLUE, markersize=2.2, mew=0)
@@ -158,7 +158,7 @@ def _kind(row: Row) -> tuple[str, str]:
 
 def most_points(saved: SavedAnalysis) -> int:
     """How many people each row of the scores' figure has room for."""
-    return MOST_SCORE_DOTS // (2 * len(saved.rows))
+    return MAX_SCORE_DOTS // (2 * len(saved.rows))
 
 
 def scores_figure(saved: SavedAnalysis, metric: str) -> Figure:

@@ -24,7 +24,7 @@ from bids_painpredict.report.words import (
 )
 
 # Past these, a page would grow slow and large. The summary always has every model.
-MOST_FEATURED, MOST_PANELS, MOST_COURSES = 3, 2, 4
+MAX_FEATURED, MAX_PANELS, MAX_COURSES = 3, 2, 4
 BINS = 4
 FURTHER_SCORES: dict[str, Callable[[Any], str]] = {
     "accuracy": number,
@@ -43,7 +43,7 @@ def add_predictions(page: Page, saved: SavedAnalysis) -> None:
         _add_courses(page, saved, saved.primary)
         _add_bins(page, saved, saved.primary)
         _add_roc(page, saved, saved.primary)
-    for row in saved.featured[:MOST_FEATURED]:
+    for row in saved.featured[:MAX_FEATURED]:
         name = f"{entities_of(row)}_predictions"
         if saved.kind.classifies:
             caption = "Counts of held-out samples, pooled. Shade shows the share of the true class."
@@ -63,7 +63,7 @@ def add_predictions(page: Page, saved: SavedAnalysis) -> None:
 
 def _add_courses(page: Page, saved: SavedAnalysis, row: Row) -> None:
     """Where a few people are followed, each one's sessions or runs in order."""
-    if saved.kind.classifies or len(saved.record.participants) > MOST_COURSES:
+    if saved.kind.classifies or len(saved.record.participants) > MAX_COURSES:
         return
     samples = saved.samples(row)
     for place, (person, own) in enumerate(samples.groupby("participant_id"), start=1):
@@ -177,9 +177,9 @@ def add_scores(page: Page, saved: SavedAnalysis) -> None:
 
 
 def _some(page: Page, rows: list[Row]) -> list[Row]:
-    if len(rows) > MOST_PANELS:
-        page.text(f"Shown for the first {MOST_PANELS} of {len(rows)} models.", "caption")
-    return rows[:MOST_PANELS]
+    if len(rows) > MAX_PANELS:
+        page.text(f"Shown for the first {MAX_PANELS} of {len(rows)} models.", "caption")
+    return rows[:MAX_PANELS]
 
 
 def add_checks(page: Page, saved: SavedAnalysis) -> None:

@@ -30,7 +30,7 @@ from bids_painpredict.report.words import (
 
 FEW_PEOPLE = 10
 # With fewer people, too few ways of swapping them exist for any p-value to reach the level.
-FEWEST_TO_SWAP = 4
+MIN_TO_SWAP = 4
 RUNS_UNTESTED = "The larger differences between runs were not tested"
 TO_TEST_RUNS = ", since BOLD has no zero: give --pain-free START END, or --features connectivity"
 
@@ -163,8 +163,8 @@ def _chance(saved: SavedAnalysis, row: Row) -> list[str]:
         lines.append(f"This test refitted everything on {count:,} permutations for each null.")
     elif not saved.external:
         lines.append("This test holds the predictions fixed. To refit, give --n-permutations.")
-    if "curve-swap" in nulls and len(saved.record.participants) < FEWEST_TO_SWAP:
-        lines.append(f"With under {FEWEST_TO_SWAP} people, swapping cannot give a p this low.")
+    if "curve-swap" in nulls and len(saved.record.participants) < MIN_TO_SWAP:
+        lines.append(f"With under {MIN_TO_SWAP} people, swapping cannot give a p this low.")
     return lines
 
 

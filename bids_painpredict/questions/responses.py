@@ -13,7 +13,7 @@ from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.saved_analysis import SavedAnalysis
 from bids_painpredict.report.words import amount, estimate, joined, number
 
-MOST_FIGURES, MOST_LEVELS = 4, 8
+MAX_FIGURES, MAX_LEVELS = 4, 8
 LITTLE_COVERAGE = 0.9
 RESPONSE_COLUMNS = ("signature", "dot", "cosine", "coverage")
 NO_CONDITIONS = ("participant_id", "study", "task", "run", "duration", "rating_onset")
@@ -87,7 +87,7 @@ def _add_responses(page: Page, saved: SavedAnalysis) -> None:
                 "zero, which shrinks those responses.",
                 "warning",
             )
-        if place <= MOST_FIGURES:
+        if place <= MAX_FIGURES:
             levels = own[column] if column else pd.Series("all samples", own.index)
             values = own.groupby(["participant_id", levels])["dot"].mean().unstack()
             titles, labels = ("Signature response", str(name)), (column or "", "Dot product")
@@ -106,4 +106,4 @@ def _condition_column(responses: pd.DataFrame, preferred: str | None) -> str | N
         [*NO_CONDITIONS, *ResponseRow.__struct_fields__], sort=False
     )
     ordered = sorted(columns, key=lambda name: name != preferred)
-    return next((name for name in ordered if 2 <= responses[name].nunique() <= MOST_LEVELS), None)
+    return next((name for name in ordered if 2 <= responses[name].nunique() <= MAX_LEVELS), None)

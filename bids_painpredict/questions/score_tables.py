@@ -34,7 +34,7 @@ from bids_painpredict.study import Array, Study
 from bids_painpredict.targets.classes import Classes
 
 RESULT_COLUMNS = ("features", "machine", "prediction", "decision", "circular", "training_mean")
-MOST_SAVED_DRAWS = 1000  # of a null that needs no refit
+MAX_SAVED_DRAWS = 1000  # of a null that needs no refit
 
 Sigma = Annotated[
     float, about("The kernel's width; the weighted median where models are averaged.")
@@ -314,7 +314,7 @@ def _nulls_table(scores: Scores) -> pd.DataFrame:
     test = scores.test
     if test is None:
         return pd.DataFrame()
-    most = None if test.refitted else MOST_SAVED_DRAWS
+    most = None if test.refitted else MAX_SAVED_DRAWS
     parts = [
         pd.DataFrame(scores.identity | {"null": name, "statistic": draws[:most]})
         for name, draws in test.nulls.items()

@@ -14,7 +14,7 @@ from bids_painpredict.report.words import number
 from bids_painpredict.study import Array
 from bids_painpredict.targets.classes import share_above
 
-MOST_LINES, MOST_ROC_LINES = 100, 40
+MAX_LINES, MAX_ROC_LINES = 100, 40
 Titles = tuple[str, str]
 
 
@@ -25,7 +25,7 @@ def levels_figure(
     key = {f"a {unit}": GREY, "mean and 95% interval": BLUE}
     sheet, axes = canvas.panel(*titles, labels, key if len(values) > 1 else {})
     places = _places(axes, values.columns)
-    shown = values.iloc[spread(len(values), MOST_LINES)].to_numpy(float)
+    shown = values.iloc[spread(len(values), MAX_LINES)].to_numpy(float)
     xs = np.tile(places, (len(shown), 1))
     # In separate groups, no line tells people apart or joins the means.
     separate = (np.isfinite(shown).sum(axis=1) <= 1).all()
@@ -101,7 +101,7 @@ def roc_figure(titles: Titles, pairs: Sequence[tuple[Array, Array]]) -> Figure:
     if len(pairs) > 1:
         grid = np.linspace(0, 1, 101)
         heights = np.array([np.interp(grid, *curve) for curve in curves])
-        shown = heights[spread(len(heights), MOST_ROC_LINES)]
+        shown = heights[spread(len(heights), MAX_ROC_LINES)]
         _draw_lines(axes, np.tile(grid, (len(shown), 1)), shown)
         curves = [(np.append(0, grid), np.append(0, heights.mean(axis=0)))]
     axes.plot([0, 1], [0, 1], color=canvas.INK, linewidth=0.5, linestyle=":")

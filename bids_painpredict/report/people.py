@@ -15,7 +15,7 @@ from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
 from bids_painpredict.report.words import amount, estimate, heading, joined, number, p_value
 
-MOST_ROWS = 6000  # in all of a page's tables of people
+MAX_ROWS = 6000  # in all of a page's tables of people
 BELOW_CHANCE = 0.1
 ODD_RANGE = 4  # times wider or narrower than the usual range of a person's ratings
 Columns = dict[str, list[str]]
@@ -110,7 +110,7 @@ def _add_folds(page: Page, saved: SavedAnalysis, rows: Sequence[Row]) -> None:
     """The paper's table for each model: test scores, then training scores and tuning."""
     if saved.record.across_people:
         return
-    most = max(1, MOST_ROWS // len(saved.record.participants))
+    most = max(1, MAX_ROWS // len(saved.record.participants))
     for row in rows[:most]:
         test, train = (saved.people(row, split) for split in ("test", "train"))
         columns = {f"Test {heading(name)}": test[name].map(number) for name in saved.scores}

@@ -21,7 +21,7 @@ from bids_painpredict.targets.numbers import unit_deviations
 
 ALPHA = 0.05
 DRAWS = 499
-MOST_ENUMERATED_SWAPS = 720
+MAX_ENUMERATED_SWAPS = 720
 TIE = 1e-5  # scores are float32
 
 # Some locations' observed scores, and for each null their largest score in every draw.
@@ -108,7 +108,7 @@ class MaxTest:
 
 def _drawn_targets(statistic: Statistic, null: str, rng: np.random.Generator) -> list[Array]:
     people = len(statistic.people)
-    if null != SWAP or factorial(people) > MOST_ENUMERATED_SWAPS:
+    if null != SWAP or factorial(people) > MAX_ENUMERATED_SWAPS:
         return [NULLS[null](statistic, rng).astype(np.float32) for _ in range(DRAWS)]
     # Among four people the least p is 1/24, and random draws would blur it across ALPHA.
     curves, orders = Curves(statistic), list(permutations(range(people)))[1:]

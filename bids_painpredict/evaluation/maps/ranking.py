@@ -23,10 +23,10 @@ from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, groups_of
 
 # A region with more features than its share is reduced to their principal components.
-MOST_FEATURES = 640
-MOST_COMPONENTS = 10
+MAX_FEATURES = 640
+MAX_COMPONENTS = 10
 PENALTIES = np.logspace(1, -4, 11)  # as shares of the training features' total sum of squares
-MOST_SUFFICIENT_REGIONS = 15
+MAX_SUFFICIENT_REGIONS = 15
 SUFFICIENT_SHARE = 0.98
 
 
@@ -116,7 +116,7 @@ def _by_region(training: Training, recipe: Recipe, test: Array) -> tuple[Array, 
     assert regions is not None
     owners = np.repeat(regions, extractor.sampling.parts)
     members = [np.flatnonzero(owners == region) for region in np.flatnonzero(extractor.included)]
-    share = int(np.clip(MOST_FEATURES // len(members), 1, MOST_COMPONENTS))
+    share = int(np.clip(MAX_FEATURES // len(members), 1, MAX_COMPONENTS))
     width = min(share, max(map(len, members)))
     reduced = np.zeros((len(features) + len(held_out), len(members), width), np.float32)
     for region, columns in enumerate(members):
@@ -205,7 +205,7 @@ class RegionRidge:
         """The fewest regions, added greedily, that explain nearly as much as any in inner folds."""
         chosen: list[int] = []
         explained = []
-        for _ in range(min(len(self._columns), MOST_SUFFICIENT_REGIONS)):
+        for _ in range(min(len(self._columns), MAX_SUFFICIENT_REGIONS)):
             others = np.setdiff1d(np.arange(len(self._columns)), chosen)
             gains = self._inner_explained(np.array([[*chosen, other] for other in others]))
             chosen.append(int(others[gains.argmax()]))

@@ -33,7 +33,7 @@ from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Atlas, groups_of
 
 TILE = 4  # voxels along each side
-MOST_VOXELS_PER_SPHERE = 600
+MAX_VOXELS_PER_SPHERE = 600
 VOXELS_PER_JOB = 512
 
 

@@ -18,7 +18,7 @@ from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
 from bids_painpredict.study import Array, Atlas, Study, groups_of
 
-MOST_ROWS = 2000  # over which gradients and covariances are averaged
+MAX_ROWS = 2000  # over which gradients and covariances are averaged
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _of_fold(shared: tuple[Study, Learner, Array], fold: Fold) -> tuple[FeatureS
     model.predictor.require_arrays("map its weights")
     model = model.on_features()
     extractor, rows = model.extractor, fold.train[np.isfinite(targets[fold.train])]
-    features = model.extracted(study, rows[thinned(len(rows), MOST_ROWS)])
+    features = model.extracted(study, rows[thinned(len(rows), MAX_ROWS)])
     x = model.prepared(features)
     weights = model.weights_on_features(mean_gradient(model.predictor, x), features.shape[1])
     # Haufe's pattern: the slope of each feature on the model's output.

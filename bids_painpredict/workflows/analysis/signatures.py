@@ -21,7 +21,7 @@ from bids_painpredict.study.projections import Projections
 log = logging.getLogger(__name__)
 
 # Of a map's absolute weight. The atlas "brain" holds 96% of that of the published pain maps.
-LEAST_SHARE = 0.9
+MIN_SHARE = 0.9
 RERUN = "Run the participant level again with this --signature, and then the group level."
 
 
@@ -68,7 +68,7 @@ def _on_stored_voxels(study: Study, signatures: Signatures, people: str) -> Plac
         raise UsageError(f"{fault} and {cause}. {RERUN}")
     maps = signatures.on_atlas(study.atlas)
     for signature, share in zip(signatures.maps, maps.shares.sum(axis=1), strict=True):
-        if share < LEAST_SHARE:
+        if share < MIN_SHARE:
             raise UsageError(
                 f"{fault} and their atlas {study.atlas.name} holds only {share:.0%} of the "
                 f"weight of {signature.path}. {RERUN}"
@@ -116,7 +116,7 @@ def signature_responses(study: Study, analysis: Analysis) -> dict[str, pd.DataFr
     for name, found in responses.items():
         mean, least = found["coverage"].mean(), found["coverage"].min()
         text = f"The data cover {mean:.1%} of the weight of {name}, and {least:.1%} at the least."
-        log.log(logging.INFO if least >= LEAST_SHARE else logging.WARNING, "%s", text)
+        log.log(logging.INFO if least >= MIN_SHARE else logging.WARNING, "%s", text)
     return responses
 
 
