@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bids_painpredict.errors import UsageError, near_match
-from bids_painpredict.outputs.cohort import Cohort
-from bids_painpredict.outputs.consistency import refuse_contradictions
+from bids_painpredict.outputs.cohort import Cohort, refuse_contradictions
 from bids_painpredict.outputs.description import check_output_dir
 from bids_painpredict.outputs.model_files import SavedModel
 from bids_painpredict.outputs.results import Results

@@ -14,7 +14,7 @@ from bids_painpredict.outputs import migrations
 from bids_painpredict.outputs.identity import VisibleDataset
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.status import Record, read_record
-from bids_painpredict.settings import Ratings, Settings, Signals, flag
+from bids_painpredict.settings import Ratings, Signals, flag
 from bids_painpredict.study import Atlas, Run, Study
 
 log = logging.getLogger(__name__)
@@ -23,12 +23,6 @@ REDO = "Run the participant level again with one set of options, or use another 
 WHITENING = "the method of --denoise motion-whitened"
 STATUS_ENDING = "_status.json"
 DIGEST = re.compile(rb'"([0-9a-f]{16})"')
-
-
-def refuse_contradictions(settings: Settings, ratings: Ratings, signals: Signals) -> None:
-    from bids_painpredict.outputs import cohort
-
-    cohort.refuse_contradictions(settings, ratings, signals)
 
 
 def contradictions(asked: Mapping[str, Any], stored: Mapping[str, Any]) -> list[str]:

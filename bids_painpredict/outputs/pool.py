@@ -11,7 +11,7 @@ from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.outputs.left_out import LeftOut
 from bids_painpredict.outputs.status import Record, read_records
-from bids_painpredict.settings import Selection, Settings
+from bids_painpredict.settings import Selection
 from bids_painpredict.study import Run
 
 SEPARATOR = "/"  # which no folder's name contains
@@ -44,10 +44,6 @@ def study_folders(output_dir: Path, selection: Selection) -> dict[str, Path]:
             name = f"{own}-{count}"
         named[name] = folder
     return named
-
-
-def pooled_folders(settings: Settings) -> dict[str, Path]:
-    return study_folders(settings.output_dir, settings.selection)
 
 
 def dataset_around(folder: Path) -> Path | None:

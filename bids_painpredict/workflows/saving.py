@@ -14,7 +14,7 @@ from bids_painpredict.models.model import BrainModel
 from bids_painpredict.outputs.analysis_record import AnalysisRecord, AtlasRecord
 from bids_painpredict.outputs.description import describe_dataset
 from bids_painpredict.outputs.model_files import SavedModel
-from bids_painpredict.outputs.pool import pooled_folders
+from bids_painpredict.outputs.pool import study_folders
 from bids_painpredict.outputs.results import (
     FORMAT_VERSION,
     RECORD,
@@ -127,7 +127,7 @@ def _record(plan: Plan, scored: Scored) -> AnalysisRecord:
         changes=tuple(cohort.changes),
         pool={
             name: os.path.relpath(folder.resolve(), settings.output_dir.resolve())
-            for name, folder in pooled_folders(settings).items()
+            for name, folder in study_folders(settings.output_dir, settings.selection).items()
         },
         anchor=None if anchor is None else tuple(map(tuple, anchor.tolist())),
         applied_personal_model=plan.applied_personal_model,
