@@ -30,9 +30,9 @@ from benchmarks.common import (
     timed,
 )
 from bids_painpredict import load_study
+from bids_painpredict.extraction.scans import read_rows
 from bids_painpredict.inputs.cifti import open_cifti, read_dlabel
 from bids_painpredict.signals.clusters import average_voxels
-from bids_painpredict.workflows.extraction.kinds.dense_series import read_rows
 
 HOME = FOLDER / "images"
 SHARED = PUBLIC_DATA / "contrast-images"

@@ -34,9 +34,12 @@ numpy.save(sys.argv[3], NiftiLabelsMasker(sys.argv[1], standardize=None).fit_tra
 FINDER = """
 import sys
 from bids_painpredict.cli.parser import parse
-from bids_painpredict.workflows.extraction.scan_runs import find_scans
+from bids_painpredict.extraction.sources import find_input
+from bids_painpredict.workflows.participant import run_options
 _, settings = parse([sys.argv[1], sys.argv[1] + "-out", "participant"])
-assert len(find_scans(settings, None).runs) == 1000
+options = run_options(settings, None, for_model=False)
+source = find_input(settings.bids_dir, settings.output_dir, settings.selection, options)
+assert len(source.runs) == 1000
 """
 
 

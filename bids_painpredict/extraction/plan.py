@@ -14,7 +14,7 @@ from bids_painpredict.settings import InputName, Ratings, Signals
 from bids_painpredict.signals.alignment import Timing
 from bids_painpredict.study import Array, Atlas
 from bids_painpredict.study.projections import Projections
-from bids_painpredict.study.spaces.grid import Grid
+from bids_painpredict.study.spaces import Grid
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ from bids_painpredict.settings import Selection, Signals
 from bids_painpredict.signals.projection import VALUES_PER_BLOCK, SeriesProjector, Spool
 from bids_painpredict.signals.resampling import Resampler, sample_volumes
 from bids_painpredict.study import Array
-from bids_painpredict.study.spaces.grayordinates import GrayordinateAtlas
+from bids_painpredict.study.spaces import GrayordinateAtlas
 
 
 class ScanInput(Input):

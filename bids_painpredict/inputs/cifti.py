@@ -14,7 +14,7 @@ from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.reading import damaged, listed, opening
 from bids_painpredict.inputs.scans.images import MAX_VOLUMES, decoding
 from bids_painpredict.study import Array
-from bids_painpredict.study.spaces.grayordinates import GrayordinateAtlas, Grayordinates
+from bids_painpredict.study.spaces import GrayordinateAtlas, Grayordinates
 
 BYTES_PER_BLOCK = 2**20  # stays in the CPU's cache
 # What the two dimensions of each type of file stand for.

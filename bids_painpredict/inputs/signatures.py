@@ -16,7 +16,7 @@ from bids_painpredict.signals.projection import PlacedMaps
 from bids_painpredict.signals.resampling import interpolate_linearly
 from bids_painpredict.study import Array, Atlas
 from bids_painpredict.study.arrays import short_digest
-from bids_painpredict.study.spaces.grayordinates import GrayordinateAtlas, Grayordinates
+from bids_painpredict.study.spaces import GrayordinateAtlas, Grayordinates
 
 MAX_VOLUMES = 5_000  # of one scan, since the products between them are kept
 GRIDS_REMEMBERED = 4

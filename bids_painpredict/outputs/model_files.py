@@ -27,7 +27,7 @@ from bids_painpredict.outputs.writing import atomic
 from bids_painpredict.settings import Design, Ratings, Signals, Target
 from bids_painpredict.study import Array, Atlas, Study
 from bids_painpredict.study.scales import NO_SCALE, Scale, converted
-from bids_painpredict.study.spaces.registry import restore_atlas
+from bids_painpredict.study.spaces import restore_atlas
 from bids_painpredict.targets.registry import TARGET_KINDS
 
 FORMAT, FORMAT_VERSION = "bids_painpredict model", 2

@@ -7,6 +7,7 @@ import numpy as np
 
 from bids_painpredict.designs.trials import parts_of
 from bids_painpredict.models.model import BrainModel
+from bids_painpredict.outputs.migrations import upgraded_atlas_header
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Study, groups_of
 
@@ -44,6 +45,7 @@ def migrate(header: dict[str, Any], arrays: dict[str, Array]) -> None:
 
 
 def _from_format_1(header: dict[str, Any], arrays: dict[str, Array]) -> None:
+    header["atlas"] = upgraded_atlas_header(header["atlas"], arrays)
     features, design = header["features"], header["design"]
     parts = 1
     if features != "connectivity" and design == "none":

@@ -18,7 +18,7 @@ from bids_painpredict.outputs.writing import (
     write_text,
 )
 from bids_painpredict.study import Array
-from bids_painpredict.study.spaces.grid import nifti_image
+from bids_painpredict.study.spaces import nifti_image
 
 RAS_TO_LPS = np.diag([-1, -1, 1, 1])
 

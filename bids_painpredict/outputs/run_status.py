@@ -11,7 +11,7 @@ import msgspec
 
 from bids_painpredict import __version__
 from bids_painpredict.settings import Design, InputName, Ratings, Signals
-from bids_painpredict.study.spaces.grid import Grid
+from bids_painpredict.study.spaces import Grid
 
 FORMAT_VERSION = 2
 

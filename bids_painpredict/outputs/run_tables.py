@@ -15,7 +15,7 @@ from bids_painpredict.outputs.status import run_file
 from bids_painpredict.outputs.writing import plain, write_map, write_table
 from bids_painpredict.signals.clusters import cluster_names
 from bids_painpredict.study import Array, Run
-from bids_painpredict.study.spaces.grid import nifti_image
+from bids_painpredict.study.spaces import nifti_image
 
 
 class SeriesSidecar(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True):

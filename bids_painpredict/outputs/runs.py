@@ -21,7 +21,7 @@ from bids_painpredict.outputs.writing import atomic
 from bids_painpredict.study import Array, Atlas, Run
 from bids_painpredict.study.arrays import short_digest
 from bids_painpredict.study.projections import Projections
-from bids_painpredict.study.spaces.registry import restore_atlas
+from bids_painpredict.study.spaces import restore_atlas
 
 SIGNALS, VOXELS = "signals.npz", "voxels.npy"
 NUMERIC_SAMPLE_COLUMNS = ("onset", "rating", "duration", "rating_onset")

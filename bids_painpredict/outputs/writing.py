@@ -17,7 +17,7 @@ import pandas as pd
 from bids_painpredict.errors import OutputCreationError, OutputWriteError
 from bids_painpredict.outputs.spreadsheets import protected
 from bids_painpredict.study import Array
-from bids_painpredict.study.spaces.grid import nifti_image
+from bids_painpredict.study.spaces import nifti_image
 
 TEMPLATEFLOW_SPACES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym", "MNI152Lin", "fsLR")
 STAGING = ".staging-"

@@ -18,7 +18,7 @@ from bids_painpredict.inputs.scans.atlases import DATA
 from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.report.canvas import Figure, ListedColormap
 from bids_painpredict.study import Array
-from bids_painpredict.study.spaces.grid import is_mni
+from bids_painpredict.study.spaces import is_mni
 
 Volume = tuple[Array, Array]  # values and affine
 Cuts = tuple[str, list[float]]  # nilearn's display mode, and the coordinates

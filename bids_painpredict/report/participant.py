@@ -22,7 +22,7 @@ from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.run_figures import SavedRun, run_labels
 from bids_painpredict.report.words import amount, counted, joined, number
 from bids_painpredict.signals.denoising import LEAST_COVERAGE
-from bids_painpredict.study.spaces.grid import is_mni
+from bids_painpredict.study.spaces import is_mni
 
 # Past these, a page would grow slow and large. Tables always list every run.
 MAX_TIMELINES, MAX_OVERLAYS, MAX_CLUSTER_FIGURES = 16, 4, 1

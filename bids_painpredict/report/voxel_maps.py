@@ -21,7 +21,7 @@ from bids_painpredict.report.canvas import MARGIN, WIDE, Figure, Sheet
 from bids_painpredict.report.saved_analysis import SavedAnalysis
 from bids_painpredict.report.words import amount
 from bids_painpredict.study import Array, Atlas
-from bids_painpredict.study.spaces.grid import is_mni
+from bids_painpredict.study.spaces import is_mni
 
 # Blue against yellow, each growing lighter away from zero.
 SIGNED = canvas.LinearSegmentedColormap.from_list(

@@ -2,9 +2,7 @@
 
 from bids_painpredict.study.arrays import Array, fingerprint, finite_mean, groups_of
 from bids_painpredict.study.runs import Run, Study
-from bids_painpredict.study.spaces.atlas import Atlas
-from bids_painpredict.study.spaces.grid import GridAtlas
-from bids_painpredict.study.spaces.parcels import ParcelAtlas
+from bids_painpredict.study.spaces import Atlas, GridAtlas, ParcelAtlas
 
 __all__ = [
     "Array",

@@ -16,8 +16,7 @@ from bids_painpredict.settings import Design, Ratings, Signals
 from bids_painpredict.study.arrays import Array, groups_of, short_digest
 from bids_painpredict.study.projections import Projections
 from bids_painpredict.study.scales import NO_SCALE, Scale, common_scale, converted
-from bids_painpredict.study.spaces.atlas import Atlas
-from bids_painpredict.study.spaces.grid import Grid
+from bids_painpredict.study.spaces import Atlas, Grid
 
 
 @dataclass(frozen=True, eq=False)

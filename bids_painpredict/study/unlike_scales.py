@@ -9,7 +9,7 @@ from bids_painpredict.study.runs import Study
 from bids_painpredict.study.scales import is_declared
 
 USUAL_TOPS = (1, 10, 20)
-LEAST_GAP, LEAST_RATIO = 2.5, 4.0
+MIN_GAP, MIN_RATIO = 2.5, 4.0
 
 
 def peaks_of(study: Study) -> dict[str, float]:
@@ -40,6 +40,6 @@ def split_by_scale(
             continue
         low, high = (np.array([peaks[name] for name in names]) for names in (lower, higher))
         fills = np.median(low) >= top / 2
-        if fills and high.min() >= LEAST_GAP * top and np.median(high) >= LEAST_RATIO * top:
+        if fills and high.min() >= MIN_GAP * top and np.median(high) >= MIN_RATIO * top:
             return lower, higher
     return None

@@ -28,7 +28,7 @@ from bids_painpredict.questions.score_tables import listed_rows
 from bids_painpredict.report.files import link_participant_pages
 from bids_painpredict.signals.resampling import Resampler, smoothed
 from bids_painpredict.study import Array, Atlas, Study, groups_of
-from bids_painpredict.study.spaces.grid import Grid, nifti_image
+from bids_painpredict.study.spaces import Grid, nifti_image
 from bids_painpredict.workflows.plan import Plan
 
 

@@ -19,7 +19,7 @@ from bids_painpredict.inputs.signatures import Signatures
 from bids_painpredict.signals.resampling import Resampler, smoothed
 from bids_painpredict.study import Array, Atlas
 from bids_painpredict.study.projections import Projections
-from bids_painpredict.study.spaces.grid import Grid
+from bids_painpredict.study.spaces import Grid
 
 GRIDS_REMEMBERED = 8
 ASSUMED_SPACE = "MNI152NLin6Asym"  # FSL's template; SPM's is within a few millimetres

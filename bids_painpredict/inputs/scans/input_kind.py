@@ -84,9 +84,6 @@ class ParcelSeries(InputKind):
         return is_series and file.entities.get("desc") not in NOT_PARCELS
 
     def preference(self, file: BidsFile, wanted: Wanted) -> Preference:
-        # The reader of parcel files imports this module.
-        from bids_painpredict.inputs.scans.parcel_files import parcellation_of
-
         fits = wanted.atlas in (None, parcellation_of(file)) and not wanted.signatures
         return Preference.PARCELLATED if fits else Preference.UNFIT
 
@@ -136,6 +133,10 @@ class RawVolumes(InputKind):
 RAW = RawVolumes()
 # Where two are equally preferred, the earlier one is read.
 DERIVATIVE_KINDS = (PreprocessedVolumes(), ParcelSeries(), CiftiParcels(), DenseSeries())
+
+
+def parcellation_of(file: BidsFile) -> str:
+    return file.entities.get("seg") or file.entities.get("atlas") or "parcels"
 
 
 def refuse_oversized(scan: Path, count: int, atlas: Atlas) -> None:

@@ -8,10 +8,10 @@ import pandas as pd
 
 from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs.cifti import is_cifti, open_cifti
-from bids_painpredict.inputs.layout import BidsFile
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.scans.images import MAX_VOLUMES
+from bids_painpredict.inputs.scans.input_kind import parcellation_of
 from bids_painpredict.inputs.tables import NUMBER, numbers, read_table
 from bids_painpredict.study import Array, Atlas, ParcelAtlas
 
@@ -21,10 +21,6 @@ class Parcels:
     atlas: Atlas
     signals: Array  # (parcels, rows)
     header_tr: float | None
-
-
-def parcellation_of(file: BidsFile) -> str:
-    return file.entities.get("seg") or file.entities.get("atlas") or "parcels"
 
 
 def read_parcels(source: Source, wanted: str | None, model_atlas: Atlas | None) -> Parcels:

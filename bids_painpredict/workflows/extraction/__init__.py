@@ -1,1 +1,0 @@
-"""Names that the benchmarks still import from here."""
