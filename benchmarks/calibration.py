@@ -17,9 +17,8 @@ from bids_painpredict.evaluation import contrasts
 from bids_painpredict.evaluation.permutation import Refits, permutation_test
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.models.baselines.baseline import MeanRating, StimulusAlone
 from bids_painpredict.models.baselines.combined import Combined
-from bids_painpredict.models.baselines.mean_rating import MeanRating
-from bids_painpredict.models.baselines.stimulus import StimulusAlone
 from bids_painpredict.questions.contrast import compare
 from bids_painpredict.questions.prediction import gains
 from bids_painpredict.questions.question import predicted_values

@@ -30,8 +30,8 @@ from sklearn.svm import SVC, SVR
 
 from bids_painpredict.machines import filters, lasso, spatial
 from bids_painpredict.machines.kernels import kernel_grid
-from bids_painpredict.machines.options import USUAL_ITERATIONS
 from bids_painpredict.machines.registry import load_machine
+from bids_painpredict.machines.tuning import USUAL_ITERATIONS
 from tests.literal import nu_path
 
 # Fewer than ours may choose from, which only makes the peer quicker.

@@ -5,9 +5,8 @@ import numpy as np
 from benchmarks.common import heading, row, timed, unit
 from benchmarks.loops import MAX_ITER, SIGMAS, careful_loop
 from bids_painpredict import leave_one_subject_out
-from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.spectral import NU_METHOD
-from bids_painpredict.machines.tuning import Problem
+from bids_painpredict.machines.tuning import MachineOptions, Problem
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
 from tests.literal import episodes

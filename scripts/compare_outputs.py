@@ -28,7 +28,7 @@ from bids_painpredict.cli.main import main as run_command
 
 TOLERANCE = 2e-4
 # These say when, where and by which release a file was made, or what its bytes were.
-VOLATILE = re.compile("Version|Command|Seconds|Time$|Files|Checksum|Stamp|Inputs|Fingerprint")
+VOLATILE = re.compile("Version|Command|Checksum")
 MODEL = "{out}/group/task-pain_desc-main_model.npz"
 CASES = {
     "continuous": [

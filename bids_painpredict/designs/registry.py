@@ -1,11 +1,8 @@
 """The designs, by the name that runs and stored files give them."""
 
-from bids_painpredict.designs.continuous import Continuous
 from bids_painpredict.designs.design import Design
-from bids_painpredict.designs.images import Images
-from bids_painpredict.designs.mean_images import MeanImages
-from bids_painpredict.designs.per_person import PerPerson
-from bids_painpredict.designs.trials import Trials
+from bids_painpredict.designs.scans import Continuous, Trials
+from bids_painpredict.designs.untimed import Images, MeanImages, PerPerson
 from bids_painpredict.study import Run, Study
 
 DESIGNS: dict[str, Design] = {

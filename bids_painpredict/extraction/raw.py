@@ -18,8 +18,7 @@ from bids_painpredict.inputs.scans.confounds import read_confounds
 from bids_painpredict.inputs.scans.discovery import Source, find_anatomies
 from bids_painpredict.inputs.scans.images import Image, constant_scan, open_image, read_volume
 from bids_painpredict.inputs.scans.input_kind import refuse_oversized
-from bids_painpredict.inputs.scans.slice_times import read_slice_times
-from bids_painpredict.inputs.scans.timing import read_timing
+from bids_painpredict.inputs.scans.timing import read_slice_times, read_timing
 from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.notes import note
 from bids_painpredict.outputs import preprocessed, run_status

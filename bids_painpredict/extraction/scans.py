@@ -22,8 +22,7 @@ from bids_painpredict.inputs.scans.images import open_image
 from bids_painpredict.inputs.scans.input_kind import CIFTI_SPACE, refuse_oversized
 from bids_painpredict.inputs.scans.origins import Origin
 from bids_painpredict.inputs.scans.parcel_files import read_parcels
-from bids_painpredict.inputs.scans.removed_volumes import place_rows
-from bids_painpredict.inputs.scans.timing import read_timing, recorded_high_pass
+from bids_painpredict.inputs.scans.timing import place_rows, read_timing, recorded_high_pass
 from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.notes import note
 from bids_painpredict.outputs.consistency import atlas_label

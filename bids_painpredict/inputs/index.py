@@ -1,25 +1,30 @@
 """The input's files and their entities, from pybids. Only the selected people are indexed."""
 
+import logging
 import re
 import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bids_painpredict.errors import DataError
+from bids_painpredict.errors import DataError, UserError
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.layout import BidsFile, Dataset, Entities
-from bids_painpredict.inputs.reading import opening, read_json
+from bids_painpredict.inputs.layout import BidsFile, Dataset, Entities, participant_of
+from bids_painpredict.inputs.reading import listed, opening, read_json
 from bids_painpredict.inputs.selection import FILTERED_ENTITIES, Query, participant_folders
 from bids_painpredict.settings import Selection
+
+log = logging.getLogger(__name__)
 
 DATATYPES = "func|anat|beh"
 # Pipelines write these too, though pybids does not list them.
 MORE_ENTITIES = ("cohort", "smooth", "stat", "variant")
 # People are processed in threads, of which only the first builds the index.
 _indexing = threading.Lock()
+RUN_SUFFIXES = ("bold", "events")
 
 
 class Index(Dataset):
@@ -128,3 +133,43 @@ def _entities() -> list[dict[str, str]]:
         "extension": r"(\.[^/]+)$",
     }
     return [{"name": key, "pattern": pattern} for key, pattern in patterns.items()]
+
+
+def check_layout(dataset: Dataset, people: Iterable[str]) -> None:
+    if not (dataset.root / "dataset_description.json").exists():
+        log.warning("%s has no dataset_description.json, so it is not valid BIDS.", dataset.root)
+    known = set(dataset.participants())
+    faults = [
+        f"{name} (a label has only letters and digits)"
+        for name in dataset.names_in(dataset.root)
+        if name.startswith("sub-") and name not in known and "." not in name
+    ]
+    for person in people:
+        with suppress(UserError):  # a closed folder matters only once it is needed
+            faults += _misfiled(dataset, dataset.root / person, person)
+    if faults:
+        log.warning(
+            "%s is not laid out as BIDS asks, so these may be left out or mismatched: %s. Rename "
+            "or move them, or give --skip-bids-validation.",
+            dataset.root,
+            listed(faults, 6),
+        )
+
+
+def _misfiled(dataset: Dataset, folder: Path, person: str, session: str = "") -> Iterator[str]:
+    for file in dataset.files_in(folder):
+        if file.suffix not in RUN_SUFFIXES or file.extension == ".json":
+            continue
+        if participant_of(file.entities) != person:
+            yield f"{file.path.name} (it lies in {person})"
+        elif "ses" in file.entities and f"ses-{file.entities['ses']}" != session:
+            yield f"{file.path.name} (it lies in {session or 'no session'})"
+        elif file.suffix == "bold" and folder.name != "func":
+            yield f"{file.path.name} (it lies in no func folder)"
+        elif file.suffix == "bold" and "task" not in file.entities:
+            yield f"{file.path.name} (it names no task)"
+    for name in dataset.names_in(folder):
+        if "." not in name:
+            inner = name if name.startswith("ses-") else session
+            if not session or folder.name == session:  # no deeper than a datatype's folder
+                yield from _misfiled(dataset, folder / name, person, inner)

@@ -9,10 +9,11 @@ from typing import Any
 
 from charset_normalizer import from_bytes
 
-from bids_painpredict.errors import DataError, MissingInputError
+from bids_painpredict.errors import DataError, MissingInputError, UserError
 
 MAX_TEXT_BYTES = 100 * 2**20
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # UTF-16 needs its byte-order mark
+NAME = "bids_painpredict"
 
 
 @contextmanager
@@ -98,3 +99,16 @@ def listed(items: Any, most: int = 12) -> str:
     names = [str(item) for item in items]
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more if names else "none"
+
+
+def generator_of(folder: Path) -> str:
+    """The name that its description gives, or none."""
+    path = folder / "dataset_description.json"
+    try:
+        return str(read_json(path)["GeneratedBy"][0]["Name"]) if path.is_file() else ""
+    except (UserError, LookupError, TypeError):
+        return ""
+
+
+def is_our_output(folder: Path) -> bool:
+    return generator_of(folder) == NAME

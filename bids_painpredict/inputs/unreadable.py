@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bids_painpredict.errors import DataError
-from bids_painpredict.inputs.generated_by import is_our_output
+from bids_painpredict.inputs.reading import is_our_output
 
 MAX_FILES = 5000  # to look through in one folder
 BESIDE_THE_DATA = ("code", "derivatives", "figures", "logs", "stimuli")

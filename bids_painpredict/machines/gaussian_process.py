@@ -2,9 +2,13 @@
 
 import numpy as np
 
-from bids_painpredict.machines.kernel_driver import Folded, FoldedSolver, KernelMachine
+from bids_painpredict.machines.kernel_driver import (
+    Folded,
+    FoldedSolver,
+    KernelMachine,
+    minimise_loss,
+)
 from bids_painpredict.machines.lanczos import lanczos
-from bids_painpredict.machines.splitting import minimise_loss
 from bids_painpredict.study import Array
 
 LOG_NOISE_RATIOS = np.linspace(np.log(1e-3), np.log(1e4), 29)

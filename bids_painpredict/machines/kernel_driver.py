@@ -1,14 +1,16 @@
 """Kernel machines that solve all inner folds and penalties at once, on the kernel's components."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
-from bids_painpredict.machines import components, landmarks
-from bids_painpredict.machines.components import Components
+from bids_painpredict.machines import landmarks
 from bids_painpredict.machines.driver import Solvers, refuse_large
-from bids_painpredict.machines.kernels import Kernel, kernel_grid, precise_support
+from bids_painpredict.machines.kernels import Kernel, kernel_grid, kernel_matrices, precise_support
+from bids_painpredict.machines.landmarks import nystrom_features, whitenings
+from bids_painpredict.machines.paths import principal_axes
 from bids_painpredict.machines.predictor import kernel_predictor
 from bids_painpredict.machines.systems import working_type
 from bids_painpredict.machines.tuning import (
@@ -19,6 +21,81 @@ from bids_painpredict.machines.tuning import (
     weigh_candidates,
 )
 from bids_painpredict.study import Array
+
+# A component with a smaller share of the variance lies far below every penalty.
+LEAST_VARIANCE = {"float32": 1e-8, "float64": 1e-12}
+
+
+@dataclass(frozen=True)
+class Components:
+    """Centred, uncorrelated and weakest first. The whole kernel has a variance of one."""
+
+    scores: Array  # (rows, components)
+    variances: Array
+    # scores @ weights = K(x, support) @ to_support(weights) - means @ to_support(weights)
+    to_support: Callable[[Array], Array]
+    means: Array
+
+
+def linear_components(x: Array) -> Components:
+    """With a linear kernel, the support is the features themselves."""
+    means = x.mean(axis=0, dtype=float)
+    scores, to_features = principal_axes(x - means.astype(x.dtype))
+    variances = np.square(scores).mean(axis=0)
+    spread = np.sqrt(variances.sum()) or 1.0
+    scores = (scores / spread).astype(x.dtype)
+    return Components(scores, variances / spread**2, lambda w: to_features(w) / spread, means)
+
+
+def whole_components(
+    kernels: Sequence[Kernel], support: Array, dtype: type
+) -> Iterator[Components]:
+    """From the kernel between all rows."""
+    for matrix in kernel_matrices(kernels, support, support):
+        yield _of_matrix(matrix, dtype)
+
+
+def _of_matrix(matrix: Array, dtype: type) -> Components:
+    means = matrix.mean(axis=0, dtype=float)
+    squares, vectors = np.linalg.eigh(matrix - means - means[:, None] + means.mean())
+    rounding = 10 * np.finfo(matrix.dtype).eps * matrix.diagonal().max()
+    total = max(squares.sum(), np.finfo(float).tiny)
+    kept = squares > max(
+        LEAST_VARIANCE[np.dtype(dtype).name] * total, rounding * len(matrix) ** 0.5
+    )
+    variances = squares[kept] / total
+    scores = (vectors[:, kept] * np.sqrt(len(matrix) * variances)).astype(dtype)
+
+    def to_support(weights: Array) -> Array:
+        coefficients = scores @ (weights / (total * variances[:, None]))
+        return np.asarray(coefficients - coefficients.mean(axis=0))
+
+    return Components(scores, variances, to_support, means)
+
+
+def nystrom_components(kernels: Sequence[Kernel], x: Array, support: Array) -> Iterator[Components]:
+    """From the kernel between all rows and some landmarks."""
+    maps = whitenings(kernels, support)
+    features = nystrom_features(kernels, x, support, maps)
+    for kernel, whitening, each in zip(kernels, maps, features, strict=True):
+        yield _of_features(each, whitening, kernel.diagonal(x).mean())
+
+
+def _of_features(features: Array, whitening: Array, mean_square: float) -> Components:
+    centre = features.mean(axis=0, dtype=float)
+    features -= centre.astype(features.dtype)
+    variances, vectors = np.linalg.eigh((features.T @ features).astype(float) / len(features))
+    # What the landmarks miss counts too, so that a penalty means what it does without them.
+    total = max(mean_square - centre @ centre, variances.sum(), np.finfo(float).tiny)
+    kept = variances > LEAST_VARIANCE[features.dtype.name] * total
+    rotation = vectors[:, kept] / np.sqrt(total)
+    return Components(
+        features @ rotation.astype(features.dtype),
+        variances[kept] / total,
+        lambda weights: whitening @ (rotation @ weights),
+        solve_triangular(whitening.T, centre, lower=True),
+    )
+
 
 # Each kernel costs an eigendecomposition, which these limits keep to seconds.
 MOST_LINEAR_COMPONENTS, MOST_WIDE_ROWS = 6000, 3000
@@ -97,13 +174,13 @@ def _components(problem: Problem) -> tuple[Sequence[Kernel], Array | None, list[
     if options.exact:
         refuse_large(min(x.shape) if linear else len(x))
     if linear and (options.exact or min(x.shape) <= MOST_LINEAR_COMPONENTS):
-        return [Kernel("linear")], None, [components.linear_components(x)]
+        return [Kernel("linear")], None, [linear_components(x)]
     kernels = kernel_grid(options.kernel, x, options.sigmas)
     chosen = None if options.exact else _landmarks(x, options.hurry)
     if chosen is None:
         support = precise_support(x)
-        return kernels, support, list(components.whole_components(kernels, support, dtype))
-    return kernels, precise_support(chosen), list(components.nystrom_components(kernels, x, chosen))
+        return kernels, support, list(whole_components(kernels, support, dtype))
+    return kernels, precise_support(chosen), list(nystrom_components(kernels, x, chosen))
 
 
 def _landmarks(x: Array, hurry: bool) -> Array | None:
@@ -162,3 +239,50 @@ class _Fitting:
             folded = Folded(x, space.variances, y, trains, classify, exact, final, notes)
             result[varies] = self.solver.solve(folded, values)[varies]
         return result
+
+
+# (v, size) -> argmin_r r^2 / 2 + size * loss(v + r), entry by entry. Both are
+# (folds, outputs, penalties, rows).
+Pull = Callable[[Array, Array], Array]
+# The most steps, and the step at which a fit has converged, relative to its values or to one.
+EXACT, FINAL, TUNING = (20_000, 1e-5), (1000, 1e-3), (100, 1e-2)
+RELAXATION = 1.6
+NEGLIGIBLE = 0.02
+
+
+def minimise_loss(folded: Folded, penalties: Array, pull: Pull, curvature: Array) -> Array:
+    """Minimise the weighted mean loss plus penalty |w|^2 / 2, with a free intercept.
+
+    `curvature`, one for each penalty, changes only the speed. It is best near that of the loss.
+    """
+    rows, first = len(folded.x), 0
+    if not (folded.final or folded.exact):
+        # The weakest components come first, and even the least penalty would all but erase them.
+        first = int(np.searchsorted(folded.variances, NEGLIGIBLE * penalties.min()))
+    x, variances = folded.x[:, first:], folded.variances[first:]
+    sizes = (rows * folded.row_weights[:, :, None] / curvature[:, None]).astype(x.dtype)
+    gains = 1 / (rows * np.add.outer(penalties / curvature, variances))
+    gains = np.tile(gains, (sizes.shape[0] * sizes.shape[1], 1)).astype(x.dtype)
+    most_steps, tolerance = FINAL if folded.final else TUNING
+    if folded.exact:
+        most_steps, tolerance = EXACT if folded.final and x.dtype == np.float64 else FINAL
+    state = np.zeros((len(gains), rows), x.dtype)
+    for _ in range(most_steps):
+        change = pull(state.reshape(sizes.shape), sizes).reshape(state.shape)
+        target = state + change
+        change += target
+        weights, intercept = change @ x * gains, change.mean(axis=1, keepdims=True)
+        step = weights @ x.T
+        step += intercept
+        step -= target
+        size = np.maximum(np.vecdot(target, target), rows)
+        if (np.vecdot(step, step) <= tolerance**2 * size).all():
+            break
+        step *= RELAXATION
+        state += step
+    else:
+        if folded.final:
+            folded.approximations.add(f"stopped after {most_steps} steps")
+    return np.pad(np.hstack([weights, intercept]), ((0, 0), (first, 0))).reshape(
+        *sizes.shape[:3], -1
+    )

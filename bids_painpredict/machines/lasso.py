@@ -10,7 +10,13 @@ import numpy as np
 from sklearn.linear_model import enet_path
 
 from bids_painpredict.machines.driver import PathMachine
-from bids_painpredict.machines.paths import Solver, Split, each_output, with_intercept
+from bids_painpredict.machines.paths import (
+    Solver,
+    Split,
+    each_output,
+    principal_axes,
+    with_intercept,
+)
 from bids_painpredict.machines.proximal import minimise, pull_at_zero, soft_threshold
 from bids_painpredict.study import Array
 
@@ -54,3 +60,16 @@ def _machine(l1_ratio: float) -> PathMachine:
 
 LASSO = _machine(l1_ratio=1.0)
 ELASTIC_NET = _machine(l1_ratio=0.1)
+
+
+def lasso_pcr_path(split: Split, shares: Array) -> Array:
+    """Each penalty is a share of the least one that would keep no component."""
+    scores, to_features = principal_axes(split.x)
+    # The components are orthogonal, so the lasso keeps just those that pass its penalty.
+    cross = scores.T @ split.y
+    kept = np.abs(cross)[..., None] > np.abs(cross).max(axis=0)[:, None] * shares
+    slopes = cross / np.square(scores).sum(axis=0)[:, None]
+    return with_intercept(to_features(kept * slopes[..., None]))
+
+
+LASSO_PCR = PathMachine(regression=Solver(lasso_pcr_path, "alpha", np.geomspace(0.9, 1e-4, 25)))

@@ -22,7 +22,7 @@ MACHINES = {
     "ridge": "spectral:RIDGE",
     "lasso": "lasso:LASSO",
     "elastic-net": "lasso:ELASTIC_NET",
-    "lasso-pcr": "lasso_pcr:LASSO_PCR",
+    "lasso-pcr": "lasso:LASSO_PCR",
     "tv": "spatial:TV",
     "tv-l1": "spatial:TV_L1",
     "laplacian": "spatial:LAPLACIAN",

@@ -8,11 +8,17 @@ from scipy.linalg import lapack
 
 from bids_painpredict.machines.driver import Solvers, refuse_large
 from bids_painpredict.machines.kernels import Kernel, kernel_grid, kernel_matrices, precise_support
-from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.paths import thinned
 from bids_painpredict.machines.predictor import Predictor, kernel_predictor
 from bids_painpredict.machines.spectral import KERNEL_RIDGE
-from bids_painpredict.machines.tuning import Fit, Problem, Tuning, sums_of, weigh_candidates
+from bids_painpredict.machines.tuning import (
+    Fit,
+    MachineOptions,
+    Problem,
+    Tuning,
+    sums_of,
+    weigh_candidates,
+)
 from bids_painpredict.study import Array
 
 MOST_CANDIDATES = 500

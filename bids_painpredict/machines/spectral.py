@@ -9,11 +9,13 @@ from bids_painpredict.machines import filters
 from bids_painpredict.machines.engine import Solution
 from bids_painpredict.machines.filters import Filter
 from bids_painpredict.machines.kernels import kernel_grid
-from bids_painpredict.machines.options import MOST_ITERATIONS, USUAL_ITERATIONS, MachineOptions
 from bids_painpredict.machines.predictor import kernel_predictor
 from bids_painpredict.machines.systems import System, make_system, working_type
 from bids_painpredict.machines.tuning import (
+    MOST_ITERATIONS,
+    USUAL_ITERATIONS,
     Fit,
+    MachineOptions,
     Problem,
     Tuning,
     class_boundaries,

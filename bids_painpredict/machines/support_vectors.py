@@ -2,8 +2,12 @@
 
 import numpy as np
 
-from bids_painpredict.machines.kernel_driver import Folded, FoldedSolver, KernelMachine
-from bids_painpredict.machines.splitting import minimise_loss
+from bids_painpredict.machines.kernel_driver import (
+    Folded,
+    FoldedSolver,
+    KernelMachine,
+    minimise_loss,
+)
 from bids_painpredict.study import Array
 
 EPSILON = 0.1  # in standard deviations of the rating

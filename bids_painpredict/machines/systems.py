@@ -7,11 +7,10 @@ from typing import Protocol
 import numpy as np
 
 from bids_painpredict.machines import landmarks
-from bids_painpredict.machines.engine import Solution, solve_dual
+from bids_painpredict.machines.engine import Moments, Solution, solve_dual, solve_primal
 from bids_painpredict.machines.filters import Filter
 from bids_painpredict.machines.kernels import Kernel, kernel_base, matrices_from
-from bids_painpredict.machines.options import MachineOptions
-from bids_painpredict.machines.primal import Moments, solve_primal
+from bids_painpredict.machines.tuning import MachineOptions
 from bids_painpredict.study import Array
 
 MOST_ROWS_IN_FLOAT64 = 1000

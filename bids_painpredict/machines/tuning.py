@@ -7,9 +7,23 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.study import Array
+
+# The default grid of iterations ends at the first, unless it grows to the second.
+USUAL_ITERATIONS, MOST_ITERATIONS = 200, 800
+
+
+@dataclass(frozen=True)
+class MachineOptions:
+    kernel: str = "gaussian"
+    nu: float = 1.0
+    sigmas: tuple[float, ...] = ()  # empty for a grid that the training data suggest
+    max_iter: int | None = None  # None for a grid that grows where the data ask for it
+    exact: bool = False  # no approximation, at any size
+    paper_rule: bool = False  # tune as the paper does, on features and targets as they are
+    hurry: bool = False  # a little accuracy may be traded for speed, even on few rows
+
 
 RESAMPLES = 200
 

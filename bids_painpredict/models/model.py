@@ -12,10 +12,9 @@ from bids_painpredict.designs.registry import design_of
 from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.machines.tuning import Tuning
 from bids_painpredict.models.anchor import NO_LEVEL, Anchor, covers
-from bids_painpredict.models.features.feature_set import FeatureSet
-from bids_painpredict.models.features.wide import WideFeatureSet
+from bids_painpredict.models.features.feature_set import FeatureSet, WideFeatureSet
 from bids_painpredict.models.memo import Memo
-from bids_painpredict.models.steps.step import Step
+from bids_painpredict.models.steps import Step
 from bids_painpredict.study import Array, Study
 from bids_painpredict.study.scales import NO_SCALE, Scale, converted, is_declared
 from bids_painpredict.targets.kind import TargetKind

@@ -24,13 +24,13 @@ from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.model import BrainModel, Model, surviving_columns
 from bids_painpredict.models.span.choice import BLIND_TO_ROTATION, size_fault, span_for
 from bids_painpredict.models.span.model import SpanModel
-from bids_painpredict.models.steps.registry import (
+from bids_painpredict.models.steps import (
     STEPS,
+    Batch,
+    KeepStrongest,
     default_steps,
     paper_steps,
 )
-from bids_painpredict.models.steps.select import KeepStrongest
-from bids_painpredict.models.steps.step import Batch
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis, Signals
 from bids_painpredict.study import Array, Study, fingerprint

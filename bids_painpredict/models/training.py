@@ -7,12 +7,12 @@ import numpy as np
 
 from bids_painpredict.designs.design import Design, Window
 from bids_painpredict.designs.registry import design_of
-from bids_painpredict.machines.options import MachineOptions
+from bids_painpredict.machines.tuning import MachineOptions
 from bids_painpredict.models.anchor import pain_free_stretches
 from bids_painpredict.models.features.exclusion import included_regions
 from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.memo import Memo
-from bids_painpredict.models.steps.step import Batch
+from bids_painpredict.models.steps import Batch
 from bids_painpredict.settings import Analysis, Signals
 from bids_painpredict.study import Array, Study, groups_of
 from bids_painpredict.study.scales import Scale

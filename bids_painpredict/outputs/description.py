@@ -6,8 +6,7 @@ from typing import Any
 
 from bids_painpredict import __version__
 from bids_painpredict.errors import UsageError, UserError
-from bids_painpredict.inputs.generated_by import NAME, is_our_output
-from bids_painpredict.inputs.reading import read_json, read_text
+from bids_painpredict.inputs.reading import NAME, is_our_output, read_json, read_text
 from bids_painpredict.outputs.staging import staging
 from bids_painpredict.outputs.writing import write_json, write_text
 

@@ -20,7 +20,7 @@ from bids_painpredict.models.anchor import Anchor
 from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.features.registry import load_feature_set
 from bids_painpredict.models.model import BrainModel, surviving_columns
-from bids_painpredict.models.steps.registry import STEPS
+from bids_painpredict.models.steps import STEPS
 from bids_painpredict.outputs.integrity import later_format, read_arrays
 from bids_painpredict.outputs.model_migration import RunRelativeModel, migrate
 from bids_painpredict.outputs.writing import atomic

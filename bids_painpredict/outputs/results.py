@@ -21,9 +21,15 @@ from bids_painpredict.outputs.pool import (
     with_qualified_labels,
     with_study_column,
 )
-from bids_painpredict.outputs.spreadsheets import unprotected
 from bids_painpredict.outputs.staging import staging
-from bids_painpredict.outputs.writing import plain, write_json, write_map, write_table, write_text
+from bids_painpredict.outputs.writing import (
+    plain,
+    unprotected,
+    write_json,
+    write_map,
+    write_table,
+    write_text,
+)
 from bids_painpredict.study import Array, Atlas
 
 FORMAT_VERSION = 2

@@ -23,9 +23,9 @@ from bids_painpredict.questions.brain_maps import (
     WeightRow,
 )
 from bids_painpredict.questions.question import Sections
-from bids_painpredict.report.bar_figures import Bars, bars_figure
 from bids_painpredict.report.names import features_name, name_of
 from bids_painpredict.report.page import Page, Table
+from bids_painpredict.report.paper_figures import Bars, bars_figure
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of
 from bids_painpredict.report.voxel_maps import VoxelMap, maps_figure, read_map, viewer
 from bids_painpredict.report.words import (

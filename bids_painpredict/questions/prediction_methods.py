@@ -3,7 +3,7 @@
 from bids_painpredict.evaluation.inference import DRAWS
 from bids_painpredict.models.baselines.registry import BASELINES
 from bids_painpredict.models.features.registry import load_feature_set
-from bids_painpredict.models.steps.registry import STEPS, default_steps
+from bids_painpredict.models.steps import STEPS, default_steps
 from bids_painpredict.report import names
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
 from bids_painpredict.report.words import counted, joined, span

@@ -6,10 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bids_painpredict.inputs.layout import RUN_ENTITIES
-from bids_painpredict.models.baselines.baseline import Baseline
-from bids_painpredict.models.baselines.mean_rating import MeanRating
+from bids_painpredict.models.baselines.baseline import Baseline, MeanRating, StimulusAlone
 from bids_painpredict.models.baselines.registry import BASELINES
-from bids_painpredict.models.baselines.stimulus import StimulusAlone
 from bids_painpredict.outputs.analysis_record import AnalysisRecord
 from bids_painpredict.questions.score_tables import differences_from_others
 from bids_painpredict.report.names import CIRCULAR, NULLS, name_of

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from bids_painpredict.designs.registry import DESIGNS
 from bids_painpredict.inputs.scans.confounds import COMPCOR, MOTION, SCRUBBING_MM, TISSUE
-from bids_painpredict.models.features.own_clusters import OwnClusters
+from bids_painpredict.models.features.cluster_means import OwnClusters
 from bids_painpredict.outputs.run_status import Done, Registration
 from bids_painpredict.outputs.run_tables import CLUSTER_MAP
 from bids_painpredict.outputs.runs import VOXELS, RunReader

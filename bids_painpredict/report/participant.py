@@ -14,11 +14,11 @@ from bids_painpredict.outputs.file_lists import replacing_page
 from bids_painpredict.outputs.run_status import Fit
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.report import files, run_figures
-from bids_painpredict.report.bar_figures import Bars, bars_figure
 from bids_painpredict.report.canvas import spread
 from bids_painpredict.report.concerns import concerns_about
 from bids_painpredict.report.methods_signals import participant_methods
 from bids_painpredict.report.page import Page, Table
+from bids_painpredict.report.paper_figures import Bars, bars_figure
 from bids_painpredict.report.run_figures import SavedRun, run_labels
 from bids_painpredict.report.words import amount, counted, joined, number
 from bids_painpredict.signals.denoising import LEAST_COVERAGE

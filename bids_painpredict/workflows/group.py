@@ -14,11 +14,11 @@ from bids_painpredict.questions.question import Evidence
 from bids_painpredict.questions.registry import QUESTIONS, table_texts, verdict_text
 from bids_painpredict.report.saved_analysis import SavedAnalysis
 from bids_painpredict.settings import Settings, split_contrast
-from bids_painpredict.workflows.analysis.signatures import signature_responses
 from bids_painpredict.workflows.apply_model import plan_saved_model
 from bids_painpredict.workflows.final_models import fit_final_models
 from bids_painpredict.workflows.plan import Plan, plan_training, read_people, unanswerable
 from bids_painpredict.workflows.saving import Findings, publish
+from bids_painpredict.workflows.signatures import signature_responses
 from bids_painpredict.workflows.significance import Tester
 
 

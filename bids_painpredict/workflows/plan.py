@@ -48,7 +48,7 @@ from bids_painpredict.outputs.left_out import LeftOut, name_left_out
 from bids_painpredict.settings import Analysis, Settings, Signals, Target, flag
 from bids_painpredict.study import Study
 from bids_painpredict.study.unlike_scales import peaks_of, split_by_scale, undeclared_people
-from bids_painpredict.workflows.analysis.signatures import why_no_models, with_signatures
+from bids_painpredict.workflows.signatures import why_no_models, with_signatures
 
 log = logging.getLogger(__name__)
 

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pandas as pd
 import pytest
 
 from bids_painpredict import Recipe, load_study
+from bids_painpredict.machines.spectral import SpectralMachine
 from bids_painpredict.simulation import SOURCES
 from tests.studies import own_atlas, run, table
 
@@ -213,3 +215,18 @@ def test_options_that_change_nothing_are_named(trials, caplog):
 def test_group_before_participant(continuous, tmp_path, capsys):
     assert run(continuous[0], tmp_path / "new", "group") == 66
     assert "participant level first" in capsys.readouterr().err
+
+
+def test_a_machine_is_fitted_near_the_top_of_the_stack(trials, monkeypatch):
+    depths, fit = [], SpectralMachine.fit
+
+    def measuring(machine, problem):
+        depths.append([frame.name for frame in traceback.extract_stack()][::-1].index("run_group"))
+        return fit(machine, problem)
+
+    monkeypatch.setattr(SpectralMachine, "fit", measuring)
+    assert (
+        run(*trials, "group", "--nprocs", "1", "--features", "clusters", "--n-permutations", "0")
+        == 0
+    )
+    assert max(depths) <= 12

@@ -10,10 +10,9 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from bids_painpredict.errors import UsageError
 from bids_painpredict.machines import driver, landmarks, relevance_vectors, screening
-from bids_painpredict.machines.options import MachineOptions
 from bids_painpredict.machines.paths import Solver, with_intercept
 from bids_painpredict.machines.registry import MACHINES, load_machine
-from bids_painpredict.machines.tuning import Problem
+from bids_painpredict.machines.tuning import MachineOptions, Problem
 
 BUILT_ON_PATHS = [name for name, place in MACHINES.items() if not place.startswith("spectral")]
 CASES = [

@@ -5,13 +5,11 @@ import numpy as np
 import pytest
 
 from bids_painpredict import leave_one_subject_out
-from bids_painpredict.machines.engine import solve_dual
+from bids_painpredict.machines.engine import Moments, solve_dual, solve_primal
 from bids_painpredict.machines.filters import nu_filter
 from bids_painpredict.machines.lanczos import lanczos
-from bids_painpredict.machines.options import MachineOptions
-from bids_painpredict.machines.primal import Moments, solve_primal
 from bids_painpredict.machines.spectral import NU_METHOD
-from bids_painpredict.machines.tuning import Problem
+from bids_painpredict.machines.tuning import MachineOptions, Problem
 from tests import literal
 
 

@@ -15,13 +15,11 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR
 
 from bids_painpredict.machines import gaussian_process, multiple_kernels, spatial
-from bids_painpredict.machines.components import linear_components
-from bids_painpredict.machines.kernel_driver import Folded
-from bids_painpredict.machines.options import MachineOptions
+from bids_painpredict.machines.kernel_driver import Folded, linear_components
 from bids_painpredict.machines.paths import Split
 from bids_painpredict.machines.registry import load_machine
 from bids_painpredict.machines.relevance_vectors import relevance_weights
-from bids_painpredict.machines.tuning import Problem
+from bids_painpredict.machines.tuning import MachineOptions, Problem
 from bids_painpredict.study import GridAtlas
 
 ROWS, SIGMA = 60, 3.0

@@ -6,10 +6,9 @@ from scipy import ndimage, stats
 from scipy.signal import detrend
 
 from bids_painpredict import Analysis, Recipe, cross_validate
+from bids_painpredict.models.baselines.baseline import MeanRating, StimulusAlone
 from bids_painpredict.models.baselines.clock import MeanCurve
 from bids_painpredict.models.baselines.combined import Combined
-from bids_painpredict.models.baselines.mean_rating import MeanRating
-from bids_painpredict.models.baselines.stimulus import StimulusAlone
 from bids_painpredict.signals.connectivity import connectivity, unit_stretches
 from bids_painpredict.signals.trial_windows import default_window, window_weights
 from bids_painpredict.simulation import SOURCES

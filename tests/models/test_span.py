@@ -6,17 +6,16 @@ import numpy as np
 import pytest
 
 from bids_painpredict import Analysis, Recipe
-from bids_painpredict.designs.continuous import Continuous
+from bids_painpredict.designs.scans import Continuous
 from bids_painpredict.evaluation.crossval import fit_fold, held_out
 from bids_painpredict.evaluation.folds import make_folds
 from bids_painpredict.machines.registry import load_machine
 from bids_painpredict.models.baselines.clock import ClockAlone
 from bids_painpredict.models.baselines.combined import Combined
-from bids_painpredict.models.features import connectivity, wide
+from bids_painpredict.models.features import connectivity, feature_set
 from bids_painpredict.models.span import choice, model
 from bids_painpredict.models.span.model import SpanModel
-from bids_painpredict.models.steps.gain import Gain
-from bids_painpredict.models.steps.registry import STEPS
+from bids_painpredict.models.steps import STEPS, Gain
 from tests.models.test_invariant import assert_invariant
 from tests.studies import SMALL, TRIALS, study_of
 
@@ -32,7 +31,7 @@ CASES = [
 def small_studies_are_wide(monkeypatch):
     monkeypatch.setattr(choice, "LEAST_FEATURES", 0)
     monkeypatch.setattr(choice, "LEAST_FEATURES_PER_ROW", 0)
-    monkeypatch.setattr(wide, "COLUMNS_PER_BLOCK", 101)
+    monkeypatch.setattr(feature_set, "COLUMNS_PER_BLOCK", 101)
     monkeypatch.setattr(connectivity, "PAIRS_PER_BLOCK", 101)
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bids_painpredict.inputs.scans.images import open_image
-from bids_painpredict.inputs.scans.slice_times import SliceTimes, read_slice_times
+from bids_painpredict.inputs.scans.timing import SliceTimes, read_slice_times
 from bids_painpredict.notes import collected_notes
 from bids_painpredict.preprocessing.moving_volumes import bridged, shift_slices
 

@@ -12,8 +12,8 @@ import pytest
 from matplotlib.image import imread
 
 from bids_painpredict.report import brains
-from bids_painpredict.report.bar_figures import Bars, bars_figure
 from bids_painpredict.report.canvas import styled
+from bids_painpredict.report.paper_figures import Bars, bars_figure
 from tests.participant.builders import LABELS, TinyStudy, write, write_atlas
 from tests.report.pages import HOSTILE, Report, run_with_report
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bids_painpredict.inputs.scans.slice_times import SliceTimes
+from bids_painpredict.inputs.scans.timing import SliceTimes
 from bids_painpredict.outputs.identity import request_of, spelled
 from bids_painpredict.settings import Ratings, Signals, Target
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from bids_painpredict import load_study
 from bids_painpredict.outputs.results import Results
-from bids_painpredict.outputs.spreadsheets import protected, unprotected
+from bids_painpredict.outputs.writing import protected, unprotected
 from tests.participant.builders import rows
 
 

@@ -15,7 +15,7 @@ from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.models.features.exclusion import included_regions
 from bids_painpredict.models.recipe import Recipe
-from bids_painpredict.models.steps.registry import fit_steps
+from bids_painpredict.models.steps import fit_steps
 from bids_painpredict.models.training import Training
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution

@@ -25,7 +25,7 @@ from bids_painpredict.evaluation.maps.correction import (
 )
 from bids_painpredict.evaluation.statistic import Statistic, rated_rows
 from bids_painpredict.models.features.exclusion import included_regions
-from bids_painpredict.models.features.voxels import Voxels
+from bids_painpredict.models.features.means import Voxels
 from bids_painpredict.models.training import independent_units
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Analysis, Execution

@@ -16,11 +16,10 @@ import pandas as pd
 
 from bids_painpredict.errors import DataError, NothingSelectedError, SkippedRun, UsageError
 from bids_painpredict.inputs import layout
-from bids_painpredict.inputs.generated_by import is_our_output
 from bids_painpredict.inputs.layout import BidsFile, Dataset, Entities, participant_of
 from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
 from bids_painpredict.inputs.ratings.events import Events
-from bids_painpredict.inputs.reading import listed, read_json
+from bids_painpredict.inputs.reading import is_our_output, listed, read_json
 from bids_painpredict.inputs.scans.discovery import STANDARD_SPACES
 from bids_painpredict.inputs.scans.images import open_image
 from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected

@@ -6,16 +6,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.errors import DataError, SkippedRun
+from bids_painpredict.errors import DataError, MissingInputError, SkippedRun
+from bids_painpredict.inputs.layout import Dataset, applies_to, folders_of, run_entities
 from bids_painpredict.inputs.ratings import advice, logs, recordings
-from bids_painpredict.inputs.ratings.absence import no_ratings
 from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
 from bids_painpredict.inputs.ratings.events import Events, read_events
+from bids_painpredict.inputs.ratings.pairing import NONE, Trials, pair_trials
+from bids_painpredict.inputs.ratings.recordings import Recording
 from bids_painpredict.inputs.ratings.rows import Rows
-from bids_painpredict.inputs.ratings.stimuli import select_stimuli
-from bids_painpredict.inputs.ratings.trial_samples import trial_table
+from bids_painpredict.inputs.ratings.stimuli import refuse_several_ratings, select_stimuli
+from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.discovery import Source
-from bids_painpredict.inputs.tables import find_column, numbers
+from bids_painpredict.inputs.tables import as_number, find_column, is_numeric, numbers
 from bids_painpredict.notes import collected_notes, note
 from bids_painpredict.settings import Design, Ratings, Target
 from bids_painpredict.signals import alignment
@@ -196,3 +198,113 @@ def samples_of_rows(
 def _volumes(timing: Timing, ratings: Array) -> Samples:
     table = pd.DataFrame({"onset": timing.times.round(6), "rating": ratings})
     return Samples("continuous", table)
+
+
+def no_ratings(
+    source: Source, events: Events | None, found: list[Recording], wanted: str | None
+) -> DataError | MissingInputError:
+    lacking = f'no column "{wanted}"' if wanted else "no rating column of a usual name, such as vas"
+    offers = [
+        f"{one.path} has {lacking}. The Columns in its sidecar are: {listed(one.columns)}."
+        for one in found
+    ]
+    if events and not events.table.empty:
+        numeric = [name for name in events.table if is_numeric(events.table[name])]
+        offers.insert(
+            0,
+            f"{events.path} has {lacking}. Its columns are: {listed(events.table, 40)}; "
+            f"of these, {listed(numeric, 40)} are numeric.",
+        )
+    elif events:
+        return DataError(f"{events.path} has no events.{_point_at_beh(source)}")
+    if offers:
+        choose = "Choose one with --rating-column."
+        return DataError(" ".join([*offers, choose]) + _point_at_beh(source))
+    origin = source.origin
+    fix = "Add the run's _events.tsv, or a _stim.tsv.gz recording."
+    if origin.raw is origin.scans and not origin.kind.is_raw:
+        fix = (
+            "This is a derivative, such as fMRIPrep's output. Give the raw dataset as BIDS_DIR, "
+            f"and add --derivatives {origin.raw.root}"
+        )
+    return MissingInputError(
+        f"{origin.raw.root} has no events file and no ratings for {source.file.path.name}. {fix}"
+        + _point_at_beh(source)
+    )
+
+
+def _point_at_beh(source: Source) -> str:
+    """Files in beh/ belong to a session outside the scanner, so their clock is not the scan's."""
+    root = source.origin.raw.root
+    logs = [
+        file.path
+        for file in Dataset(root).files_of(source.participant, "beh")
+        if file.extension.startswith(".tsv")
+        and applies_to(run_entities(file.entities), source.entities, ("acq",))
+    ]
+    if not logs:
+        return ""
+    return (
+        f" In beh/, which is not read, there is {listed(logs, 3)}. If that was logged during this "
+        f"scan, move it to {folders_of(root, source.entities)[-1]}, as this run's _events.tsv "
+        "or recording, with times from the first volume."
+    )
+
+
+def trial_table(
+    rows: Rows, target: str | None, scale: DeclaredScale, timing: Timing
+) -> tuple[pd.DataFrame, int]:
+    """The trials, and the number of their ratings that were set aside."""
+    events = rows.events
+    stimuli = select_stimuli(rows, target)
+    events.refuse_outside(stimuli, timing)
+    events.refuse_longer(stimuli, timing.end + timing.tr, timing)
+    events.refuse_overlapping(stimuli, timing)
+    trials = pair_trials(rows, stimuli)
+    refuse_several_ratings(rows, stimuli, trials)
+    ratings = np.full(len(trials.stimuli), np.nan)
+    if rows.column:
+        answered = trials.answers != NONE
+        ratings[answered] = numbers(events.table[rows.column].iloc[trials.answers[answered]])
+    table = pd.DataFrame(
+        {
+            "onset": events.onsets[trials.stimuli],
+            "rating": scale.screen(ratings, events.path),
+            "duration": events.durations[trials.stimuli],
+            "rating_onset": _rating_onsets(events, trials),
+        }
+    )
+    table = pd.concat([table, _other_columns(rows, trials, target, list(table))], axis=1)
+    inside = (table["onset"] >= 0) & (table["onset"] < timing.end)
+    if not inside.all():
+        note(f"{(~inside).sum()} trial(s) with no onset inside the scan are left out.")
+    table = table[inside].reset_index(drop=True)
+    # An unanswered trial still has its class.
+    if rows.column and not target and (unrated := table["rating"].isna().sum()):
+        note(f"{unrated} of {len(table)} trials are unanswered, and dropped.")
+    if trials.unclaimed:
+        note(f"{trials.unclaimed} rating(s) belong to no selected stimulus, and are unused.")
+    return table, scale.count_faults(ratings)
+
+
+def _rating_onsets(events: Events, trials: Trials) -> Array:
+    onsets = np.where(trials.movements != NONE, events.onsets[trials.movements], np.nan)
+    if column := find_column(events.table, "rating_onset"):
+        logged = np.array([as_number(cell) for cell in events.table[column].iloc[trials.stimuli]])
+        onsets = np.fmin(onsets, np.where(logged >= events.onsets[trials.stimuli], logged, np.nan))
+    return onsets
+
+
+def _other_columns(
+    rows: Rows, trials: Trials, target: str | None, taken: list[str]
+) -> pd.DataFrame:
+    """A stimulus row's cells, filled from its rating row where they are empty."""
+    table = rows.events.table
+    later = np.where(trials.answers != NONE, trials.answers, trials.stimuli)
+    own, filler = (table.to_numpy(object)[chosen] for chosen in (trials.stimuli, later))
+    cells = pd.DataFrame(np.where(pd.isna(own), filler, own), columns=table.columns, dtype=object)
+    dropped = {"onset", "duration", "rating_onset", str(rows.column).lower()}
+    if target and target.lower() not in taken:
+        dropped.discard(target.lower())
+    cells = cells[[name for name in cells if name.lower() not in dropped]]
+    return cells.rename(columns={name: f"events_{name}" for name in cells if name.lower() in taken})

@@ -11,8 +11,7 @@ import pandas as pd
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs import tables
-from bids_painpredict.inputs.ratings.declared_scales import screen_scores
-from bids_painpredict.inputs.ratings.gross import missing_codes
+from bids_painpredict.inputs.ratings.declared_scales import missing_codes, screen_scores
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.settings import Target
 from bids_painpredict.study import Array, Study

@@ -8,14 +8,12 @@ from functools import cached_property
 from pathlib import Path
 
 from bids_painpredict.errors import MissingInputError, UsageError
-from bids_painpredict.inputs.generated_by import NAME, generator_of
-from bids_painpredict.inputs.index import Index
+from bids_painpredict.inputs.index import Index, check_layout
 from bids_painpredict.inputs.layout import BidsFile, Dataset
-from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.reading import NAME, generator_of, listed
 from bids_painpredict.inputs.scans.input_kind import DERIVATIVE_KINDS, RAW, InputKind, Wanted
 from bids_painpredict.inputs.selection import VERSION_ENTITIES, bold_query, participant_folders
 from bids_painpredict.inputs.unreadable import ARCHIVE, find_unreadable
-from bids_painpredict.inputs.validation import check_layout
 
 DEPTH = 3  # before release 21, fMRIPrep wrote to OUT/fmriprep
 NO_DATASETS = ("code", "logs", "sourcedata", "work")

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from bids_painpredict.models.baselines.linear import (
+from bids_painpredict.models.baselines.baseline import (
     LinearBaseline,
     LinearModel,
     balanced_mean,

@@ -1,11 +1,13 @@
 """The baselines, in the order of their rows."""
 
-from bids_painpredict.models.baselines.baseline import Baseline
+from bids_painpredict.models.baselines.baseline import (
+    Baseline,
+    LinearBaseline,
+    MeanRating,
+    StimulusAlone,
+)
 from bids_painpredict.models.baselines.clock import ClockAlone, MeanCurve
-from bids_painpredict.models.baselines.linear import LinearBaseline
-from bids_painpredict.models.baselines.mean_rating import MeanRating
 from bids_painpredict.models.baselines.nuisance import NuisanceAlone
-from bids_painpredict.models.baselines.stimulus import StimulusAlone
 
 _ALL = (MeanRating, MeanCurve, NuisanceAlone, ClockAlone, StimulusAlone)
 BASELINES: dict[tuple[str, str], type[Baseline]] = {each.names: each for each in _ALL}

@@ -1,15 +1,22 @@
-"""What both kinds of cluster share: a positive and a negative signal for each region."""
+"""Clusters of voxels that follow the target: chosen in training, or by a run's own ratings."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 import numpy as np
 
-from bids_painpredict.designs.design import Window
+from bids_painpredict.designs.design import Sampling, Window
 from bids_painpredict.designs.registry import design_of
-from bids_painpredict.models.features.feature_set import FeatureSet
+from bids_painpredict.models.features.feature_set import FeatureSet, positions_among
+from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis
 from bids_painpredict.signals import clusters
-from bids_painpredict.study import Array, Atlas, Run, Study
+from bids_painpredict.signals.clusters import cluster_of_voxel, correlate, find_clusters
+from bids_painpredict.signals.connectivity import fisher_z
+from bids_painpredict.study import Array, Atlas, Run, Study, fingerprint, groups_of
 from bids_painpredict.targets.kind import TargetKind
 
 LEAST_SAMPLES_TO_CORRELATE = 3
@@ -53,3 +60,152 @@ class ClusterMeans(FeatureSet):
 
     def signal_regions(self, atlas: Atlas) -> Array:
         return np.repeat(np.flatnonzero(self.included), 2)
+
+
+# The first is the rule; the rest serve data too weak to pass it anywhere.
+T_THRESHOLDS = (2.0, 1.5, 1.0, 0.5, 0.0)
+LEAST_SHARE_OF_REGIONS = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class GroupClusters(ClusterMeans):
+    signs: Array
+
+    name = "clusters"
+    title = "Voxel clusters"
+    description = (
+        "voxels were selected inside each fold, by a one-sample t over the training data's "
+        f"Fisher-z maps of correlation with the target (|t| ≥ {T_THRESHOLDS[0]:g}, lowered in "
+        "steps where too few regions passed), kept in face-connected clusters of at least "
+        "{min_cluster_mm3:g} mm³, and averaged into a positive and a negative signal per region "
+        "(after Prato et al., 2009)"
+    )
+    selects_in_each_fold = True
+    needs_same_voxels = True
+    ranks_regions = True
+
+    @classmethod
+    def _learns_from(cls, training: Training) -> list[Array]:
+        return [training.rows, training.targets]
+
+    @classmethod
+    def _choose(cls, training: Training, sampling: Sampling) -> list["GroupClusters"]:
+        atlas, included = training.study.atlas, training.included
+        least_mm3 = training.signals.min_cluster_mm3
+        maps = _t_maps(training) * included[atlas.voxel_regions]
+        signs = [_adaptive_clusters(t, atlas, included, least_mm3) for t in maps]
+        if len(signs) == 1:
+            return [GroupClusters(included, sampling, signs[0])]
+        every = GroupClusters(included, sampling, np.ascontiguousarray(np.transpose(signs)))
+        return [_OneOfMany(included, sampling, own, every, i) for i, own in enumerate(signs)]
+
+    def signs_in(self, run: Run) -> Array:
+        return self.signs
+
+    @property
+    def selected_signs(self) -> Array:
+        return self.signs
+
+    def signal_of_voxel(self, atlas: Atlas) -> Array:
+        cluster = cluster_of_voxel(self.signs, atlas)
+        return np.where(cluster >= 0, positions_among(np.repeat(self.included, 2))[cluster], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class _OneOfMany(GroupClusters):
+    """One permutation's clusters. Those of all are averaged in one pass over a run's voxels."""
+
+    every: GroupClusters
+    place: int
+
+    def of_run(self, study: Study, run: Run) -> Array:
+        features = self.every.remembered(study, run)
+        return features.reshape(len(features), self.every.signs.shape[1], -1)[:, self.place]
+
+
+def _t_maps(training: Training) -> Array:
+    """(columns, voxels): a one-sample t over the training people's Fisher-z maps."""
+    study, window = training.study, training.window
+    maps = []
+    for places in groups_of(training.units):
+        rows, own = training.rows[places], training.targets[places]
+        key = "z", study, window, fingerprint(rows, own)
+        maps.append(training.memo.get(key, partial(_mean_z_map, study, rows, own, window)))
+    mean, squares, scratch = np.zeros((3, *maps[0].shape), np.float32)
+    for z in maps:
+        mean += z
+    mean /= len(maps)
+    if len(maps) > 1:
+        for z in maps:
+            squares += np.square(np.subtract(z, mean, out=scratch), out=scratch)
+        spread = np.sqrt(squares / (len(maps) * (len(maps) - 1)))
+    else:
+        # With one map there is no spread over people, so the map's own stands in.
+        spread = mean.std(axis=1, keepdims=True)
+    return np.asarray(mean / np.maximum(spread, 1e-6))
+
+
+def _mean_z_map(study: Study, rows: Array, targets: Array, window: Window) -> Array:
+    if not design_of(study).has_time_series:
+        # Images keep their level, and a run may have only one, so a person's count together.
+        images = [run.voxels()[:, own] for run, _, own in study.split_by_run(rows) if run.voxels]
+        order = np.argsort(study.run_of_row[rows], kind="stable")
+        r = correlate(np.hstack(images), np.arange(len(rows)), targets[order])
+        return np.ascontiguousarray(fisher_z(r).T, np.float32)
+    total = sum(
+        len(places) * fisher_z(correlation_map(run, own_rows, targets[places], window))
+        for run, places, own_rows in study.split_by_run(rows)
+    )
+    return np.ascontiguousarray(np.transpose(total) / len(rows), np.float32)
+
+
+def _adaptive_clusters(t: Array, atlas: Atlas, included: Array, least_mm3: float) -> Array:
+    for threshold in T_THRESHOLDS:
+        signs = find_clusters(t, threshold, atlas, least_mm3)
+        covered = np.count_nonzero(np.bincount(atlas.voxel_regions[signs != 0]))
+        if covered >= LEAST_SHARE_OF_REGIONS * included.sum():
+            return signs
+    return find_clusters(t, 0.0, atlas, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnClusters(ClusterMeans):
+    signs: Mapping[Run, Array]
+
+    name = "own-clusters"
+    title = "Own clusters"
+    description = (
+        "voxels that correlated with the same run's ratings at |r| ≥ {min_correlation:g}, in "
+        "face-connected clusters of at least {min_cluster_mm3:g} mm³, were averaged into a "
+        "positive and a negative signal per region (Prato et al., 2009); this selection is "
+        "circular (Kriegeskorte et al., 2009)"
+    )
+    circular = True
+
+    @classmethod
+    def fault(cls, study: Study, kind: TargetKind, analysis: Analysis) -> str | None:
+        fault = super().fault(study, kind, analysis)
+        if not fault and np.bincount(study.run_of_row).max() < LEAST_SAMPLES_TO_CORRELATE:
+            return "--features own-clusters needs three samples or more in a run. Choose clusters."
+        return fault
+
+    @classmethod
+    def _learns_from(cls, training: Training) -> list[Array]:
+        every = training.circular_targets
+        return [training.study.ratings[:, None] if every is None else every]
+
+    @classmethod
+    def _choose(cls, training: Training, sampling: Sampling) -> list[Self]:
+        (targets,), rule = cls._learns_from(training), training.signals
+        picks: list[dict[Run, Array]] = [{} for _ in targets.T]
+        for run, places, own_rows in training.study.split_by_run(np.arange(len(targets))):
+            rated = np.isfinite(targets[places, 0])
+            r = correlation_map(run, own_rows[rated], targets[places][rated], sampling.window)
+            for signs, column in zip(picks, r.T, strict=True):
+                signs[run] = find_clusters(
+                    column, rule.min_correlation, run.atlas, rule.min_cluster_mm3
+                )
+        return [cls(training.included, sampling, signs) for signs in picks]
+
+    def signs_in(self, run: Run) -> Array:
+        return self.signs[run]

@@ -7,7 +7,7 @@ import numpy as np
 
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.models.features.exclusion import included_regions
-from bids_painpredict.models.features.wide import WideFeatureSet
+from bids_painpredict.models.features.feature_set import WideFeatureSet
 from bids_painpredict.settings import Analysis
 from bids_painpredict.signals.connectivity import connectivity, first_pairs, unit_stretches
 from bids_painpredict.signals.scaling import standardised

@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 
 # name: "module:class" within this package
 FEATURE_SETS = {
-    "clusters": "group_clusters:GroupClusters",
-    "own-clusters": "own_clusters:OwnClusters",
-    "regions": "regions:Regions",
-    "voxels": "voxels:Voxels",
+    "clusters": "cluster_means:GroupClusters",
+    "own-clusters": "cluster_means:OwnClusters",
+    "regions": "means:Regions",
+    "voxels": "means:Voxels",
     "connectivity": "connectivity:Connectivity",
-    "measures": "measures:Measures",
+    "measures": "means:Measures",
 }
 
 

@@ -6,10 +6,14 @@ from functools import partial
 import numpy as np
 
 from bids_painpredict.models.features.exclusion import included_regions
-from bids_painpredict.models.features.feature_set import MOST_VALUES, FeatureSet, too_many_values
-from bids_painpredict.models.features.wide import WideFeatureSet
+from bids_painpredict.models.features.feature_set import (
+    MOST_VALUES,
+    FeatureSet,
+    WideFeatureSet,
+    too_many_values,
+)
 from bids_painpredict.models.span.span import Span, shared_span, weighted_span
-from bids_painpredict.models.steps.select import DropConstant
+from bids_painpredict.models.steps import DropConstant
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis
 from bids_painpredict.study import Study, fingerprint

@@ -8,9 +8,7 @@ from bids_painpredict.machines.kernels import kernel_matrices
 from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.models.model import BrainModel
 from bids_painpredict.models.span.span import Span
-from bids_painpredict.models.steps.centre import Centre
-from bids_painpredict.models.steps.project import Project
-from bids_painpredict.models.steps.step import Step
+from bids_painpredict.models.steps import Centre, Project, Step
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Study
 

@@ -1,4 +1,4 @@
-"""One target per person: each run is a sample, and a person's runs vote together."""
+"""The designs with no course in time: images, and one target for each person."""
 
 from typing import ClassVar
 
@@ -7,6 +7,30 @@ import numpy as np
 from bids_painpredict.designs.design import Design, Sampling, SignalKind, Window
 from bids_painpredict.signals.scaling import centre_within, signal_unit
 from bids_painpredict.study import Array, Run, Study, groups_of
+
+
+class Images(Design):
+    name = "images"
+    sample_noun = "an image"
+    description = "Each image was one sample, and voxels without data counted as zero."
+    steps: ClassVar = {
+        "means": ("whiten", "favour-evoked"),
+        "voxels": ("damp-noisy", "favour-evoked"),
+    }
+    rating_steps = ("even-out-people",)
+    has_time_series = False
+    no_clock = "Images have no course in time, and the order of a table's rows means nothing."
+    per_person = "mean-images"
+
+    def sampler(self, run: Run, window: Window) -> Array:
+        return np.arange(len(run.samples))
+
+    def samples(self, series: Array, run: Run, sampling: Sampling) -> Array:
+        # Any scaling by the run would make an image depend on the others.
+        return np.nan_to_num(series) if np.isnan(series[0]).any() else series
+
+    def default_features(self, study: Study, by_label: bool) -> str:
+        return "regions" if study.has_personal_atlases else "voxels"
 
 
 class PerPerson(Design):
@@ -44,3 +68,22 @@ class PerPerson(Design):
 
     def pooled(self, values: Array, study: Study, rows: Array) -> Array:
         return np.asarray(values - centre_within(values, groups_of(study.person_of_row[rows])))
+
+
+class MeanImages(PerPerson):
+    name = "mean-images"
+    sample_noun = "a run's mean image"
+    description = "Each run's mean image was one sample, and a person's predictions were averaged."
+    steps: ClassVar = Images.steps
+    has_time_series = False
+    part_names = ()
+    per_person = "mean-images"
+
+    def sampling(self, window: Window, signals: SignalKind) -> Sampling:
+        return Sampling()
+
+    def samples(self, series: Array, run: Run, sampling: Sampling) -> Array:
+        return np.nan_to_num(series.mean(axis=0, keepdims=True))
+
+    def default_features(self, study: Study, by_label: bool) -> str:
+        return Images().default_features(study, by_label)

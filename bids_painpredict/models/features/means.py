@@ -1,4 +1,4 @@
-"""A table of numbers for each person, such as cortical thickness."""
+"""The plain feature sets: region means, voxels, and a table of measures."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,11 +7,53 @@ import numpy as np
 
 from bids_painpredict.designs.design import Design, Sampling
 from bids_painpredict.designs.registry import design_of
-from bids_painpredict.models.features.feature_set import FeatureSet
+from bids_painpredict.models.features.feature_set import FeatureSet, WideFeatureSet, positions_among
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis
 from bids_painpredict.study import Array, Atlas, Run, Study
 from bids_painpredict.targets.kind import TargetKind
+
+
+class Regions(FeatureSet):
+    name = "regions"
+    title = "Region means"
+    description = "the features came from each region's mean signal"
+    ranks_regions = True
+
+    def series(self, study: Study, run: Run) -> Array:
+        return run.regions[:, self.included]
+
+    def signal_names(self, atlas: Atlas) -> list[str]:
+        return [atlas.regions[region] for region in np.flatnonzero(self.included)]
+
+    def signal_regions(self, atlas: Atlas) -> Array:
+        return np.flatnonzero(self.included)
+
+    def signal_of_voxel(self, atlas: Atlas) -> Array:
+        return np.asarray(positions_among(self.included)[atlas.voxel_regions])
+
+
+class Voxels(WideFeatureSet):
+    name = "voxels"
+    title = "Voxels"
+    description = "the features came from each voxel's signal"
+    signals = "voxels"
+    needs_same_voxels = True
+    ranks_regions = True
+
+    @staticmethod
+    def count_signals(atlas: Atlas, included: Array) -> int:
+        return int(included[atlas.voxel_regions].sum())
+
+    def series(self, study: Study, run: Run) -> Array:
+        assert run.voxels is not None
+        return np.asarray(run.voxels()[self.included[run.atlas.voxel_regions]]).T
+
+    def signal_regions(self, atlas: Atlas) -> Array:
+        return np.asarray(atlas.voxel_regions[self.included[atlas.voxel_regions]])
+
+    def signal_of_voxel(self, atlas: Atlas) -> Array:
+        return positions_among(self.included[atlas.voxel_regions])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,0 @@
-"""The steps between extracted features and the machine. Each fits, applies and saves itself."""
