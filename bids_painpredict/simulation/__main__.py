@@ -9,6 +9,7 @@ from typing import Any
 from bids_painpredict.errors import UserError
 from bids_painpredict.settings import flag
 from bids_painpredict.simulation import Scenario, write_study
+from bids_painpredict.simulation.sources import SOURCE_KINDS
 
 parser = argparse.ArgumentParser(
     prog="python -m bids_painpredict.simulation",
@@ -22,6 +23,8 @@ for field in fields(Scenario):
         kind = {"action": "store_true"}
     elif field.name == "design":
         kind = {"choices": ("continuous", "trials")}
+    elif field.name == "sources":
+        kind = {"choices": SOURCE_KINDS}
     parser.add_argument(
         flag(field.name), default=field.default, help="default: %(default)s", **kind
     )

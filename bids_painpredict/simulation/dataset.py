@@ -69,8 +69,9 @@ def _run_path(person: str, entities: dict[str, str], numbered: bool) -> str:
 def _events(samples: pd.DataFrame, scenario: Scenario) -> pd.DataFrame:
     if scenario.design == "continuous":
         return samples.assign(duration=scenario.tr)[["onset", "duration", "rating"]]
-    stimuli = samples[["onset", "duration", "temperature", "rating", "trial_type"]]
+    level, seconds_to_rate = ("intensity", 2) if scenario.fast_trials else ("temperature", 4)
+    stimuli = samples[["onset", "duration", level, "rating", "trial_type"]]
     answers = pd.DataFrame(
-        {"onset": samples["rating_onset"], "duration": 4, "trial_type": "rating"}
+        {"onset": samples["rating_onset"], "duration": seconds_to_rate, "trial_type": "rating"}
     )
     return pd.concat([stimuli, answers]).sort_values("onset").round(3)

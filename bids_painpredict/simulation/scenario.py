@@ -1,35 +1,62 @@
 """A simulated pain study, as arrays: episodes or trials, sources, drift, motion and noise."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property, partial
+from math import factorial
 
 import numpy as np
 import pandas as pd
 from scipy import ndimage
 
+from bids_painpredict.errors import UsageError, near_match
 from bids_painpredict.inputs.scans.atlases import DATA, read_atlas
 from bids_painpredict.signals.clusters import average_voxels
+from bids_painpredict.simulation.noise import (
+    NETWORKS,
+    network_courses,
+    network_loadings,
+    smooth,
+    smooth_in_space,
+)
+from bids_painpredict.simulation.sources import (
+    RATING_HAND,
+    SOURCE_KINDS,
+    SOURCES,
+    SOURCES_ELSEWHERE,
+    bystanders,
+    region_map,
+    source_map,
+)
 from bids_painpredict.study import Array, GridAtlas, Run, Study
 
 SPACE = "MNI152NLin2009cAsym"
-SOURCES = {
-    "R_insula_posterior": 1.0,
-    "R_insula_anterior": 0.9,
-    "L_insula_anterior": 0.8,
-    "R_operculum_parietal": 1.0,
-    "R_thalamus_lateral": 0.8,
-    "R_postcentral_hand": 0.9,
-    "R_cingulate_midanterior": 1.0,
-    "L_cingulate_anterior": -0.8,
-    "L_cingulate_posterior": -0.8,
-}
-SOURCE_RADIUS_MM = 10.0
 USUAL_PEAK = 70.0
 ONGOING_PAIN = 50.0
 LEVEL = 1000.0
 RESPONSE_LAG = 4.0
+HRF_PEAK = 0.1754
 DRIFT_COMPONENTS = 8
 MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
+
+
+class Stream(IntEnum):
+    """Each part has random numbers of its own, so that switching it on changes no other part."""
+
+    PATTERN = 2
+    SMOOTH_NOISE = 3
+    NETWORKS = 4
+    RATING_NOISE = 5
+    EVOKED = 6
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """What happens in a run, with the brain's responses as a value for each volume."""
+
+    samples: pd.DataFrame
+    pain: Array  # in rating points
+    stimulus: Array  # peaks at 1, however much it hurts
 
 
 @dataclass(frozen=True)
@@ -48,6 +75,19 @@ class Scenario:
     tones                 every third stimulus is a painless tone
     scale                 the top of the declared rating scale
     whole_brain           written scans reach past the box around the regions
+
+    sources               blobs, whole regions, a fine pattern of voxels, or blobs elsewhere:
+                          in regions that pain studies seldom report
+    pattern_spread        the share of a pattern's variance that is the person's alone, 0 to 1
+    smooth_noise          per cent: noise that neighbouring voxels share
+    shared_noise          per cent: slow noise of networks of regions, and a global signal
+    rating_noise          points of 100: error in the ratings, which the brain does not follow
+    curvature             points of 100 for each squared step from the middle stimulus
+    evoked                per cent: a response to every stimulus, however much it hurts
+    side_effect           per cent: the same in even sessions alone, in regions that have no
+                          source but share the sources' network noise
+    fast_trials           shocks about 8 s apart, rated 3 s later, with the canonical HRF
+    hand                  per cent: the rating hand's response, at a usual peak rating
     """
 
     people: int = 7
@@ -72,6 +112,26 @@ class Scenario:
     ongoing: bool = False
     coupling: float = 0.0
     scale: float = 100.0
+    sources: str = "blobs"
+    pattern_spread: float = 0.0
+    smooth_noise: float = 0.0
+    shared_noise: float = 0.0
+    rating_noise: float = 0.0
+    curvature: float = 0.0
+    evoked: float = 0.0
+    side_effect: float = 0.0
+    fast_trials: bool = False
+    hand: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.sources not in SOURCE_KINDS:
+            raise near_match("--sources", self.sources, SOURCE_KINDS)
+        if not 0 <= self.pattern_spread <= 1:
+            raise UsageError(f"--pattern-spread is {self.pattern_spread}. Give a share, 0 to 1.")
+        if self.design == "continuous" and (self.fast_trials or self.hand or self.curvature):
+            raise UsageError("--fast-trials, --hand and --curvature need --design trials.")
+        if self.side_effect and self.sessions < 2:
+            raise UsageError("--side-effect acts in even sessions. Give --sessions 2 or more.")
 
     @property
     def run_entities(self) -> list[dict[str, str]]:
@@ -95,19 +155,46 @@ class Scenario:
         labels = ndimage.affine_transform(fine.labels, to_fine, output_shape=shape, order=0)
         return GridAtlas("simulated", fine.regions, labels, fine.affine @ to_fine, space=SPACE)
 
+    @property
+    def source_gains(self) -> dict[str, float]:
+        """The regions in which everyone responds to pain, and how strongly."""
+        return SOURCES_ELSEWHERE if self.sources == "elsewhere" else SOURCES
+
+    @property
+    def side_effect_regions(self) -> tuple[str, ...]:
+        return bystanders(self.atlas, self.source_gains, network_loadings(self._usual_networks))
+
+    def pattern(self, person: int) -> Array:
+        """A person's response to pain, as a volume."""
+        rng = np.random.default_rng([self.seed, person + 1, 0])
+        shared = source_map(
+            self.atlas, self.source_gains, self.sources, rng, self._rng(Stream.PATTERN)
+        )
+        if not self.pattern_spread:
+            return shared
+        rng = self._rng(Stream.PATTERN, person)
+        # Either sign is as likely in every region, so these parts have nothing in common.
+        gains = {name: rng.normal() for name in self.atlas.regions}
+        personal = source_map(self.atlas, gains, self.sources, rng, rng)
+        personal *= np.linalg.norm(shared) / np.linalg.norm(personal)
+        return np.sqrt(1 - self.pattern_spread) * shared + np.sqrt(self.pattern_spread) * personal
+
     def scan(self, person: int, run: int) -> tuple[Array, pd.DataFrame, pd.DataFrame]:
         """One run's scan (x, y, z, volumes), its samples and its motion parameters."""
         rng = np.random.default_rng([self.seed, person + 1, run + 1])
         times = self.tr * np.arange(self.volumes)
         treated = run // self.runs % 2
         gain = self._pain_gain(person, run // self.runs) * (1 - treated * self.relief)
-        protocol = self._episode if self.design == "continuous" else self._trials
-        samples, response = protocol(rng, gain)
+        protocol = (self._episode if self.design == "continuous" else self._trials)(rng, gain)
+        samples, response = protocol.samples, protocol.pain
         reported = samples["rating"] * (1 - treated * self.reported_relief)
+        if self.rating_noise:
+            errors = self._rng(Stream.RATING_NOISE, person, run).normal(size=len(samples))
+            reported += self.rating_noise * errors
         samples["rating"] = reported.clip(0, 100).round(1) * (self.scale / 100)
-        motion = _smooth(rng, (self.volumes, 6), (0.7, 0)) * [0.1, 0.1, 0.1, 0.002, 0.002, 0.002]
+        motion = smooth(rng, (self.volumes, 6), (0.7, 0)) * [0.1, 0.1, 0.1, 0.002, 0.002, 0.002]
         courses = [self.signal * response / USUAL_PEAK, 2 * motion[:, 2]]
-        maps = [self._sources(person), self._field(rng)]
+        maps = [self.pattern(person), self._field(rng)]
         common = np.random.default_rng([self.seed, 0, 0])
         for component in range(DRIFT_COMPONENTS):
             source = common if self.shared_clock and component % 4 else rng
@@ -118,11 +205,54 @@ class Scenario:
         if self.coupling:
             courses.append(self.coupling * response / USUAL_PEAK * rng.normal(size=self.volumes))
             maps.append(maps[0])
+        for volume, course in self._other_responses(protocol, treated) + self._networks(
+            person, run
+        ):
+            maps.append(volume)
+            courses.append(course)
         scan = np.stack(maps, axis=-1).astype(np.float32) @ np.array(courses, np.float32)
         scan += self.noise * rng.standard_normal(scan.shape, np.float32)
+        if self.smooth_noise:
+            noise_rng = self._rng(Stream.SMOOTH_NOISE, person, run)
+            scan += self.smooth_noise * smooth_in_space(noise_rng, scan.shape, self.voxel_mm)
         scan *= LEVEL / 100
         scan += LEVEL
         return scan, samples, pd.DataFrame(motion, columns=MOTION)
+
+    def _rng(self, stream: Stream, person: int = -1, run: int = -1) -> np.random.Generator:
+        """Random numbers of the whole study, of a person, or of a person's run."""
+        return np.random.default_rng([self.seed, person + 1, run + 1, stream])
+
+    def _other_responses(self, protocol: Protocol, treated: int) -> list[tuple[Array, Array]]:
+        """The map and the time course of each response that is not to pain."""
+        responses = []
+        if self.evoked:
+            volume = (1 + self._field(self._rng(Stream.EVOKED))) / np.sqrt(2)
+            responses.append((volume, self.evoked * protocol.stimulus))
+        if self.side_effect and treated:
+            volume = region_map(self.atlas, np.isin(self.atlas.regions, self.side_effect_regions))
+            responses.append((volume, self.side_effect * protocol.stimulus))
+        if self.hand:
+            volume = region_map(self.atlas, np.isin(self.atlas.regions, RATING_HAND))
+            movements = protocol.samples["rating"].to_numpy() * (100 / self.scale) / USUAL_PEAK
+            onsets = protocol.samples["rating_onset"].to_numpy()
+            delays = self.tr * np.arange(self.volumes)[:, None] - onsets
+            responses.append((volume, self.hand * canonical_hrf(delays) @ movements))
+        return responses
+
+    @property
+    def _usual_networks(self) -> Array:
+        return self._rng(Stream.NETWORKS).normal(size=(NETWORKS, len(self.atlas.regions)))
+
+    def _networks(self, person: int, run: int) -> list[tuple[Array, Array]]:
+        """The map and the time course of the global signal and of each network."""
+        if not self.shared_noise:
+            return []
+        loadings = network_loadings(self._usual_networks, self._rng(Stream.NETWORKS, person))
+        maps = [region_map(self.atlas, loading) for loading in loadings]
+        maps[0][:] = loadings[0, 0]  # The global signal reaches beyond the regions.
+        courses = network_courses(self._rng(Stream.NETWORKS, person, run), self.volumes, self.tr)
+        return list(zip(maps, self.shared_noise * courses, strict=True))
 
     def _pain_gain(self, person: int, session: int) -> float:
         rng = np.random.default_rng([self.seed, person + 1, 0, 1])
@@ -130,52 +260,51 @@ class Scenario:
         levels = rng.permutation(np.linspace(-1, 1, self.sessions)) if self.sessions > 1 else [0]
         return float(own * (1 + self.session_spread * levels[session]))
 
-    def _episode(self, rng: np.random.Generator, gain: float) -> tuple[pd.DataFrame, Array]:
+    def _episode(self, rng: np.random.Generator, gain: float) -> Protocol:
         times = self.tr * np.arange(self.volumes)
         onset = times[-1] * (0.2 if self.shared_clock else rng.uniform(0.08, 0.4))
         rise = times[-1] * rng.uniform(0.1, 0.2)
         age = np.maximum(times - onset, 0) / rise
-        wander = 1 + 0.1 * _smooth(rng, (self.volumes,), (8,))
+        wander = 1 + 0.1 * smooth(rng, (self.volumes,), (8,))
         pain = USUAL_PEAK * rng.uniform(0.75, 1.25) * (age * np.exp(1 - age)) ** 2 * wander
         pain = gain * (ONGOING_PAIN * wander if self.ongoing else pain)
-        rating = pain + 1.5 * _smooth(rng, (self.volumes,), (1,))
+        rating = pain + 1.5 * smooth(rng, (self.volumes,), (1,))
         samples = pd.DataFrame({"onset": times, "rating": rating})
-        return samples, np.interp(times - RESPONSE_LAG, times, pain)
+        stimulus = self.ongoing | (times - RESPONSE_LAG > onset)
+        return Protocol(samples, np.interp(times - RESPONSE_LAG, times, pain), 1.0 * stimulus)
 
-    def _trials(self, rng: np.random.Generator, gain: float) -> tuple[pd.DataFrame, Array]:
+    def _trials(self, rng: np.random.Generator, gain: float) -> Protocol:
         times = self.tr * np.arange(self.volumes)
-        onsets = np.arange(6, times[-1] - 24, 30.0)
-        onsets = (onsets + rng.uniform(0, 3, len(onsets))).round(2)
+        interval, jitter = (8.0, 2) if self.fast_trials else (30.0, 3)
+        onsets = np.arange(6, times[-1] - 24, interval)
+        onsets = (onsets + rng.uniform(0, jitter, len(onsets))).round(2)
         temperature = rng.choice([45.0, 46.0, 47.0, 48.0], len(onsets))
         pain = rng.uniform(40, 55) + 12 * (temperature - 46.5) + rng.normal(0, 10, len(onsets))
+        pain += self.curvature * ((temperature - 46.5) ** 2 - 1.25)  # 1.25 is the squares' mean
         if self.slow_ratings:
-            pain = pain.mean() + pain.std() * _smooth(rng, pain.shape, (1.5,))
+            pain = pain.mean() + pain.std() * smooth(rng, pain.shape, (1.5,))
         tone = (np.arange(len(onsets)) % 3 == 2) & self.tones
         pain, temperature = np.where(tone, 0, gain * pain), np.where(tone, np.nan, temperature)
-        response = np.exp(-0.5 * ((times[:, None] - onsets - 9) / 3.5) ** 2) @ pain
         samples = pd.DataFrame({"onset": onsets, "rating": pain})
-        samples = samples.assign(duration=8.0, rating_onset=onsets + 16, temperature=temperature)
-        return samples.assign(trial_type=np.where(tone, "tone", "heat")), response
-
-    def _sources(self, person: int) -> Array:
-        rng = np.random.default_rng([self.seed, person + 1, 0])
-        grid = np.moveaxis(np.indices(self.atlas.labels.shape), 0, -1) * self.voxel_mm
-        strength = np.zeros(self.atlas.labels.shape)
-        for name, gain in SOURCES.items():
-            region = self.atlas.labels == self.atlas.regions.index(name) + 1
-            if region.any():
-                centre = grid[region].mean(axis=0) + rng.normal(0, 1.5, 3)
-                near = np.linalg.norm(grid - centre, axis=-1) <= SOURCE_RADIUS_MM
-                strength[region & near] = gain * rng.uniform(0.8, 1.2)
-        return strength
+        delays = times[:, None] - onsets
+        if self.fast_trials:
+            responses, painful = canonical_hrf(delays), "shock"
+            columns = {"duration": 0.5, "rating_onset": onsets + 3, "intensity": temperature - 44}
+        else:
+            responses, painful = np.exp(-0.5 * ((delays - 9) / 3.5) ** 2), "heat"
+            columns = {"duration": 8.0, "rating_onset": onsets + 16, "temperature": temperature}
+        samples = samples.assign(**columns, trial_type=np.where(tone, "tone", painful))
+        return Protocol(samples, responses @ pain, responses.sum(axis=1))
 
     def _field(self, rng: np.random.Generator) -> Array:
-        return _smooth(rng, self.atlas.labels.shape, (8 / self.voxel_mm,) * 3)
+        return smooth(rng, self.atlas.labels.shape, (8 / self.voxel_mm,) * 3)
 
 
-def _smooth(rng: np.random.Generator, shape: tuple[int, ...], widths: tuple[float, ...]) -> Array:
-    noise = ndimage.gaussian_filter(rng.normal(size=shape), widths, mode="wrap")
-    return np.asarray(noise / noise.std())
+def canonical_hrf(delays: Array) -> Array:
+    """SPM's double-gamma response, at these seconds after a brief event. It peaks at about 1."""
+    seconds = np.maximum(delays, 0)
+    gammas = seconds**5 / factorial(5) - seconds**15 / factorial(15) / 6
+    return np.asarray(gammas * np.exp(-seconds) / HRF_PEAK)
 
 
 def simulate_study(scenario: Scenario) -> Study:
