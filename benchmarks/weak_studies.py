@@ -32,7 +32,7 @@ WEAK = {
     "elsewhere": replace(TRIALS, sources="elsewhere", signal=1.2),
 }
 # The drug takes away 30% of the pain, about 15 points. With relief=0, only its side effect is left.
-WEAK_DRUG = replace(WEAK["blobs"], sessions=2, relief=0.3, side_effect=0.3)
+WEAK_DRUG = replace(WEAK["blobs"], sessions=2, relief=0.3, side_effect=0.5)
 
 
 def held_out_r(scenario):
