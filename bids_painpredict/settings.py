@@ -64,6 +64,9 @@ class Selection(Options):
     space: str | None = _input(None, "the space to read, where a derivative has several", "NAME")
     pool: tuple[Path, ...] = _input(
         (), "group level: add the participant outputs of other studies", "OUTPUT_DIR")
+    rescale: str | None = _input(
+        None, "group level: put images that differ in their units on one scale, by study or by "
+        "person", choices=("study", "person"))
     max_fd: float | None = _input(
         None, "leave out runs whose mean framewise displacement is larger", "MM", low=0)
     skip_bids_validation: bool = _input(
@@ -158,9 +161,15 @@ class Analysis(Options):
         None, "the published method, to the letter; its score is circular", choices=("paper",))
     # The choices of these two are in their registries, against which `make_settings` checks them.
     features: tuple[str, ...] = _model(
-        (), "one or more of {choices}; without it, clusters, or regions for parcel series", "NAME")
+        (), "one or more of {choices}; without it, multiscale, with clusters beside it for "
+        "scans; or regions for parcel series", "NAME")
     machine: tuple[Any, ...] = _model(("nu-method",), "one or more of {choices}", "NAME")
-    kernel: str = _model("gaussian", "the kernel of the kernel machines", choices=KERNELS)
+    kernel: str | None = _model(
+        None, "the kernel of the kernel machines; without it, gaussian for clusters and with "
+        "--sigmas, and else linear", choices=KERNELS)
+    prior: str | None = _model(
+        None, "where multiscale should look: pain, none, or a map in the data's space; without it, "
+        "pain in MNI space", "NAME_OR_MAP")
     nu: float = _model(1.0, "the order of the nu-method", "NU", low=0.01, high=20)
     sigmas: tuple[float, ...] = _model(
         (), "kernel widths to tune over; without it, the training data set them", "SIGMA", low=1e-9)
@@ -176,6 +185,9 @@ class Analysis(Options):
         120.0, "the window of connectivity for continuous ratings", "SECONDS", low=1)
     measures: Path | None = _model(
         None, "a TSV of numbers per participant_id, for --features measures", "FILE")
+    measure_columns: tuple[str, ...] = _model(
+        (), "the features among the columns of a --measures table of samples; * matches any text",
+        "PATTERN")
     trial_window: tuple[float, float] | None = _signals(
         None, "seconds from the stimulus's onset; without it, from 2 s until 2 s after the "
         "training people's usual rating onset at the latest", ("START", "END"), low=-60, high=600)
@@ -186,6 +198,12 @@ class Analysis(Options):
     contrast: tuple[str, ...] = _validation(
         (), "compare conditions, A minus B; COLUMN is an events or images column, an entity such "
         "as ses, or a column of participants.tsv or sessions.tsv", "COLUMN=A,B")
+    covariates: tuple[str, ...] = _validation(
+        (), "columns that adjust each contrast and mediation", "COLUMN")
+    mediation: tuple[str, ...] = _validation(
+        (), "does the brain's response carry this column's effect on the ratings?", "COLUMN[=A,B]")
+    train_on: tuple[str, ...] = _validation(
+        (), "only the samples that pass these filters train; all are predicted", "FILTER")
     pain_free: tuple[float, float] | None = _validation(
         None, "seconds of every continuous run in which no one is in pain, on which its level is "
         "anchored; without it, the training people's ratings tell", ("START", "END"), low=0)
@@ -195,7 +213,9 @@ class Analysis(Options):
     signature: tuple[Path, ...] = _validation(
         (), "weight maps whose responses are wanted, with or without ratings; give them at both "
         "levels", "MAP")
-    n_permutations: int = _validation(0, "full refits under each null", "N", low=0, high=100_000)
+    n_permutations: int | None = _validation(
+        None, "refit every model this often under each null, or 0 for none; without it, the first "
+        "model is refitted up to 999 times", "N", low=0, high=100_000)
     maps: tuple[str, ...] = _validation(
         (), "where the signal is: one or more of {choices}", "NAME", choices=MAPS)
     searchlight_radius: float = _validation(6.0, "the searchlight's radius", "MM", low=1, high=20)
@@ -206,6 +226,9 @@ class Analysis(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "folds", str(self.folds))
+        object.__setattr__(self, "prior", self.prior and str(self.prior))
+        if self.kernel is None and (self.sigmas or self.preset):
+            object.__setattr__(self, "kernel", "gaussian")
         if self.preset:
             object.__setattr__(self, "features", self.features or PAPER["features"])
             refuse_against_preset(vars(self))

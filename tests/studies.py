@@ -31,7 +31,12 @@ def mean_r(study, predictions):
     return np.mean([part["y"].corr(part["f"]) for _, part in frame])
 
 
-def run(bids, output, level, *options):
+def run(bids, output, level, *options, refit=False):
+    """Only the tests of p-values and intervals wait for the default's refits."""
+    if level == "group" and not (
+        refit or "--n-permutations" in options or "--apply-model" in options
+    ):
+        options += ("--n-permutations", "0")
     return main([str(word) for word in (bids, output, level, "--no-report", *options)])
 
 

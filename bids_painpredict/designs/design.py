@@ -30,6 +30,13 @@ class Sampling:
     standardise: bool = False  # by each signal's own deviation in the run, not by a common unit
     before: Window | None = None  # a stretch before the response, which is then the first part
     detrend: bool = False  # whether each stretch loses its slope before it is correlated
+    pooled: bool = False  # whether its one part is the mean of those that the response would have
+
+    @property
+    def pooling(self) -> Array:
+        """Each part's share in the mean of the response's parts."""
+        is_response = np.arange(self.parts) >= (self.before is not None)
+        return np.asarray(is_response / is_response.sum())
 
 
 class Design(ABC):
@@ -40,8 +47,6 @@ class Design(ABC):
     description: ClassVar[str] = ""
     stretch: ClassVar[str] = "over each run"
     signal_clauses: ClassVar[dict[SignalKind, str]] = {}  # what holds for one kind of signal alone
-    # The nulls that its tests must beat, where the target varies within people.
-    nulls: ClassVar[tuple[str, ...]] = ("circular-shift",)
     # Between "centre" and "drop-constant" of every model, by the kind of signal.
     steps: ClassVar[dict[SignalKind, tuple[str, ...]]] = {}
     rating_steps: ClassVar[tuple[str, ...]] = ()
@@ -105,13 +110,13 @@ class Design(ABC):
         """Each sample's place in the course of its run, and the usual step between two."""
         return np.arange(len(run.samples), dtype=float), 1.0
 
-    def default_features(self, study: Study, by_label: bool) -> str:
-        """`by_label` if the target is an events column's classes, which no single r describes."""
+    def default_features(self, study: Study, kind: TargetKind) -> list[str]:
+        """The default model's, and then any that every default analysis has beside it."""
         if not study.atlas.has_voxels or study.has_personal_atlases:
-            return "regions"
-        if by_label:
-            return "voxels"
-        return "clusters" if study.atlas.has_neighbours else "regions"
+            return ["regions"]
+        if study.atlas.has_neighbours:
+            return ["multiscale", "clusters"] if self.has_time_series else ["multiscale"]
+        return ["regions" if kind.is_ordered and self.has_time_series else "voxels"]
 
     def learning_groups(
         self, study: Study, train: Array, y: Array, kind: TargetKind
@@ -122,6 +127,18 @@ class Design(ABC):
         if kind.classifies or share_within < LEAST_SHARE_WITHIN_PEOPLE:
             return [np.arange(len(train))]
         return people
+
+    def in_order(self, study: Study, rows: Array) -> Array:
+        """The places of `rows` by run, and then by time.
+
+        Samples with no onset go by their signals, so that the order of a table changes nothing.
+        """
+        onsets, runs = np.nan_to_num(study.onsets[rows]), study.run_of_row[rows]
+        sums = np.zeros(len(rows))
+        for run, places, own_rows in study.split_by_run(rows):
+            if len(run.regions) == len(run.samples) and run.tr is None:
+                sums[places] = np.nansum(run.regions[own_rows], axis=1)
+        return np.lexsort((sums, onsets, runs))
 
     def predicted_together(self, study: Study) -> Array:
         """For each row, the label of the rows that its prediction may depend on."""

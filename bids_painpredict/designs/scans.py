@@ -17,8 +17,6 @@ class Continuous(Design):
     sample_noun = "a volume"
     description = "Signals were centred, and put on a common scale, within each run."
     stretch = "in linearly detrended windows of {connectivity_window:g} s"
-    # People may share a drift and an onset, which only a swap of whole curves keeps.
-    nulls = ("circular-shift", "curve-swap")
     samples_between_stimuli = True
     high_pass = 0  # a pain episode lasts minutes, so a filter would remove it with the drift
     options = ("lag", "pain_free", "connectivity_window")
@@ -124,6 +122,9 @@ class Trials(Design):
 
 def _part_weights(run: Run, sampling: Sampling) -> Array:
     """(parts, trials, volumes). No trial's weights depend on which other trials there are."""
+    if sampling.pooled:
+        parts = sample_weights(run, sampling.window, parts_of(sampling.window))
+        return np.asarray(parts.mean(axis=0, keepdims=True))
     if sampling.before is None:
         return sample_weights(run, sampling.window, sampling.parts)
     response = sample_weights(run, sampling.window, sampling.parts - 1)

@@ -7,6 +7,7 @@ import numpy as np
 from bids_painpredict.designs.design import Design, Sampling, SignalKind, Window
 from bids_painpredict.signals.scaling import centre_within, signal_unit
 from bids_painpredict.study import Array, Run, Study, groups_of
+from bids_painpredict.targets.kind import TargetKind
 
 
 class Images(Design):
@@ -28,9 +29,6 @@ class Images(Design):
     def samples(self, series: Array, run: Run, sampling: Sampling) -> Array:
         # Any scaling by the run would make an image depend on the others.
         return np.nan_to_num(series) if np.isnan(series[0]).any() else series
-
-    def default_features(self, study: Study, by_label: bool) -> str:
-        return "regions" if study.has_personal_atlases else "voxels"
 
 
 class PerPerson(Design):
@@ -60,8 +58,8 @@ class PerPerson(Design):
     def stretches(self, run: Run, window: Window) -> Array:
         return self.sampler(run, window)
 
-    def default_features(self, study: Study, by_label: bool) -> str:
-        return "connectivity" if len(study.atlas.regions) > 1 else "regions"
+    def default_features(self, study: Study, kind: TargetKind) -> list[str]:
+        return ["connectivity" if len(study.atlas.regions) > 1 else "regions"]
 
     def predicted_together(self, study: Study) -> Array:
         return study.person_of_row
@@ -85,5 +83,5 @@ class MeanImages(PerPerson):
     def samples(self, series: Array, run: Run, sampling: Sampling) -> Array:
         return np.nan_to_num(series.mean(axis=0, keepdims=True))
 
-    def default_features(self, study: Study, by_label: bool) -> str:
-        return Images().default_features(study, by_label)
+    def default_features(self, study: Study, kind: TargetKind) -> list[str]:
+        return Images().default_features(study, kind)

@@ -8,7 +8,6 @@ from scipy.special import stdtr, stdtrit
 
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.evaluation.estimates import (
-    FOLD_DEPENDENCE,
     Estimate,
     mean_estimate,
     pseudo_values,
@@ -26,7 +25,7 @@ PAIN_IN_ANCHOR = (
     "anchored prediction cannot show pain that was already there. Name a stretch with no pain with "
     "--pain-free START END, or use --features connectivity."
 )
-WHOLLY_LEARNT = 1.4  # the variance that folds add, as a multiple; from simulation
+
 ROUNDING = 1e-9
 
 
@@ -53,7 +52,7 @@ class Values:
     anchor: Array | None = None  # the stretches on which they are anchored
     targets: Array | None = None  # what they predict, for each row
     kind: TargetKind = field(default_factory=Numbers)
-    shares_training: bool = False  # whether people's values come from models of each other
+    variance_ratio: float = 1.0  # above one where people's values come from models of each other
     personal: bool = False
     circular: bool = False
     note: str | None = None
@@ -153,19 +152,6 @@ def _means(table: pd.DataFrame, unit: str) -> pd.DataFrame:
     return table.groupby(table[unit].to_numpy()).agg(how)
 
 
-def variance_ratio(study: Study, sides: Array, measured: Values) -> float:
-    """Folds depend on each other as far as each learnt from this very difference in the others."""
-    if measured.targets is None or not measured.shares_training:
-        return 1.0
-    rated = np.flatnonzero(np.isfinite(measured.targets))
-    y = measured.kind.encode(measured.targets[rated])
-    groups = design_of(study).learning_groups(study, rated, y, measured.kind)
-    y, x = centre_within(y, groups), centre_within(sides[rated].astype(float), groups)
-    explained = np.square(x @ y).sum() * y.shape[1] / ((x @ x) * np.square(y).sum() or 1)
-    # A difference that is a small part of the targets is mostly not learnt from at all.
-    return 1 + WHOLLY_LEARNT * min(float(explained), 1) ** 2
-
-
 def held_out_slope(study: Study, sides: Array, measured: Values) -> Estimate:
     """The rise in the prediction for each point of the rating, within a person and a condition.
 
@@ -187,4 +173,4 @@ def held_out_slope(study: Study, sides: Array, measured: Values) -> Estimate:
         return np.array([y[kept] @ f[kept] / (y[kept] @ y[kept] or np.nan)])
 
     values = pseudo_values(slope, groups_of(independent_units(study, rows)))
-    return mean_estimate(values[:, 0], FOLD_DEPENDENCE if measured.shares_training else 1)
+    return mean_estimate(values[:, 0], measured.variance_ratio)

@@ -1,7 +1,8 @@
 """Cross-validation: the one path that models, baselines and permutations all take."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,7 @@ from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.model import Model
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
-from bids_painpredict.study import Array, Study, groups_of
+from bids_painpredict.study import Array, Study, fingerprint, groups_of
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class FoldResult:
     signs: Array | None = None  # of the selected clusters
     window: Window | None = None  # of trials
     steps: Sequence[str] = ()  # those that ran
+    pattern: Array | None = None  # the test rows' responses along the training data's pain pattern
+    is_blind: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,10 @@ class Validation:
     study: Study
     level_fault: str | None = None  # why runs cannot be compared by them, if they cannot
     anchor: Array | None = None  # the pain-free stretches, of the first fold
+    pattern: Array | None = None  # each row's response along its fold's pain pattern
+    is_blind: bool = False  # whether every fold was trained within the learner's conditions
+    # The jackknife: by the unit that is deleted, the whole cross-validation without it.
+    replicates: Mapping[int, "Validation"] = field(default_factory=dict)
 
     @property
     def keeps_level(self) -> bool:
@@ -134,17 +141,79 @@ def validate_together(
         learner.check(study, targets, len(rows))
     tested, shared = folds or [Fold(rows[:0], rows)], (study, learners, targets[:, None])
     by_fold = list(run_jobs(_validate_fold, shared, tested, execution, "folds"))
-    validations = []
-    for learner, results in zip(learners, zip(*by_fold, strict=True), strict=True):
-        decisions = np.full((len(rows), learner.kind.outputs), np.nan)
-        for fold, result in zip(tested, results, strict=True):
-            decisions[fold.test] = result.test
-        fault = next(filter(None, (result.level_fault for result in results)), None)
-        trained = results[: len(folds)]
-        validations.append(
-            Validation(learner, folds, trained, decisions, study, fault, results[0].anchor)
+    by_learner = zip(learners, zip(*by_fold, strict=True), strict=True)
+    validations = [_collected(study, learner, tested, results) for learner, results in by_learner]
+    return validations if folds else [replace(v, folds=(), results=()) for v in validations]
+
+
+def _collected(
+    study: Study, learner: Learner, folds: Sequence[Fold], results: Sequence[FoldResult]
+) -> Validation:
+    decisions = np.full((len(study.run_of_row), learner.kind.outputs), np.nan)
+    pattern = np.full(len(decisions), np.nan)
+    for fold, result in zip(folds, results, strict=True):
+        decisions[fold.test] = result.test
+        pattern[fold.test] = np.nan if result.pattern is None else result.pattern
+    return Validation(
+        learner,
+        folds,
+        results,
+        decisions,
+        study,
+        next(filter(None, (result.level_fault for result in results)), None),
+        results[0].anchor,
+        pattern if np.isfinite(pattern).any() else None,
+        all(result.is_blind for result in results),
+    )
+
+
+def jackknifed(
+    validation: Validation, targets: Array, unit_of_row: Array, execution: Execution
+) -> Validation:
+    """With its replicates: each unit is deleted in turn, and the cross-validation is redone."""
+    study, learner = validation.study, replace(validation.learner, refit="jackknife")
+    rated = np.isfinite(targets)
+    folds_without = {
+        unit: [
+            replace(fold, train=fold.train[kept[fold.train]], test=fold.test[kept[fold.test]])
+            for fold in validation.folds
+            if kept[fold.test].any()
+        ]
+        for unit in np.unique(unit_of_row).tolist()
+        for kept in [unit_of_row != unit]
+    }
+    # Deleting a and holding out b trains the same model as deleting b and holding out a.
+    alike = defaultdict(list)
+    for fold in (fold for folds in folds_without.values() for fold in folds):
+        alike[fingerprint(fold.train[rated[fold.train]])].append(fold)
+    jobs, shared = list(alike.values()), (study, learner, targets[:, None])
+    fitted = run_jobs(_validate_alike, shared, jobs, execution, "jackknife")
+    result_of = {
+        id(fold): result
+        for folds, results in zip(jobs, fitted, strict=True)
+        for fold, result in zip(folds, results, strict=True)
+    }
+    replicates = {
+        unit: _collected(study, learner, folds, [result_of[id(fold)] for fold in folds])
+        for unit, folds in folds_without.items()
+    }
+    return replace(validation, replicates=replicates)
+
+
+def _validate_alike(shared: tuple[Study, Learner, Array], folds: list[Fold]) -> list[FoldResult]:
+    """Folds that have the same training rows, from one fit."""
+    study, learner, targets = shared
+    (model,) = fit_fold(study, learner, folds[0], targets)
+    brain = model.brain
+    return [
+        FoldResult(
+            model.decide(study, fold.test)[:, 0],
+            np.empty(0),
+            model.level,
+            pattern=brain.pattern_responses(study, fold.test) if brain else None,
         )
-    return validations
+        for fold in folds
+    ]
 
 
 def fit_fold(
@@ -159,18 +228,13 @@ def fit_fold(
     return learner.fit_columns(training)
 
 
-def levelled_decisions(
-    study: Study, learner: Learner, folds: Sequence[Fold], targets: Array
-) -> Array:
-    """Held-out (rows, columns, outputs) for many columns of targets, and nothing else."""
-    decisions, levels = np.full((*targets.shape, learner.kind.outputs), np.nan), []
-    for fold in folds:
-        models = fit_fold(study, learner, fold, targets)
-        parts = [held_out(model, study, fold) for model in models]
-        decisions[fold.test] = np.concatenate(parts, axis=1)
-        own = [m.level + np.zeros(part[0].size) for m, part in zip(models, parts, strict=True)]
-        levels.append(np.reshape(own, decisions.shape[1:]))
-    return on_one_level(decisions, folds, levels)
+def decide_columns(study: Study, learner: Learner, fold: Fold, targets: Array) -> FoldResult:
+    """Held-out decisions (rows, columns, outputs) for many columns of targets, and their levels."""
+    models = fit_fold(study, learner, fold, targets)
+    parts = [model.decide(study, fold.test) for model in models]
+    levels = [m.level + np.zeros(part[0].size) for m, part in zip(models, parts, strict=True)]
+    decisions = np.concatenate(parts, axis=1)
+    return FoldResult(decisions, np.empty(0), np.reshape(levels, decisions.shape[1:]))
 
 
 def held_out(model: Model, study: Study, fold: Fold) -> Array:
@@ -200,6 +264,8 @@ def _fold_result(model: Model, study: Study, fold: Fold) -> FoldResult:
         anchor=brain.anchor.stretches if brain.anchor else None,
         tuning=brain.tuning,
         steps=brain.steps_run,
+        pattern=brain.pattern_responses(study, fold.test),
+        is_blind=brain.is_blind,
         approximations=brain.approximations,
         signs=brain.extractor.selected_signs,
         window=brain.extractor.sampling.window if design_of(study).has_trial_window else None,

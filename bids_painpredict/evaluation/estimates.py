@@ -1,16 +1,16 @@
-"""Means over people, with their 95% intervals."""
+"""Means over people, with their 95% intervals and their tests."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 from bids_painpredict.study import Array, finite_mean
 
-# In cross-validation each pair of people meets twice, as learner and as judge. That doubles the
-# variance of the mean score, which fixed predictions and independent people would both miss.
-FOLD_DEPENDENCE = 2.0
+TIE = 1e-9
+MIN_JACKKNIFE_UNITS = 3
 UNBOUNDED = (-np.inf, np.inf)
 
 
@@ -29,13 +29,11 @@ def mean_estimate(
     values: Array,
     variance_ratio: float = 1.0,
     bounds: tuple[float, float] = UNBOUNDED,
-    shared_error: float = 0.0,
 ) -> Estimate:
     """Student's interval, for a mean whose variance is that many times what independence gives.
 
     Scores crowd against a bound and trail away from it, so the interval is taken on a scale with
-    none: Fisher's z between two bounds, and the logarithm above one. `shared_error` is on that
-    scale, and stands for what all the values have in common.
+    none: Fisher's z between two bounds, and the logarithm above one.
     """
     values = values[np.isfinite(values)]
     if len(values) < 2:
@@ -54,24 +52,42 @@ def mean_estimate(
     else:
         half = (high - low) / 2
         r = (mean - low) / half - 1
-        z_error = np.hypot(error / half / (1 - r * r), shared_error)
+        z_error = error / half / (1 - r * r)
         ends = low + half * (1 + np.tanh(np.arctanh(r) + sides * z_error))
     return Estimate(mean, float(ends[0]), float(ends[1]))
 
 
-def fold_variance(values: Array, chance: float, jackknifed: bool) -> float:
-    """What shared training adds to the variance of a mean score, as a multiple of that variance.
-
-    At chance it doubles it, and far from chance the models hardly depend on who trained them.
-    The allowances for few people and for the jackknife, which refits nothing, are from simulation.
-    """
+def p_above(values: Array, chance: float, variance_ratio: float = 1.0) -> float:
+    """One-sided, by Student's test of whether the values' mean lies above chance."""
     values = values[np.isfinite(values)]
-    if jackknifed:
-        return 2.5
-    if len(values) < 2 or not values.var():
-        return FOLD_DEPENDENCE - 1
-    t_squared = len(values) * (values.mean() - chance) ** 2 / values.var(ddof=1)
-    return float(7 / len(values) + (FOLD_DEPENDENCE - 1) / (1 + t_squared / 16))
+    if len(values) < 2:
+        return np.nan
+    excess, error = (
+        values.mean() - chance,
+        np.sqrt(variance_ratio * values.var(ddof=1) / len(values)),
+    )
+    if error <= TIE:
+        return float(excess <= TIE)
+    return float(stdtr(len(values) - 1, -excess / error))
+
+
+@dataclass(frozen=True)
+class Test:
+    """A one-sided test. It must reject every null, so `p_value` is the largest of theirs."""
+
+    __test__ = False  # not one for pytest to collect
+
+    observed: float
+    p_values: Mapping[str, float]  # by the null
+    method: str
+    nulls: Mapping[str, Array] = field(default_factory=dict)  # the permutations' scores, if any
+    refitted: bool = False
+    least_p: float = 0.0  # that the design or the number of permutations allows
+    per_person: Array | None = None
+
+    @property
+    def p_value(self) -> float:
+        return max(self.p_values.values())
 
 
 def pseudo_values(score: Callable[[Array], Array], units: Sequence[Array]) -> Array:
@@ -80,9 +96,13 @@ def pseudo_values(score: Callable[[Array], Array], units: Sequence[Array]) -> Ar
     Their mean is the score of all rows, and their spread gives its standard error.
     """
     whole = np.asarray(score(np.concatenate(units)), float)
-    if len(units) < 3:
+    if len(units) < MIN_JACKKNIFE_UNITS:
         return whole[None]
     others = [np.concatenate([*units[:index], *units[index + 1 :]]) for index in range(len(units))]
-    without = np.array([score(rows) for rows in others], float)
+    return from_deletions(whole, np.array([score(rows) for rows in others], float))
+
+
+def from_deletions(whole: Array, without: Array) -> Array:
+    """Pseudo-values, from the scores of everyone and those (units, scores) without each unit."""
     without = np.where(np.isfinite(without), without, whole)
-    return np.asarray(whole + (len(units) - 1) * (without.mean(axis=0) - without))
+    return np.asarray(whole + (len(without) - 1) * (without.mean(axis=0) - without))

@@ -14,6 +14,7 @@ LEAST_PEOPLE = 3
 MOST_LEAVE_ONE_OUT_COST = 300_000
 LARGE_COHORT_FOLDS = 10
 PERSONAL = ("run", "session")
+FAMILY = "family"
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,8 @@ def fold_kind(study: Study, analysis: Analysis) -> str:
     # Each fold has a fixed cost too, which counts where people have few rows.
     large = people * max(len(study.run_of_row), 30 * people) > MOST_LEAVE_ONE_OUT_COST
     if large and people > LARGE_COHORT_FOLDS and not (analysis.exact or analysis.preset):
-        return str(LARGE_COHORT_FOLDS)
-    return "person"
+        return str(min(LARGE_COHORT_FOLDS, study.family_of_row.max() + 1))
+    return FAMILY if study.has_families else "person"
 
 
 def names_a_column(folds: str) -> bool:
@@ -52,16 +53,19 @@ def make_folds(study: Study, analysis: Analysis, labels: Sequence[str] = ()) -> 
             "or validate within each person with --folds session or --folds run."
         )
     related = kind != "person" and not kind.isdecimal()
-    group = _related_people(study, kind, labels) if related else np.arange(people)
-    if kind.isdecimal():
-        if int(kind) > people:
-            raise DataError(f"--folds {kind} needs as many people, not {people}. Ask for fewer.")
-        group = np.random.default_rng(analysis.random_seed).permutation(people) % int(kind)
-    rows = np.arange(len(study.run_of_row))
-    return [
-        Fold(np.delete(rows, test), test, related=related)
-        for test in groups_of(group[study.person_of_row])
+    if kind == FAMILY and study.has_families and not labels:
+        labels = study.family_of_row[np.unique(study.person_of_row, return_index=True)[1]].tolist()
+    group = np.asarray(_related_people(study, kind, labels) if related else range(people))[
+        study.person_of_row
     ]
+    if kind.isdecimal():
+        count, units = study.family_of_row.max() + 1, "families" if study.has_families else "people"
+        if int(kind) > count:
+            raise DataError(f"--folds {kind} needs as many {units}, not {count}. Ask for fewer.")
+        dealt = np.random.default_rng(analysis.random_seed).permutation(count) % int(kind)
+        group = dealt[study.family_of_row]
+    rows = np.arange(len(study.run_of_row))
+    return [Fold(np.delete(rows, test), test, related=related) for test in groups_of(group)]
 
 
 def _related_people(study: Study, kind: str, labels: Sequence[str]) -> Array:

@@ -1,20 +1,20 @@
 """r at each level: within runs, between a person's runs or sessions, and between people."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from bids_painpredict.evaluation.estimates import FOLD_DEPENDENCE, Estimate, pseudo_values
-from bids_painpredict.evaluation.exchanges import Exchange
-from bids_painpredict.evaluation.inference import DRAWS, fixed_prediction_test, p_value, widened
+from bids_painpredict.evaluation.estimates import Estimate, p_above
+from bids_painpredict.evaluation.inference import adjusted_scores
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import rated_rows
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, groups_of
-from bids_painpredict.targets.numbers import pearson_r, unit_deviations
+from bids_painpredict.targets.numbers import pearson_r
 
-Level = tuple[Estimate, float]  # its r, and its p-value
-UNKNOWN: Level = Estimate(), np.nan
+# The jackknife's values of a level's r, or None where the study has no such level.
+Level = Callable[[Scores], Array | None]
 MIN_FREE_MEANS = 2
 
 
@@ -23,84 +23,97 @@ def level_scores(scores: Scores) -> dict[str, Estimate]:
     statistic, study = scores.statistic, scores.statistic.study
     if statistic.kind.classifies:
         return {}
-    levels = {"within_run": _within_runs(scores)}
-    between = {"between_run": study.run_of_row}
+    levels: dict[str, Level] = {"within_run": _within_runs}
+    levels["between_run"] = partial(_within_people, part_of_row=study.run_of_row)
     if study.session_of_row[-1] >= len(study.participants):
-        between["between_session"] = study.session_of_row
-    known = scores.validation.keeps_level
-    for name, units in between.items():
-        levels[name] = _within_people(scores, units) if known else UNKNOWN
-    # Personal models each have their own person's mean, which no scan told them.
-    comparable = known and not statistic.personal
-    levels["between_person"] = _between_people(scores) if comparable else UNKNOWN
-    found = {f"{name}_r": estimate for name, (estimate, _) in levels.items()}
-    if _is_tested(scores):
-        found |= {f"{name}_p": Estimate(p) for name, (_, p) in levels.items()}
-    return found
+        levels["between_session"] = partial(_within_people, part_of_row=study.session_of_row)
+    levels["between_person"] = _between_people
+    estimates, p_values = {}, {}
+    for name, level in levels.items():
+        estimates[f"{name}_r"], p = _estimate(scores, name, level)
+        p_values[f"{name}_p"] = Estimate(p)
+    is_tested = scores.learner.uses_brain_alone and not scores.learner.circular
+    return estimates | p_values if is_tested else estimates
 
 
-def _is_tested(scores: Scores) -> bool:
-    return scores.learner.uses_brain_alone and not scores.learner.circular
-
-
-def _as_level(scores: Scores, targets: Array, decisions: Array) -> Level:
-    """The usual score and test, of targets and decisions that keep one level alone."""
-    statistic = replace(scores.statistic, targets=targets)
-    validation = replace(scores.validation, folds=(), results=(), decisions=decisions)
-    test = None
-    if _is_tested(scores):
-        test = fixed_prediction_test(statistic, decisions, scores.learner.analysis.random_seed)
-    return Scores(statistic, validation).estimate("pearson_r"), test.p_value if test else np.nan
-
-
-def _within_runs(scores: Scores) -> Level:
-    statistic = scores.statistic
-    runs = rated_rows(statistic.study.run_of_row, statistic.targets)
-    if not statistic.varies_within_runs:
-        return UNKNOWN
-    if len(runs) == len(statistic.people):
-        return scores.estimate("pearson_r"), scores.test.p_value if scores.test else np.nan
-    values = statistic.targets, scores.validation.levelled
-    return _as_level(scores, *(centre_within(each, runs) for each in values))
-
-
-def _between_people(scores: Scores) -> Level:
-    statistic, people = scores.statistic, scores.statistic.people
-    if statistic.across_people:
-        return scores.estimate("pearson_r"), scores.test.p_value if scores.test else np.nan
-    if len(people) <= MIN_FREE_MEANS + 1:
-        return UNKNOWN
-    targets = statistic.targets.copy()
-    for rows in people:
-        targets[rows] = targets[rows].mean()
-    return _as_level(scores, targets, scores.validation.levelled)
-
-
-def _within_people(scores: Scores, unit_of_row: Array) -> Level:
-    """One r over the means of everyone's runs or sessions, each around its person's mean."""
-    statistic, study = scores.statistic, scores.statistic.study
-    units = rated_rows(unit_of_row, statistic.targets)
-    firsts = np.array([rows[0] for rows in units])
-    people = [own for own in groups_of(study.person_of_row[firsts]) if len(own) > 1]
-    if sum(len(own) - 1 for own in people) < MIN_FREE_MEANS:
-        return UNKNOWN
-    both = np.column_stack([statistic.targets, scores.validation.levelled])
-    means, used = np.array([both[rows].mean(axis=0) for rows in units]), np.concatenate(people)
-    deviations = np.zeros_like(means)
-    deviations[used] = centre_within(means, people)[used]
-    # What is left of a constant is rounding.
-    deviations[:, np.abs(deviations).max(axis=0) <= 1e-7 * np.abs(means).max(axis=0)] = 0
-    if not deviations.any(axis=0).all():
-        return UNKNOWN
-    independent = people if len(people) > 1 else list(used[:, None])
-    values = pseudo_values(lambda own: np.array([pearson_r(*deviations[own].T)]), independent)
-    estimate = scores.interval(values[:, 0], "pearson_r", jackknifed=len(people) == 1)
-    if not _is_tested(scores):
+def _estimate(scores: Scores, name: str, level: Level) -> tuple[Estimate, float]:
+    is_known = name == "within_run" or scores.validation.keeps_level
+    if not is_known or (values := level(scores)) is None:
+        return Estimate(), np.nan
+    estimate, whole = scores.interval(values, "pearson_r"), scores.estimate("pearson_r")
+    if not scores.test:
         return estimate, np.nan
-    y, f = unit_deviations(deviations).T[..., None]
-    rng = np.random.default_rng(scores.learner.analysis.random_seed)
-    exchanges = [Exchange.of(own, firsts, study.session_of_row[firsts]) for own in people]
-    null = np.sum([exchange.products(y, f, rng, DRAWS) for exchange in exchanges], axis=0)
-    return estimate, p_value(
-        estimate.value, widened(null, FOLD_DEPENDENCE if statistic.folds else 1)
-    )
+    if np.isclose(estimate.value, whole.value):  # the score itself lies at this level
+        return whole, scores.test.p_value
+    tested = adjusted_scores(scores)
+    if tested is not scores and (values := level(tested)) is None:
+        return estimate, np.nan
+    p = p_above(values, 0, tested.variance_ratio)
+    if name == "within_run":  # a shared time course could explain this level as well
+        p = np.maximum(p, scores.test.p_values.get("curve-swap", 0))
+    return estimate, float(np.maximum(p, scores.test.least_p))
+
+
+def _both(scores: Scores) -> Array:
+    return np.column_stack([scores.statistic.targets, scores.validation.levelled])
+
+
+def _r(pairs: Array) -> Array:
+    return np.array([pearson_r(*pairs.T)])
+
+
+def _within_runs(scores: Scores) -> Array | None:
+    statistic = scores.statistic
+    if not statistic.varies_within_runs:
+        return None
+    runs = rated_rows(statistic.study.run_of_row, statistic.targets)
+
+    def deviations(own: Scores) -> Array:
+        return centre_within(_both(own), runs)
+
+    def of_each_person(own: Scores) -> Array:
+        pairs = deviations(own)
+        return np.array([statistic.kind.statistics(*np.hsplit(pairs[r], 2)) for r in own.people])
+
+    if len(statistic.people) > 1:
+        return scores.of_people(of_each_person)[:, 0]
+    return scores.pseudo_values(lambda own: deviations(own)[own.rows], scores.rows, _r)[:, 0]
+
+
+def _between_people(scores: Scores) -> Array | None:
+    """Personal models each have their own person's mean, which no scan told them."""
+    people = scores.statistic.people
+    if scores.statistic.personal or len(people) <= MIN_FREE_MEANS + (
+        not scores.statistic.across_people
+    ):
+        return None
+    firsts = np.array([rows[0] for rows in people])
+    return scores.pseudo_values(partial(_means, parts=people), firsts, _r)[:, 0]
+
+
+def _means(scores: Scores, parts: list[Array]) -> Array:
+    both = _both(scores)
+    return np.array([both[rows].mean(axis=0) for rows in parts])
+
+
+def _within_people(scores: Scores, part_of_row: Array) -> Array | None:
+    """One r over the means of everyone's runs or sessions, each around its person's mean."""
+    study = scores.statistic.study
+    parts = rated_rows(part_of_row, scores.statistic.targets)
+    owners = study.person_of_row[[rows[0] for rows in parts]]
+    parts = [rows for rows, owner in zip(parts, owners, strict=True) if (owners == owner).sum() > 1]
+    firsts = np.array([rows[0] for rows in parts], int)
+    people = groups_of(study.person_of_row[firsts])
+    if len(parts) - len(people) < MIN_FREE_MEANS:
+        return None
+
+    def deviations(own: Scores) -> Array:
+        means = _means(own, parts)
+        # One person's sessions are the jackknife's units, and r centres those that are left.
+        return centre_within(means, people) if len(people) > 1 else means
+
+    means = _means(scores, parts)
+    # What is left of a constant is rounding.
+    if (np.abs(centre_within(means, people)).max(axis=0) <= 1e-7 * np.abs(means).max(axis=0)).any():
+        return None
+    return scores.pseudo_values(deviations, firsts, _r)[:, 0]

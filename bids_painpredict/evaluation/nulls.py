@@ -1,6 +1,11 @@
-"""Targets that cannot be linked to the brain, but keep their structure in time."""
+"""Permuted targets, which cannot be linked to the brain but keep the structure of the real ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from typing import Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -8,28 +13,121 @@ from bids_painpredict.designs.registry import design_of
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.study import Array, groups_of
 
-Null = Callable[[Statistic, np.random.Generator], Array]
-SHIFT, SWAP, PERSON_EXCHANGE = "circular-shift", "curve-swap", "person-exchange"
+FLIP, SWAP, SHIFT, PERSON_EXCHANGE = "sign-flip", "curve-swap", "circular-shift", "person-exchange"
+PERMUTATIONS = 999
+DRAWS_AT_ONCE = 256
+MAX_COUNTED_UNITS = 100  # more always have enough permutations
+# Draws (count, rows) of the study's targets.
+Null = Callable[[np.random.Generator, int], Array]
+_least_p: WeakKeyDictionary[Statistic, float] = WeakKeyDictionary()  # every row asks again
 
 
-def circular_shift(statistic: Statistic, rng: np.random.Generator) -> Array:
-    """Shift each run's targets in time, and deal a person's runs and sessions out anew."""
-    drawn = statistic.targets.copy()
-    for exchange in statistic.exchanges:
-        exchange.draw(statistic.targets, drawn, rng)
-    return drawn
+def nulls_for(statistic: Statistic) -> list[str]:
+    """The nulls that a score must beat. The first is at the level that the claim is about."""
+    if statistic.across_people:
+        return [PERSON_EXCHANGE]
+    is_group = len(statistic.people) > 1
+    names = [FLIP if is_group and not statistic.personal else SHIFT]
+    # People may share a drift and an onset, which only a swap of whole curves keeps.
+    has_curves = design_of(statistic.study).samples_between_stimuli and statistic.varies_within_runs
+    return [*names, SWAP] if is_group and has_curves and statistic.covariates is None else names
 
 
-def person_exchange(statistic: Statistic, rng: np.random.Generator) -> Array:
-    drawn = circular_shift(statistic, rng)
+def permutations(statistic: Statistic, name: str, seed: int) -> Iterator[Array]:
+    """Permuted targets (rows,) in a random order. They are distinct, and never the observed ones.
+
+    It ends when they are exhausted: after ten times as many repeats in a row as it has given.
+    """
+    rng, draw = np.random.default_rng([seed, list(NULLS).index(name)]), NULLS[name](statistic)
+    rated = np.isfinite(statistic.targets)
+    # Only a model that is fitted again is blind to the classes' names.
+    canonical = statistic.kind.canonical if statistic.folds else np.asarray
+    observed = statistic.adjusted(statistic.targets) if name == SHIFT else statistic.targets
+    seen, repeats = {hash(canonical(observed[rated]).tobytes())}, 0
+    while True:
+        for targets in draw(rng, DRAWS_AT_ONCE):
+            key = hash(canonical(targets[rated]).tobytes())
+            repeats = repeats + 1 if key in seen else 0
+            if repeats > 10 * len(seen) + 20:
+                return
+            if not repeats:
+                seen.add(key)
+                yield statistic.recoloured(targets) if name == SHIFT else targets
+
+
+def least_p(statistic: Statistic) -> float:
+    """The least p-value that the design's permutations allow, among at most 999 of them."""
+    if statistic not in _least_p:
+        count = PERMUTATIONS
+        if len(statistic.units) <= MAX_COUNTED_UNITS:
+            draws = (permutations(statistic, name, 0) for name in nulls_for(statistic))
+            count = min(sum(1 for _ in islice(each, PERMUTATIONS)) for each in draws)
+        _least_p[statistic] = 1 / (1 + count)
+    return _least_p[statistic]
+
+
+def sign_flips(statistic: Statistic) -> Null:
+    """Turn each unit's targets around its people's means (Winkler et al., 2014).
+
+    Turning all of them changes no score, so one unit stays as it is.
+    """
+    targets, means = statistic.targets, statistic.targets.copy()
     for rows in statistic.people:
-        drawn[rows] = drawn[rows[0]]
-    return drawn
+        means[rows] = targets[rows].mean() if np.ptp(targets[rows]) else targets[rows[0]]
+    units = [rows for rows in statistic.units if (targets[rows] != means[rows]).any()]
+
+    def draw(rng: np.random.Generator, count: int) -> Array:
+        drawn = np.tile(targets, (count, 1))
+        for rows in units[1:]:
+            drawn[:, rows] = statistic.kind.flipped(targets[rows], rng, count, means[rows])
+        return drawn
+
+    return draw
 
 
-def curve_swap(statistic: Statistic, rng: np.random.Generator) -> Array:
-    """Give each person another's curve, which keeps all that people share with the clock."""
-    return Curves(statistic).swapped(rng.permutation(len(statistic.people)).tolist())
+def exchanges_within_people(statistic: Statistic) -> Null:
+    """Deal a person's sessions and runs out anew, and move each run's targets in time."""
+    targets, exchanges = statistic.adjusted(statistic.targets), exchanges_of(statistic)
+
+    def draw(rng: np.random.Generator, count: int) -> Array:
+        drawn = np.tile(targets, (count, 1))
+        for exchange in exchanges:
+            drawn[:, np.concatenate(exchange.runs)] = targets[exchange.sources(rng, count)]
+        return drawn
+
+    return draw
+
+
+def exchanges_between_people(statistic: Statistic) -> Null:
+    among_firsts, firsts = exchanges_within_people(statistic), np.arange(len(statistic.targets))
+    for rows in statistic.people:
+        firsts[rows] = rows[0]
+    return lambda rng, count: among_firsts(rng, count)[:, firsts]
+
+
+def curve_swaps(statistic: Statistic) -> Null:
+    """Give each person another's curve, which keeps all that people share with the time course."""
+    people, curve = statistic.people, cache(Curves(statistic).lend)
+    firsts = np.array([rows[0] for rows in people])
+    families = statistic.study.family_of_row[firsts]
+    exchange = Exchange.of(np.arange(len(people)), np.arange(len(people)), families)
+    receivers = np.concatenate(exchange.runs)
+
+    def draw(rng: np.random.Generator, count: int) -> Array:
+        drawn = np.tile(statistic.targets, (count, 1))
+        for person, donors in zip(receivers, exchange.sources(rng, count).T, strict=True):
+            drawn[:, people[person]] = [curve(donor, person) for donor in donors.tolist()]
+        return drawn
+
+    return draw
+
+
+NULLS: dict[str, Callable[[Statistic], Null]] = {
+    SHIFT: exchanges_within_people,
+    SWAP: curve_swaps,
+    PERSON_EXCHANGE: exchanges_between_people,
+    FLIP: sign_flips,
+}
 
 
 class Curves:
@@ -52,19 +150,70 @@ class Curves:
             parts.append(self.targets[source[np.rint(place).astype(int)]])
         return np.concatenate(parts)
 
-    def swapped(self, donors: Sequence[int]) -> Array:
-        drawn = self.targets.copy()
-        for person, donor in enumerate(donors):
-            drawn[self.people[person]] = self.lend(donor, person)
-        return drawn
+
+@dataclass(frozen=True, eq=False)
+class Exchange:
+    """One person's runs, which may trade targets; or the people, as runs of one row each.
+
+    Runs of an exchangeability block, such as a session or a family, are more alike than others. So
+    blocks of one size move as wholes, and runs move within them (Winkler et al., 2015).
+    """
+
+    runs: Sequence[Array]  # the rows of each, in order
+    blocks: Array  # (runs,), rising
+    is_timed: bool = True  # whether a run's rows are a series, which is shifted and not shuffled
+
+    @classmethod
+    def of(cls, rows: Array, run_of_row: Array, block_of_row: Array, is_timed: bool = True) -> Self:
+        runs = [rows[places] for places in groups_of(run_of_row[rows])]
+        blocks = np.unique([block_of_row[run[0]] for run in runs], return_inverse=True)[1]
+        order = np.argsort(blocks, kind="stable")
+        return cls([runs[index] for index in order], blocks[order], is_timed)
+
+    def donors(self, rng: np.random.Generator, draws: int) -> Array:
+        """(draws, runs): the run whose targets each run gets."""
+        sizes = np.bincount(self.blocks)
+        places = np.empty((draws, len(sizes)), int)
+        for alike in groups_of(sizes):
+            places[:, alike] = rng.permuted(np.tile(alike, (draws, 1)), axis=1)
+        return np.argsort(places[:, self.blocks] + rng.random((draws, len(self.runs))), axis=1)
+
+    def sources(self, rng: np.random.Generator, draws: int) -> Array:
+        """(draws, the runs' rows in turn): the row whose target each gets."""
+        rows, lengths = np.concatenate(self.runs), np.array([len(run) for run in self.runs])
+        starts, parts = lengths.cumsum() - lengths, []
+        for length, donors in zip(lengths, self.donors(rng, draws).T, strict=True):
+            places = np.tile(np.arange(length), (draws, 1))
+            if self.is_timed:
+                places = (places + rng.integers(length, size=(draws, 1))) % length
+            else:
+                places = rng.permuted(places, axis=1)
+            # A run of another length is stretched to fit.
+            stretched = (2 * places + 1) * lengths[donors, None] // (2 * length)
+            parts.append(starts[donors, None] + stretched)
+        return np.asarray(rows[np.hstack(parts)])
+
+    def products(self, y: Array, f: Array, rng: np.random.Generator, draws: int) -> Array:
+        """The inner product of `f` with many draws from `y`, or all. Both are (rows, k)."""
+        if self.is_timed and len(self.runs) == 1:
+            # One transform gives every shift.
+            (rows,) = self.runs
+            spectra = np.fft.rfft(y[rows], axis=0).conj() * np.fft.rfft(f[rows], axis=0)
+            return np.fft.irfft(spectra.sum(axis=1), len(rows))[1:]
+        drawn = y[self.sources(rng, draws)].reshape(draws, -1)
+        return np.asarray(drawn @ f[np.concatenate(self.runs)].ravel())
 
 
-NULLS: dict[str, Null] = {SHIFT: circular_shift, SWAP: curve_swap, PERSON_EXCHANGE: person_exchange}
-
-
-def nulls_for(statistic: Statistic) -> list[str]:
-    """The first exchanges targets at every level at which they vary."""
+def exchanges_of(statistic: Statistic) -> list[Exchange]:
+    """One for each of the statistic's groups."""
+    study, blocks = statistic.study, statistic.study.session_of_row
     if statistic.across_people:
-        return [PERSON_EXCHANGE]
-    can_swap = len(statistic.people) > 1 and statistic.varies_within_runs
-    return [name for name in design_of(statistic.study).nulls if name != SWAP or can_swap]
+        blocks = study.family_of_row.copy()
+        for fold in statistic.folds if not study.has_families else ():
+            if fold.related:
+                blocks[fold.test] = blocks[fold.test[0]]
+    design, is_timed = design_of(study), bool(np.isfinite(study.onsets).all())
+    return [
+        Exchange.of(rows[design.in_order(study, rows)], study.run_of_row, blocks, is_timed)
+        for rows in statistic.groups
+    ]

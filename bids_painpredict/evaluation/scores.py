@@ -1,6 +1,7 @@
 """One row of results: a model or baseline, its held-out scores and its test."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,22 +11,19 @@ import pandas as pd
 from bids_painpredict.evaluation import margins
 from bids_painpredict.evaluation.crossval import Validation
 from bids_painpredict.evaluation.estimates import (
-    FOLD_DEPENDENCE,
     Estimate,
-    fold_variance,
+    Test,
+    from_deletions,
     mean_estimate,
     pseudo_values,
 )
-from bids_painpredict.evaluation.inference import Test
-from bids_painpredict.evaluation.nulls import SWAP
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.models.learner import Learner
 from bids_painpredict.study import Array, finite_mean, groups_of
 
 BOUNDS = {"pearson_r": (-1, 1), "balanced_accuracy": (0, 1), "auc": (0, 1)}
-# With fewer sites or families, their number would say more about the interval than their scores.
-LEAST_FAMILIES = 8
-CLOCK_ERROR = 0.3  # in Fisher's z, from simulation
+# How a row's intervals were found.
+REFITTED_JACKKNIFE, CORRECTED, PLAIN = "jackknife with refits", "Nadeau-Bengio", "t"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +31,7 @@ class Scores:
     statistic: Statistic
     validation: Validation
     test: Test | None = None
+    gain_test: Test | None = None  # of a baseline plus the brain: whether the brain adds to it
 
     @property
     def learner(self) -> Learner:
@@ -67,89 +66,104 @@ class Scores:
 
     @cached_property
     def per_person(self) -> pd.DataFrame:
-        return pd.DataFrame([self.measure(rows) for rows in self.people])
+        """All NaN for a person who is deleted."""
+        predicted = (rows for rows in self.people if np.isfinite(self.decisions[rows[0], 0]))
+        metrics = {rows[0]: self.measure(rows) for rows in predicted}
+        return pd.DataFrame([metrics.get(rows[0], {}) for rows in self.people])[
+            list(next(iter(metrics.values())))
+        ]
 
-    def jackknifed(self, units: list[Array]) -> pd.DataFrame:
-        values = pseudo_values(lambda rows: np.array(list(self.measure(rows).values())), units)
-        return pd.DataFrame(values, columns=self.per_person.columns)
+    @cached_property
+    def without_refits(self) -> "Scores":
+        """The same, with Nadeau and Bengio's intervals in place of the refitted jackknife's."""
+        if not self.validation.replicates:
+            return self
+        return replace(self, validation=replace(self.validation, replicates={}))
 
-    def over_own_folds(self, rows: Array) -> pd.DataFrame:
-        """One person's contributions, from each of their held-out sessions or runs."""
-        study, folds = self.statistic.study, self.statistic.folds
-        parts = [np.intersect1d(fold.test, rows) for fold in folds if fold.personal]
-        parts = parts or [rows[places] for places in groups_of(study.run_of_row[rows])]
-        return self.jackknifed([part for part in parts if len(part)])
+    @property
+    def variance_ratio(self) -> float:
+        """How far the variance of a mean of `pseudo_values` exceeds that of independent ones."""
+        if self.validation.replicates or not self.learner.learns_pattern:
+            return 1.0
+        return self.statistic.variance_ratio
+
+    @property
+    def interval_method(self) -> str:
+        if self.validation.replicates:
+            return REFITTED_JACKKNIFE
+        return CORRECTED if self.variance_ratio > 1 else PLAIN
+
+    def pseudo_values(
+        self, summarise: Callable[["Scores"], Array], rows: Array, measure: Callable[[Array], Array]
+    ) -> Array:
+        """The jackknife's values (units, scores), whose mean and spread give a score's interval.
+
+        `summarise` gives a table with a line for each of `rows`, which says whose line it is.
+        `measure` gives the scores of any of those lines.
+        """
+        table, owners = summarise(self), self.statistic.unit_of_row[rows]
+        if not (replicates := self.validation.replicates):
+            return pseudo_values(lambda lines: measure(table[lines]), groups_of(owners))
+        without = [
+            measure(summarise(Scores(self.statistic, replicates[unit]))[owners != unit])
+            for unit in np.unique(owners).tolist()
+        ]
+        return from_deletions(np.asarray(measure(table), float), np.array(without, float))
+
+    def of_people(self, summarise: Callable[["Scores"], Array]) -> Array:
+        """The same, for the mean over people of a table (people, scores) that may hold NaN."""
+        firsts = np.array([rows[0] for rows in self.people])
+        if self.validation.replicates:
+            return self.pseudo_values(summarise, firsts, _column_means)
+        table, families = summarise(self), groups_of(self.statistic.unit_of_row[firsts])
+        if len(families) == len(table):
+            return table
+        means, counts = _column_means(table), np.isfinite(table).sum(axis=0)
+        sums = np.array([np.nansum(table[members] - means, axis=0) for members in families])
+        return np.asarray(means + sums * len(families) / np.maximum(counts, 1))
 
     @cached_property
     def contributions(self) -> pd.DataFrame:
         """A row for each independent unit. Their means are the scores, and give the intervals."""
-        statistic = self.statistic
-        if len(self.people) == 1:
-            return self.over_own_folds(self.rows)
-        families = groups_of(statistic.family_of_row[[rows[0] for rows in self.people]])
-        if len(families) < LEAST_FAMILIES:
-            families = groups_of(np.arange(len(self.people)))
-        if statistic.across_people:
-            return self.jackknifed([self.rows[members] for members in families])
-        table = self.per_person.copy()
-        scored = table[statistic.name].notna()
-        if scored.any():
-            # Beside others' scores, a constant prediction of a varying target has no skill.
+        if len(self.statistic.groups) > 1:
+            values = self.of_people(Scores._with_chance_for_constants)
+        else:
+            values = self.pseudo_values(Scores._samples, self.rows, self._metrics_of)
+        return pd.DataFrame(values, columns=self.per_person.columns)
+
+    def _samples(self) -> Array:
+        both = self.decisions[self.rows], self.levelled[self.rows]
+        return np.column_stack([self.statistic.targets[self.rows], *both])
+
+    def _metrics_of(self, samples: Array) -> Array:
+        metrics = self.statistic.kind.metrics(samples[:, 0], *np.hsplit(samples[:, 1:], 2))
+        return np.array(list(metrics.values()))
+
+    def _with_chance_for_constants(self) -> Array:
+        """Beside others' scores, a constant prediction of a varying target has no skill."""
+        statistic, table = self.statistic, self.per_person.to_numpy(float, copy=True)
+        scores = table[:, self.per_person.columns.get_loc(statistic.name)]
+        if np.isfinite(scores).any():
             varies = np.array([np.ptp(statistic.targets[rows]) > 0 for rows in self.people])
-            table.loc[~scored & varies, statistic.name] = statistic.kind.chance
-        if len(families) == len(table):
-            return table
-        sums = [(table.iloc[members] - table.mean()).sum() for members in families]
-        return table.mean() + pd.DataFrame(sums) * len(families) / table.count()
+            scores[np.isnan(scores) & varies] = statistic.kind.chance
+        return table
 
-    @property
-    def shares_training(self) -> bool:
-        """Personal models of several people share no training data, and nor does a saved model."""
-        separate = self.statistic.personal and len(self.people) > 1
-        # A signature learns only a scale for ratings, which changes no correlation.
-        is_fixed = self.learner.role == "signature" and not self.statistic.kind.classifies
-        return bool(self.statistic.folds) and not separate and not is_fixed
+    def interval(self, values: Array, metric: str) -> Estimate:
+        return mean_estimate(values, self.variance_ratio, BOUNDS.get(metric, (0, np.inf)))
 
-    @property
-    def variance_ratio(self) -> float:
-        return FOLD_DEPENDENCE if self.shares_training else 1.0
-
-    def _ratio(self, values: Array, chance: float, jackknifed: bool) -> float:
-        added = self.statistic.kind.fold_sensitivity * fold_variance(values, chance, jackknifed)
-        return 1 + added
-
-    @property
-    def _jackknifed(self) -> bool:
-        return self.statistic.across_people or len(self.people) == 1
-
-    def interval(self, values: Array, metric: str, jackknifed: bool, shared: float = 0) -> Estimate:
-        chance = 0.5 if metric == "auc" else self.statistic.kind.chance
-        ratio = self._ratio(values, chance, jackknifed) if self.shares_training else 1
-        return mean_estimate(values, ratio, BOUNDS.get(metric, (0, np.inf)), shared)
-
-    @property
-    def _clock_error(self) -> float:
-        """A score that swapped curves reach too may rest on one drift that everyone shares.
-
-        The spread over people then misses how much another study's drift would change it.
-        """
-        test, chance = self.test, self.statistic.kind.chance
-        if not (test and SWAP in test.nulls and self.learner.uses_brain_alone):
-            return 0.0
-        share = (finite_mean(test.nulls[SWAP]) - chance) / (1 - chance)
-        return CLOCK_ERROR * abs(share) if test.p_values[SWAP] > 0.05 else 0.0
-
-    def own_estimate(self, rows: Array, metric: str) -> Estimate:
-        """A personal model's score, with an interval over its held-out sessions or runs."""
-        values = self.over_own_folds(rows)[metric].to_numpy()
-        return mean_estimate(values, self._ratio(values, 0, True), BOUNDS[metric])
+    def of_person(self, rows: Array) -> "Scores":
+        """Those of one person's own models, over their held-out sessions or runs."""
+        targets = np.full(len(self.statistic.targets), np.nan)
+        targets[rows] = self.statistic.targets[rows]
+        if len(self.people) == 1:
+            return self
+        return Scores(replace(self.statistic, targets=targets), self.validation)
 
     def estimate(self, metric: str) -> Estimate:
         values = self.contributions[metric].to_numpy()
         if metric not in self.statistic.kind.with_intervals:
             return Estimate(mean_estimate(values).value)
-        shared = self._clock_error if metric == self.statistic.name else 0
-        return self.interval(values, metric, self._jackknifed, shared)
+        return self.interval(values, metric)
 
     @cached_property
     def training(self) -> list[dict[str, float]]:
@@ -188,7 +202,7 @@ class Scores:
 
     def skill(self, metric: str) -> Array:
         """Contributions in which having no statistic, as a constant has none, counts as chance."""
-        values = self.contributions[metric].to_numpy()
+        values = self.without_refits.contributions[metric].to_numpy()
         if metric != self.statistic.name or np.isfinite(values).any():
             return values
         return np.full(len(values), self.statistic.kind.chance)
@@ -198,8 +212,11 @@ class Scores:
         theirs, kind = other.skill(metric), self.statistic.kind
         is_baseline = metric == kind.statistic and other.learner.role == "baseline"
         if is_baseline and np.nanmean(theirs) <= kind.chance:
-            own = self.interval(self.skill(metric), metric, self._jackknifed)
+            own = self.without_refits.interval(self.skill(metric), metric)
             return Estimate(*(end - kind.chance for end in own))
-        gaps = self.skill(metric) - theirs
-        ratio = self._ratio(gaps, 0, self._jackknifed) if self.shares_training else 1
-        return mean_estimate(gaps, ratio)
+        ratio = max(scores.without_refits.variance_ratio for scores in (self, other))
+        return mean_estimate(self.skill(metric) - theirs, ratio)
+
+
+def _column_means(table: Array) -> Array:
+    return np.array([finite_mean(column) for column in table.T])

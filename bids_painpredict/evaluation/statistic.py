@@ -1,4 +1,4 @@
-"""The tested statistic, and the level at which it is taken.
+"""The tested statistic, and the units that it is taken over.
 
 It is the mean over people of r, or of balanced accuracy. Where the target varies between people
 alone, it is taken across them, as one group with a row for each person.
@@ -10,14 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
-from bids_painpredict.evaluation.exchanges import Exchange
 from bids_painpredict.evaluation.folds import Fold
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Study, groups_of
 from bids_painpredict.targets.kind import TargetKind
 from bids_painpredict.targets.numbers import Numbers
 
-LEAST_SHARE_WHO_VARY = 0.25
+MIN_SHARE_WHO_VARY = 0.25
+MIN_SESSIONS_TO_PREWHITEN = 5
+MAX_AUTOCORRELATION = 0.95  # the series must stay stationary
 
 
 def rated_rows(groups: Array, targets: Array) -> list[Array]:
@@ -32,6 +33,8 @@ class Statistic:
     targets: Array
     kind: TargetKind = field(default_factory=Numbers)
     folds: Sequence[Fold] = ()
+    # (rows, covariates). What they explain within a person does not count in a test.
+    covariates: Array | None = None
 
     @property
     def name(self) -> str:
@@ -49,7 +52,7 @@ class Statistic:
     @cached_property
     def across_people(self) -> bool:
         varies = [np.ptp(self.targets[rows]) > 0 for rows in self.people]
-        return len(varies) > 1 and bool(np.mean(varies) < LEAST_SHARE_WHO_VARY)
+        return len(varies) > 1 and bool(np.mean(varies) < MIN_SHARE_WHO_VARY)
 
     @cached_property
     def varies_within_runs(self) -> bool:
@@ -71,20 +74,41 @@ class Statistic:
         return self.people
 
     @cached_property
-    def family_of_row(self) -> Array:
-        """People whom the folds keep together share a number, and all others have their own."""
-        families = self.study.person_of_row.copy()
-        for fold in self.folds:
-            if fold.related:
-                families[fold.test] = families[fold.test[0]]
-        return families
+    def unit_of_row(self) -> Array:
+        """The unit of every test and interval: the family or person, or one person's own fold."""
+        return self.study.family_of_row if len(self.people) > 1 else self._own_fold_of_row
 
     @cached_property
-    def exchanges(self) -> list[Exchange]:
-        """One for each group."""
-        study = self.study
-        blocks = self.family_of_row if self.across_people else study.session_of_row
-        return [Exchange.of(rows, study.run_of_row, blocks) for rows in self.groups]
+    def _own_fold_of_row(self) -> Array:
+        """The session or run that a personal model holds out. Without such models, the run."""
+        labels = self.study.run_of_row.copy()
+        for fold in self.folds if self.personal else ():
+            labels[fold.test] = labels[fold.test[0]]
+        return labels
+
+    @cached_property
+    def units(self) -> list[Array]:
+        return rated_rows(self.unit_of_row, self.targets)
+
+    @property
+    def unit_name(self) -> str:
+        if len(self.people) > 1:
+            return "family" if self.study.has_families else "person"
+        runs = len(np.unique(self.study.run_of_row[np.isfinite(self.targets)]))
+        return "run" if len(self.units) == runs else "session"
+
+    @cached_property
+    def variance_ratio(self) -> float:
+        """Nadeau and Bengio's (2003) correction of the variance of a mean over k folds.
+
+        It is (1/k + test size / training size) / (1/k). Personal models of different people share
+        no training data, and a saved model has none.
+        """
+        rated = np.isfinite(self.targets)
+        count = sum(rated[fold.test].any() for fold in self.folds)
+        if count < 2 or (self.personal and len(self.people) > 1):
+            return 1.0
+        return float(1 + count / (count - 1))
 
     def pooled(self, decisions: Array) -> Array:
         """Decisions as the statistic sees them: across people, each person's mean."""
@@ -102,8 +126,79 @@ class Statistic:
             f[rows] = self.kind.prediction_factor(predictions[rows])
         return y, f
 
-    def mean_score(self, targets: Array, decisions: Array) -> float:
-        """The mean over the groups whose targets vary. A constant prediction scores chance."""
-        y, f = self.factors(targets, decisions)
-        count = sum(y[rows].any() for rows in self.groups)
-        return float(np.vdot(y, f) / count) if count else np.nan
+    def mean_scores(self, targets: Array, decisions: Array) -> Array:
+        """For each column of targets (rows, columns) and decisions (rows, columns, outputs), the
+        mean over the groups whose targets vary. A constant prediction scores chance."""
+        y, f = self.adjusted(targets), self.adjusted(self.kind.decode(self.pooled(decisions)))
+        scores = np.array([self.kind.statistics(y[rows], f[rows]) for rows in self.groups])
+        counts = np.isfinite(scores).sum(axis=0)
+        return np.asarray(np.nansum(scores, axis=0) / np.where(counts, counts, np.nan))
+
+    @property
+    def adjusts(self) -> bool:
+        return self.covariates is not None or bool(self.autocorrelation)
+
+    def adjusted(self, values: Array) -> Array:
+        """Targets or predictions (rows, ...), as a test compares them."""
+        if self.covariates is None:
+            return self._prewhitened(values)
+        residuals = values.astype(float)
+        for rows in self.people:
+            design = np.column_stack([np.ones(len(rows)), self.covariates[rows]])
+            left = values[rows] - design @ np.linalg.lstsq(design, values[rows])[0]
+            # What is left of values that the covariates explain in full is rounding.
+            residuals[rows] = left * (np.abs(left).max(axis=0) > 1e-9 * np.abs(values[rows]).max())
+        return residuals
+
+    @cached_property
+    def _series(self) -> list[list[Array]]:
+        """Each person's held-out sessions or runs in the order of time, where they are enough."""
+        if not self.personal or self.kind.classifies:
+            return []
+        series = [
+            [rows[places] for places in groups_of(self._own_fold_of_row[rows])]
+            for rows in self.people
+        ]
+        return [parts for parts in series if len(parts) >= MIN_SESSIONS_TO_PREWHITEN]
+
+    @cached_property
+    def autocorrelation(self) -> float:
+        """That of successive sessions' mean targets, less its bias of -(1 + 3 rho) / n."""
+        estimates = []
+        for parts in self._series:
+            means = _around_their_mean(self.targets, parts)
+            if np.abs(means[:-1]).max() > 1e-9 * np.abs(self.targets[parts[0]]).max():
+                slope = means[1:] @ means[:-1] / (means[:-1] @ means[:-1])
+                estimates.append((len(parts) * slope + 1) / (len(parts) - 3))
+        return float(np.clip(np.mean(estimates), 0, MAX_AUTOCORRELATION)) if estimates else 0.0
+
+    def _prewhitened(self, values: Array) -> Array:
+        """The Prais-Winsten transform of the sessions' means. What varies within them stays."""
+        if not (rho := self.autocorrelation):
+            return values
+        white = values.astype(float)
+        for parts in self._series:
+            means = _around_their_mean(values, parts)
+            white[parts[0]] -= (1 - np.sqrt(1 - rho**2)) * means[0]
+            for rows, before in zip(parts[1:], means, strict=False):
+                white[rows] -= rho * before
+        return white
+
+    def recoloured(self, white: Array) -> Array:
+        """Targets (rows, ...) that drift as the real ones do, from prewhitened ones."""
+        if not (rho := self.autocorrelation):
+            return white
+        values = white.copy()
+        for parts in self._series:
+            shocks = _around_their_mean(white, parts)
+            level = shocks[0] / np.sqrt(1 - rho**2)
+            values[parts[0]] += level - shocks[0]
+            for rows, shock in zip(parts[1:], shocks[1:], strict=True):
+                values[rows] += rho * level
+                level = rho * level + shock
+        return values
+
+
+def _around_their_mean(values: Array, parts: Sequence[Array]) -> Array:
+    means = np.array([values[rows].mean(axis=0) for rows in parts])
+    return np.asarray(means - means.mean(axis=0))

@@ -13,9 +13,9 @@ from bids_painpredict.machines.tuning import (
     Fit,
     Problem,
     Tuning,
-    class_boundaries,
     sums_of,
     weigh_candidates,
+    with_intercept,
 )
 from bids_painpredict.study import Array
 
@@ -63,9 +63,9 @@ class PathMachine(Solvers[Solver]):
         if problem.options.exact:
             refuse_large(min(problem.x.shape))
         fitting = _Fitting(self, solver, problem)
-        weights, tuning, boundaries = fitting.tune()
+        weights, tuning = fitting.tune()
         averaged = fitting.refit(weights)
-        predictor = Predictor(averaged[-1] - boundaries, averaged[:-1])
+        predictor = with_intercept(problem, Predictor(averaged[-1], averaged[:-1]), tuning)
         return Fit(predictor, tuning, sorted(fitting.approximations))
 
 
@@ -84,12 +84,12 @@ class _Fitting:
     problem: Problem
     approximations: set[str] = field(default_factory=set)
 
-    def tune(self) -> tuple[Array, Tuning | None, Array]:
-        """The candidates' weights (columns, values), and the classes' boundaries."""
+    def tune(self) -> tuple[Array, Tuning | None]:
+        """The candidates' weights (columns, values)."""
         problem, values = self.problem, self.solver.values
         (rows, features), columns = problem.x.shape, problem.y.shape[1]
         if not self.solver.parameter:
-            return np.ones((columns, 1)), None, np.zeros(problem.y[0].size)
+            return np.ones((columns, 1)), None
         folds = len(problem.blocks)
         most = max(TUNING_ROWS, TUNING_ENTRIES // features) * folds // max(folds - 1, 1)
         pool = thinned(rows, self._limit(rows, most, "tuned on a subsample"))
@@ -98,10 +98,13 @@ class _Fitting:
             train = pool[(pool < block.start) | (pool >= block.stop)]
             for column in range(columns):
                 path = self._solve(train, column, values, final=False)
-                held_out = np.tensordot(problem.x[block], path[:-1], 1) + path[-1]
+                held_out = np.tensordot(problem.x[block], path[:-1], 1)
+                if problem.centres_folds and len(train):
+                    held_out -= np.tensordot(problem.x[train].mean(axis=0), path[:-1], 1)
+                else:
+                    held_out += path[-1]
                 sums[fold, :, column] = sums_of(held_out, problem.y[block, column])
-        weights, tuning = weigh_candidates(problem, sums, {self.solver.parameter: values})
-        return weights, tuning, class_boundaries(problem, sums, weights)
+        return weigh_candidates(problem, sums, {self.solver.parameter: values})
 
     def refit(self, weights: Array) -> Array:
         """(features + 1, columns x outputs), with the intercept last."""

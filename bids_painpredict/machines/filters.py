@@ -5,7 +5,7 @@ to the least. The machine's coefficients are c = filter(K / n) y / n.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
@@ -32,6 +32,14 @@ class Filter:
     @property
     def resolution(self) -> float:
         return float(self.resolutions.min())
+
+    def nearest(self, resolution: float) -> "Filter":
+        """The one candidate whose resolution is nearest to this."""
+        place = int(np.abs(np.log(self.resolutions / resolution)).argmin())
+        chosen = slice(place, place + 1)
+        return replace(
+            self, values=self.values[chosen], response=lambda x: self.response(x)[chosen]
+        )
 
 
 @lru_cache

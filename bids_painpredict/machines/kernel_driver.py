@@ -16,9 +16,9 @@ from bids_painpredict.machines.systems import working_type
 from bids_painpredict.machines.tuning import (
     Fit,
     Problem,
-    class_boundaries,
     sums_of,
     weigh_candidates,
+    with_intercept,
 )
 from bids_painpredict.study import Array
 
@@ -153,7 +153,6 @@ class KernelMachine(Solvers[FoldedSolver]):
             sums = np.stack([fitting.held_out(space) for space in spaces], axis=-2)
             sums = sums.reshape(*sums.shape[:4], *map(len, axes.values()))
             weights, tuning = weigh_candidates(problem, sums, axes)
-            intercept -= class_boundaries(problem, sums, weights)
         weights = weights.reshape(-1, len(kernels), len(solver.values))
         terms: list[Array | None] = [None] * len(kernels)
         for index in np.flatnonzero(weights.any(axis=(0, 2))):
@@ -162,7 +161,9 @@ class KernelMachine(Solvers[FoldedSolver]):
             terms[index] = space.to_support(averaged[:-1])
             intercept += averaged[-1] - space.means @ terms[index]
         predictor = kernel_predictor(intercept, kernels, terms, support)
-        return Fit(predictor, tuning, sorted(fitting.approximations))
+        return Fit(
+            with_intercept(problem, predictor, tuning), tuning, sorted(fitting.approximations)
+        )
 
 
 def _components(problem: Problem) -> tuple[Sequence[Kernel], Array | None, list[Components]]:
@@ -207,7 +208,11 @@ class _Fitting:
         for column, y in enumerate(problem.y.swapaxes(0, 1)):
             paths = self._solve(space, y, trains, values, final=False)
             for fold, (path, block) in enumerate(zip(paths, problem.blocks, strict=True)):
-                found = np.tensordot(space.scores[block], path[..., :-1], (1, 2)) + path[..., -1]
+                found = np.tensordot(space.scores[block], path[..., :-1], (1, 2))
+                if problem.centres_folds and trains[fold].any():
+                    found -= path[..., :-1] @ space.scores[trains[fold]].mean(axis=0)
+                else:
+                    found += path[..., -1]
                 sums[fold, :, column] = sums_of(found, y[block])
         return sums
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bids_painpredict.machines import filters
-from bids_painpredict.machines.engine import Solution
+from bids_painpredict.machines.engine import Solution, as_mixtures
 from bids_painpredict.machines.filters import Filter
-from bids_painpredict.machines.kernels import kernel_grid
+from bids_painpredict.machines.kernels import Kernel, kernel_grid
 from bids_painpredict.machines.predictor import kernel_predictor
 from bids_painpredict.machines.systems import System, make_system, working_type
 from bids_painpredict.machines.tuning import (
@@ -18,8 +18,8 @@ from bids_painpredict.machines.tuning import (
     MachineOptions,
     Problem,
     Tuning,
-    class_boundaries,
     weigh_candidates,
+    with_intercept,
 )
 from bids_painpredict.study import Array
 
@@ -42,29 +42,43 @@ class SpectralMachine:
             # Without the classes' shares as an intercept, a rare class is not voted down.
             problem = replace(problem, y=problem.y - problem.y.mean(axis=0))
         x: Array = problem.x.astype(working_type(len(problem.x), options), copy=False)
-        kernels = kernel_grid(self.kernel or options.kernel, x, options.sigmas)
-        y = problem.y.reshape(len(x), -1).astype(x.dtype)
-        system = make_system(kernels, x, y, problem.blocks, options)
-        search = _Search(problem, system, self.make_filters(options))
+        kernels, stages = self._candidates(problem, x)
+        y, mixing = as_mixtures(problem.y.reshape(len(x), -1).astype(x.dtype))
+        system = make_system(kernels, x, y, problem)
+        search = _Search(problem, system, stages, mixing)
         weights, tuning = search.run()
-        intercept = -class_boundaries(problem, search.sums, weights)
-        predictor = kernel_predictor(
-            intercept, kernels, search.coefficients(weights), system.support
-        )
-        return Fit(predictor, tuning, system.approximations)
+        tuning = replace(tuning, used_targets=options.tunes)
+        intercept, coefficients = np.zeros(problem.y[0].size), search.coefficients(weights)
+        predictor = kernel_predictor(intercept, kernels, coefficients, system.support)
+        return Fit(with_intercept(problem, predictor, tuning), tuning, system.approximations)
+
+    def _candidates(self, problem: Problem, x: Array) -> tuple[list[Kernel], Sequence[Filter]]:
+        options, stages = problem.options, self.make_filters(problem.options)
+        if problem.is_gram:
+            kernels = [Kernel("linear", gain=1 / float(x.diagonal().max() or 1))]
+        else:
+            kernels = kernel_grid(self.kernel or options.kernel, x, options.sigmas)
+        if options.tunes:
+            return kernels, stages
+        # The penalty is the kernel's mean eigenvalue, which the features alone decide.
+        kernel = kernels[len(kernels) // 2]
+        diagonal = x.diagonal() * kernel.gain if problem.is_gram else kernel.diagonal(x)
+        return [kernel], [stages[0].nearest((diagonal.mean() or 1) / len(x))]
 
 
 class _Search:
     """The candidates solved so far. Those that were never needed have sums of NaN."""
 
-    def __init__(self, problem: Problem, system: System, stages: Sequence[Filter]) -> None:
-        self.problem, self.system, self.stages = problem, system, stages
+    def __init__(
+        self, problem: Problem, system: System, stages: Sequence[Filter], mixing: Array | None
+    ) -> None:
+        self.problem, self.system, self.stages, self.mixing = problem, system, stages, mixing
         widths = np.array([kernel.sigma for kernel in system.kernels])
         self.axes = {"sigma": widths, stages[-1].parameter: stages[-1].values}
         shape = len(problem.blocks), 3, *problem.y.shape[1:], len(widths), len(stages[-1].values)
         self.sums = np.full(shape, np.nan)
-        # For each kernel and column, its latest solution and its place among that one's columns.
-        self.solved: dict[tuple[int, int], tuple[Solution, int]] = {}
+        # For each kernel, its solutions in turn: the columns of each, and which of them it serves.
+        self.solved: list[list[tuple[Solution, Array, Array]]] = [[] for _ in widths]
 
     def run(self) -> tuple[Array, Tuning]:
         """The candidates' weights (columns, kernels, values)."""
@@ -82,24 +96,27 @@ class _Search:
         """Solve the (column, kernel) pairs that are `wanted`."""
         columns, kernels = np.flatnonzero(wanted.any(axis=1)), np.flatnonzero(wanted.any(axis=0))
         outputs, count = self.problem.y.shape[2], len(spectral.values)
-        targets = (columns[:, None] * outputs + np.arange(outputs)).ravel()
-        solutions = self.system.solve(kernels, targets, spectral)
+        targets, mixing = (columns[:, None] * outputs + np.arange(outputs)).ravel(), None
+        if self.mixing is not None:
+            targets, mixing = np.arange(len(self.mixing)), self.mixing[:, targets]
+        solutions = self.system.solve(kernels, targets, spectral, mixing)
         for kernel, solution in zip(kernels.tolist(), solutions, strict=True):
             sums = solution.sums.reshape(*self.sums.shape[:2], len(columns), outputs, count)
-            places = np.flatnonzero(wanted[columns, kernel]).tolist()
-            self.sums[..., kernel, :count][:, :, columns[places]] = sums[:, :, places]
-            self.solved |= {(kernel, columns[place]): (solution, place) for place in places}
+            serves = wanted[columns, kernel]
+            self.sums[..., kernel, :count][:, :, columns[serves]] = sums[:, :, serves]
+            self.solved[kernel].append((solution, columns, serves))
 
     def coefficients(self, weights: Array) -> list[Array | None]:
         """For each kernel that has any weight, (support, columns x outputs)."""
         outputs = self.problem.y.shape[2]
         result: list[Array | None] = [None] * weights.shape[1]
         for kernel in np.flatnonzero(weights.any(axis=(0, 2))).tolist():
-            parts = []
-            for column, shares in enumerate(weights[:, kernel]):
-                solution, place = self.solved[kernel, column]
-                parts.append(solution.coefficients(shares, place * outputs, outputs))
-            result[kernel] = self.system.to_support(kernel, np.hstack(parts))
+            basis = self.solved[kernel][0][0].basis
+            latest = np.zeros((basis.shape[-1], len(weights), outputs), basis.dtype)
+            for solution, columns, serves in self.solved[kernel]:
+                solved = solution.coefficients(weights[columns, kernel].repeat(outputs, axis=0))
+                latest[:, columns[serves]] = solved.reshape(len(solved), -1, outputs)[:, serves]
+            result[kernel] = self.system.to_support(kernel, latest.reshape(len(latest), -1))
         return result
 
 

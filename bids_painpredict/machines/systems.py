@@ -10,7 +10,7 @@ from bids_painpredict.machines import landmarks
 from bids_painpredict.machines.engine import Moments, Solution, solve_dual, solve_primal
 from bids_painpredict.machines.filters import Filter
 from bids_painpredict.machines.kernels import Kernel, kernel_base, matrices_from
-from bids_painpredict.machines.tuning import MachineOptions
+from bids_painpredict.machines.tuning import MachineOptions, Problem
 from bids_painpredict.study import Array
 
 MOST_ROWS_IN_FLOAT64 = 1000
@@ -30,7 +30,9 @@ class System(Protocol):
 
     @property
     def approximations(self) -> Sequence[str]: ...
-    def solve(self, kernels: Array, targets: Array, spectral: Filter) -> list[Solution]:
+    def solve(
+        self, kernels: Array, targets: Array, spectral: Filter, mixing: Array | None
+    ) -> list[Solution]:
         """Leave out each block and then none, for the kernels and targets at these places."""
 
     def to_support(self, kernel: int, coefficients: Array) -> Array: ...
@@ -42,20 +44,22 @@ def working_type(rows: int, options: MachineOptions) -> type:
     return np.float64 if literal and rows <= MOST_ROWS_IN_FLOAT64 else np.float32
 
 
-def make_system(
-    kernels: Sequence[Kernel], x: Array, y: Array, blocks: Sequence[slice], options: MachineOptions
-) -> System:
-    tolerance = _tolerance(x, options)
+def make_system(kernels: Sequence[Kernel], x: Array, y: Array, problem: Problem) -> System:
+    """`x` and `y` (rows, targets) are the problem's, in the working type."""
+    blocks, options = problem.blocks, problem.options
+    rules = _tolerance(x, options), problem.centres_folds
+    if problem.is_gram:
+        return OnRows(kernels, None, x, y, blocks, *rules)
     if kernels[0].name == "linear" and x.shape[1] < len(x):
         root = kernels[0].gain ** 0.5
         moments = Moments.of([x * root], y, blocks)
-        return OnFeatures(kernels, None, moments, [np.float64(1 / root)], tolerance)
+        return OnFeatures(kernels, None, moments, [np.float64(1 / root)], *rules)
     support = _landmarks(x, options)
     if support is None:
-        return OnRows(kernels, x, kernel_base(kernels[0].name, x, x), y, blocks, tolerance)
+        return OnRows(kernels, x, kernel_base(kernels[0].name, x, x), y, blocks, *rules)
     maps = landmarks.whitenings(kernels, support)
     moments = Moments.of(landmarks.nystrom_features(kernels, x, support, maps), y, blocks)
-    return OnFeatures(kernels, support, moments, maps, tolerance, [landmarks.APPROXIMATION])
+    return OnFeatures(kernels, support, moments, maps, *rules, [landmarks.APPROXIMATION])
 
 
 def _landmarks(x: Array, options: MachineOptions) -> Array | None:
@@ -77,18 +81,21 @@ def _tolerance(x: Array, options: MachineOptions) -> float:
 @dataclass(frozen=True)
 class OnRows:
     kernels: Sequence[Kernel]
-    support: Array
+    support: Array | None
     base: Array
     y: Array
     blocks: Sequence[slice]
     tolerance: float
+    centre: bool
     approximations: Sequence[str] = ()
 
-    def solve(self, kernels: Array, targets: Array, spectral: Filter) -> list[Solution]:
+    def solve(
+        self, kernels: Array, targets: Array, spectral: Filter, mixing: Array | None
+    ) -> list[Solution]:
         folds = [*((block,) for block in range(len(self.blocks))), ()]
-        y = self.y[:, targets]
+        y, rules = self.y[:, targets], (spectral, self.tolerance, self.centre, mixing)
         return [
-            solve_dual(matrix, y, self.blocks, folds, spectral, self.tolerance)[0]
+            solve_dual(matrix, y, self.blocks, folds, *rules)[0]
             for matrix in matrices_from(self.base, [self.kernels[each] for each in kernels])
         ]
 
@@ -103,10 +110,14 @@ class OnFeatures:
     moments: Moments
     maps: Sequence[Array | np.float64]  # from weights on each kernel's features to the support
     tolerance: float
+    centre: bool
     approximations: Sequence[str] = ()
 
-    def solve(self, kernels: Array, targets: Array, spectral: Filter) -> list[Solution]:
-        return solve_primal(self.moments.select(kernels, targets), spectral, self.tolerance)
+    def solve(
+        self, kernels: Array, targets: Array, spectral: Filter, mixing: Array | None
+    ) -> list[Solution]:
+        moments = self.moments.select(kernels, targets)
+        return solve_primal(moments, spectral, self.tolerance, self.centre, mixing)
 
     def to_support(self, kernel: int, coefficients: Array) -> Array:
         return np.asarray(np.dot(self.maps[kernel], coefficients))

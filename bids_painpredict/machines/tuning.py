@@ -1,7 +1,7 @@
 """What a machine is given and returns, and how inner folds choose among its candidates."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
@@ -23,9 +23,11 @@ class MachineOptions:
     exact: bool = False  # no approximation, at any size
     paper_rule: bool = False  # tune as the paper does, on features and targets as they are
     hurry: bool = False  # a little accuracy may be traded for speed, even on few rows
+    tunes: bool = True  # False where a spectral machine must choose without the targets
 
 
 RESAMPLES = 200
+HURRIED_RESAMPLES = 32  # where many columns are tuned at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,16 @@ class Problem:
     classify: bool = False
     feature_regions: Array | None = None  # (features,), the region that each belongs to
     feature_edges: Array | None = None  # (2, pairs), the features that are neighbours in space
+    between_folds: bool = False  # whether the target varies between the inner folds, not within
+    is_gram: bool = False  # whether `x` holds the inner products between the rows, not features
+
+    @property
+    def centres_folds(self) -> bool:
+        """Whether each inner fold must measure its predictions from its own training mean.
+
+        Centred rows sum to zero, so the training rows would otherwise betray the held-out ones.
+        """
+        return self.classify or self.between_folds
 
     @cached_property
     def blocks(self) -> list[slice]:
@@ -65,6 +77,10 @@ class Tuning:
     weights: Array
     # For multiple kernel learning, each region's weight, by its position in the atlas.
     kernel_weights: Mapping[int, float] | None = None
+    # The candidates' held-out sums, averaged as the model is: (inner folds, 3, columns, outputs).
+    sums: Array | None = None
+    target_sums: Array | None = None  # of 1, y and y^2, likewise
+    used_targets: bool = True  # False where the weights were set beforehand
 
     def _marginals(self) -> dict[str, Array]:
         return {
@@ -76,7 +92,7 @@ class Tuning:
     def chosen(self) -> dict[str, Any]:
         """Each parameter's value, or its weighted median where candidates are averaged."""
         return {
-            name: self.axes[name][np.searchsorted(shares.cumsum(), 0.5 - 1e-9)].item()
+            name: self.axes[name][_middle(self.axes[name], shares)].item()
             for name, shares in self._marginals().items()
         }
 
@@ -86,8 +102,17 @@ class Tuning:
         return [
             name
             for name, value in self.chosen.items()
-            if len(self.axes[name]) > 1 and value in (self.axes[name].min(), self.axes[name].max())
+            if len(self.axes[name]) > 1
+            and not isinstance(value, str)
+            and value in (self.axes[name].min(), self.axes[name].max())
         ]
+
+
+def _middle(values: Array, shares: Array) -> int:
+    """The place of the weighted median; among names, which have no order, of the largest share."""
+    if values.dtype.kind == "U":
+        return int(shares.argmax())
+    return int(np.searchsorted(shares.cumsum(), 0.5 - 1e-9))
 
 
 @dataclass(frozen=True)
@@ -118,39 +143,65 @@ def weigh_candidates(
 ) -> tuple[Array, Tuning]:
     """Each candidate's weight (columns, *grid), from sums (inner folds, 3, columns, outputs, *grid)
     of the held-out predictions, as `sums_of` gives them, or NaN for a candidate not tried."""
-    grid = sums.shape[4:]
+    held_out = [problem.y[rows].astype(float) for rows in problem.blocks]
+    known = np.array([[np.ones_like(y).sum(0), y.sum(0), (y**2).sum(0)] for y in held_out])
+    return weigh_by_sums(known, sums, axes, problem.classify, problem.options)
+
+
+def weigh_by_sums(
+    target_sums: Array,
+    sums: Array,
+    axes: Mapping[str, Array],
+    classify: bool,
+    options: MachineOptions,
+) -> tuple[Array, Tuning]:
+    """As `weigh_candidates`, given the targets' own sums."""
+    grid, known = sums.shape[4:], target_sums[..., None]
     sums = sums.reshape(*sums.shape[:4], -1)
-    held_out = [problem.y[rows].astype(float)[..., None] for rows in problem.blocks]
-    moments = np.array([[np.ones_like(y).sum(0), y.sum(0), (y**2).sum(0)] for y in held_out])
-    weights = np.zeros((sums.shape[2], sums.shape[4]))
-    losses = []
-    for column, shares in enumerate(weights):
-        known, found = moments[:, :, column], sums[:, :, column]
-        if problem.options.paper_rule and not problem.classify:
-            errors = relative_errors(found[:, :, 0], known[:, 2, 0]).reshape(-1, *grid)
-            shares[np.ravel_multi_index(paper_choice(errors), grid)] = 1
-            losses.append(errors.mean(axis=0))
-        else:
-            loss = _class_loss if problem.classify else _squared_loss
-            # The model is the average of those that resampling the inner folds would choose.
-            resampled = loss(_resamples(len(sums)), known, found)
-            winners = np.nanargmin(resampled[1:], axis=1)
-            shares += np.bincount(winners, minlength=len(shares)) / RESAMPLES
-            losses.append(resampled[0])
+    columns, candidates = sums.shape[2], sums.shape[4]
+    if options.paper_rule and not classify:
+        errors = [relative_errors(sums[:, :, c, 0], known[:, 2, c, 0]) for c in range(columns)]
+        choices = [paper_choice(each.reshape(-1, *grid)) for each in errors]
+        winners = np.array([[np.ravel_multi_index(choice, grid) for choice in choices]])
+        loss = errors[0].mean(axis=0)
+    else:
+        # The model is the average of those that resampling the inner folds would choose.
+        count = HURRIED_RESAMPLES if options.hurry and columns > 1 else RESAMPLES
+        loss_of = _class_loss if classify else _squared_loss
+        losses = loss_of(_resamples(len(sums), count), known, sums)
+        loss = losses[0, 0].copy()
+        winners = np.fmin(losses[1:], np.inf, out=losses[1:]).argmin(axis=2)
+    cells = (winners + candidates * np.arange(columns)).ravel()
+    weights = np.bincount(cells, minlength=columns * candidates).reshape(columns, -1) / len(winners)
+    averaged = _averaged(sums, weights)
     weights = weights.reshape(-1, *grid)
-    return weights, Tuning(axes, losses[0].reshape(grid), weights[0])
+    return weights, Tuning(axes, loss.reshape(grid), weights[0], None, averaged, target_sums)
 
 
-def class_boundaries(problem: Problem, sums: Array, weights: Array) -> Array:
+def _averaged(sums: Array, weights: Array) -> Array:
+    used = weights[:, None] > 0
+    return np.asarray(np.sum(sums * weights[:, None], axis=-1, where=used))
+
+
+def with_intercept(problem: Problem, predictor: Predictor, tuning: Tuning | None) -> Predictor:
+    """The predictor, measured from its training mean as the inner folds' were, and with zero
+    between the classes."""
+    if not (problem.centres_folds and tuning and tuning.sums is not None):
+        return predictor
+    shift = predictor.predict(problem.x).mean(axis=0)
+    if problem.classify:
+        shift += _class_boundaries(problem, tuning.sums[:, :2])
+    varies = np.ptp(problem.y, axis=0).ravel() > 0
+    return replace(predictor, intercept=predictor.intercept - shift * varies)
+
+
+def _class_boundaries(problem: Problem, found: Array) -> Array:
     """For each column and output, the value halfway between its two sides' held-out decisions.
 
     Training alone misplaces it for unequal classes: with more features than samples, even a
-    balanced fit sends new samples to the larger class. It is zero for a regression.
+    balanced fit sends new samples to the larger class. On noise this boundary stays at the training
+    mean, so the classes' sizes cannot betray which class was held out.
     """
-    if not problem.classify:
-        return np.zeros(problem.y[0].size)
-    flat = np.nan_to_num(sums[:, :2]).reshape(len(sums), 2, *sums.shape[2:4], -1)
-    found = np.einsum("fscog,cg->fsco", flat, weights.reshape(len(weights), -1))
     held_out = [problem.y[rows] for rows in problem.blocks]
     terms = [[y > 0, y < 0, y * (y > 0), y * (y < 0), y * y] for y in held_out]
     known = np.array([np.sum(each, axis=1, dtype=float) for each in terms])
@@ -185,15 +236,17 @@ def paper_choice(errors: Array) -> tuple[int, ...]:
 
 
 @lru_cache
-def _resamples(folds: int) -> Array:
+def _resamples(folds: int, count: int) -> Array:
     """Equal weights on the folds, then Bayesian bootstrap draws."""
-    draws = np.random.default_rng(0).dirichlet(np.ones(folds), RESAMPLES)
+    draws = np.random.default_rng(0).dirichlet(np.ones(folds), count)
     return np.vstack([np.full(folds, 1 / folds), draws])
 
 
 def _squared_loss(resamples: Array, known: Array, found: Array) -> Array:
-    errors = (known[:, 2] - 2 * found[:, 1] + found[:, 2]).sum(axis=1)
-    return np.asarray((resamples / (resamples @ known[:, 0].sum(axis=1))) @ errors)
+    """(resamples, columns, candidates)"""
+    errors = (known[:, 2] - 2 * found[:, 1] + found[:, 2]).sum(axis=2)
+    sizes = resamples @ known[:, 0, 0].sum(axis=1)
+    return np.asarray(np.tensordot(resamples / sizes, errors, 1))
 
 
 def _class_loss(resamples: Array, known: Array, found: Array) -> Array:
@@ -201,4 +254,4 @@ def _class_loss(resamples: Array, known: Array, found: Array) -> Array:
     count, y, yy = np.moveaxis(np.tensordot(resamples, known, 1), 1, 0)
     f, fy, ff = np.moveaxis(np.tensordot(resamples, found, 1), 1, 0)
     spread = np.sqrt(np.maximum((yy - y * y / count) * (ff - f * f / count), 1e-30))
-    return np.asarray(1 - np.clip((fy - f * y / count) / spread, -1, 1).mean(axis=1))
+    return np.asarray(1 - np.clip((fy - f * y / count) / spread, -1, 1).mean(axis=2))

@@ -1,5 +1,6 @@
 """A level for activity in a continuous run, where BOLD has no zero: a stretch free of pain."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,18 @@ class Anchor:
             rest = np.min([values[part].mean(axis=0) for part in parts], axis=0)
             anchored[runs == runs[own[0]]] += self.value - rest
         return anchored if self.least is None else np.maximum(anchored, self.least)
+
+
+def anchored(
+    anchor: Anchor | None, values_at: Callable[[Study, Array], Array], study: Study, rows: Array
+) -> Array:
+    """The values at `rows`, each run's moved onto the anchor if there is one."""
+    if anchor is None:
+        return values_at(study, rows)
+    whole = study.whole_runs(rows)
+    return np.asarray(
+        anchor.apply(values_at(study, whole), study, whole)[np.searchsorted(whole, rows)]
+    )
 
 
 def rows_within(stretches: Array, study: Study, rows: Array) -> Array:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.model import BrainModel, Model
-from bids_painpredict.models.training import Training
+from bids_painpredict.models.training import Refit, Training
 from bids_painpredict.settings import Analysis, Signals
 from bids_painpredict.study import Array, Study
 from bids_painpredict.targets.kind import TargetKind
@@ -24,7 +24,9 @@ class Learner(ABC):
     analysis: Analysis = field(default_factory=Analysis)
     signals: Signals = field(default_factory=Signals)
     kind: TargetKind = field(default_factory=Numbers)
-    hurry: bool = field(default=False, repr=False)
+    # A label for each row of the study. Where it can, it learns within these conditions alone.
+    conditions: Array | None = field(default=None, repr=False)
+    refit: Refit | None = field(default=None, repr=False)
     memo: Memo = field(default_factory=Memo, repr=False)
 
     role: ClassVar[Role]  # the `kind` of its row in the summary
@@ -42,6 +44,11 @@ class Learner(ABC):
     @property
     def uses_brain_alone(self) -> bool:
         return self.role in ("model", "signature")
+
+    @property
+    def learns_pattern(self) -> bool:
+        """Whether it learns more than a scale, so that the folds' scores depend on each other."""
+        return True
 
     def fault(self, study: Study) -> str | None:
         """Why it cannot be fitted to this study, if it cannot."""
@@ -84,8 +91,11 @@ class Learner(ABC):
         rated = np.isfinite(targets[:, 0])
         if rated.sum() < self.min_training_rows:
             raise DataError("A fold has almost nothing to learn from. Add people or runs.")
-        options = self.analysis, self.signals, self.memo, self.hurry
-        return Training(study, train[rated], targets[rated], self.kind, *options)
+        # Refits are many, and are approximated unless both their number and --exact are given.
+        exact = self.analysis.exact and self.analysis.n_permutations
+        options = self.analysis, self.signals, self.memo, self.refit, self.conditions
+        hurry = bool(self.refit and not exact)
+        return Training(study, train[rated], targets[rated], self.kind, *options, hurry)
 
     def fit_columns(self, training: Training) -> list[Model]:
         """A model for each column of targets, or one for them all, to validate on this study."""
@@ -109,6 +119,10 @@ class FrozenLearner(Learner):
     @property
     def label(self) -> tuple[str, str]:
         return self.model.extractor.name, self.machine
+
+    @property
+    def learns_pattern(self) -> bool:
+        return False
 
     def level_fault(self, study: Study, targets: Array) -> str | None:
         return self.model.level_fault(study, np.arange(len(targets)))

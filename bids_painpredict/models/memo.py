@@ -12,6 +12,9 @@ class Memo:
         self._results: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, Lock] = {}
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._results
+
     def get(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         with self._locks.setdefault(key, Lock()):
             if key not in self._results:

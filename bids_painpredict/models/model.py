@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, fields, replace
+from functools import partial, reduce
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,11 +12,11 @@ from numpy.typing import ArrayLike
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.machines.tuning import Tuning
-from bids_painpredict.models.anchor import NO_LEVEL, Anchor, covers
+from bids_painpredict.models.anchor import NO_LEVEL, Anchor, anchored, covers
 from bids_painpredict.models.features.feature_set import FeatureSet, WideFeatureSet
 from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.steps import Step
-from bids_painpredict.study import Array, Study
+from bids_painpredict.study import Array, Study, groups_of
 from bids_painpredict.study.scales import NO_SCALE, Scale, converted, is_declared
 from bids_painpredict.targets.kind import TargetKind
 
@@ -81,26 +82,57 @@ class Model(ABC):
 
 
 @dataclass(frozen=True, eq=False)
+class Pattern:
+    """Each feature's slope on the target: the activation pattern of Haufe et al. (2014).
+
+    Unlike a decoder's weights, it is zero where the signals do not respond to the target.
+    """
+
+    slopes: Array  # (features,)
+    mean: Array  # the training samples'
+
+    @classmethod
+    def fit(cls, extractor: FeatureSet, study: Study, rows: Array, y: Array) -> Self:
+        """`y` (rows,) is centred within the groups that the model learns within."""
+        sides = np.array([y / (y @ y or 1), np.full(len(y), 1 / len(y))], np.float32)
+        slopes, mean = reduce(
+            np.add,
+            (
+                sides[:, places] @ extractor.extract(study, rows[places])
+                for places in groups_of(study.person_of_row[rows])
+            ),
+        )
+        return cls(slopes, mean)
+
+    def responses(self, extractor: FeatureSet, study: Study, rows: Array) -> Array:
+        """(rows, 1)"""
+        lengths = (extractor.extract(study, rows) - self.mean) @ self.slopes
+        return np.asarray(lengths / (self.slopes @ self.slopes or 1), float)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
 class BrainModel(Model):
     extractor: FeatureSet
     steps: Sequence[Step]
     predictor: Predictor
     tuning: Tuning | None = None
     approximations: Sequence[str] = ()
-    anchors: Sequence[Anchor | None] = ()  # for each column of targets
+    anchor: Anchor | None = None
+    pattern: Pattern | None = None
+    is_blind: bool = False  # whether it was trained within the learner's conditions
     steps_run: Sequence[str] = ()  # those of training that changed anything, in order
     memo: Memo | None = None  # of its values, while the rows of one fold's results share it
 
     def on_features(self) -> "BrainModel":
-        return replace(self, memo=None)
+        return self._detached()
+
+    def _detached(self, **changes: Any) -> "BrainModel":
+        same = {field.name: getattr(self, field.name) for field in fields(BrainModel)}
+        return replace(BrainModel(**same), memo=None, **changes)
 
     @property
     def brain(self) -> "BrainModel":
         return self
-
-    @property
-    def anchor(self) -> Anchor | None:
-        return self.anchors[0] if self.anchors else None
 
     def level_fault(self, study: Study, rows: Array) -> str | None:
         if self.anchor is None:
@@ -120,17 +152,17 @@ class BrainModel(Model):
         return self.memo.get((study, rows.tobytes()), partial(self._values, study, rows))
 
     def _values(self, study: Study, rows: Array) -> Array:
-        if not any(self.anchors):
-            return self._unanchored(study, rows)
-        whole = study.whole_runs(rows)
-        columns = np.hsplit(self._unanchored(study, whole), len(self.anchors))
-        anchored = [
-            anchor.apply(values, study, whole) if anchor else values
-            for anchor, values in zip(self.anchors, columns, strict=True)
-        ]
-        return np.hstack(anchored)[np.searchsorted(whole, rows)]
+        return anchored(self.anchor, self.unanchored, study, rows)
 
-    def _unanchored(self, study: Study, rows: Array) -> Array:
+    def pattern_responses(self, study: Study, rows: Array) -> Array | None:
+        """How far each sample lies along the pain pattern, in the target's units."""
+        if (pattern := self.pattern) is None:
+            return None
+        extractor = self.extractor.for_pattern(study)
+        anchor = self.anchor and Anchor(self.anchor.stretches, np.zeros(1))
+        return anchored(anchor, partial(pattern.responses, extractor), study, rows)[:, 0]
+
+    def unanchored(self, study: Study, rows: Array) -> Array:
         parts = np.array_split(rows, 1 + self._values_held(study, rows) // MOST_VALUES_AT_ONCE)
         predict = self.predictor.predict
         return np.vstack([predict(self.prepared(self.extracted(study, part))) for part in parts])
@@ -139,7 +171,7 @@ class BrainModel(Model):
         """How many the features of these rows have, where it pays to take a few rows at a time."""
         if not isinstance(self.extractor, WideFeatureSet):
             return 0
-        return (len(rows) - 1) * min(self.extractor.width(study.atlas), MOST_VALUES_AT_ONCE)
+        return (len(rows) - 1) * min(self.extractor.width(study), MOST_VALUES_AT_ONCE)
 
     def extracted(self, study: Study, rows: Array) -> Array:
         return self.extractor.extract(study, rows)
@@ -149,6 +181,14 @@ class BrainModel(Model):
         for step in self.steps:
             features = step.apply(features)
         return features
+
+    def as_weights(self, study: Study) -> tuple[Array, Array]:
+        """A linear model's weights (extracted features, outputs), and its intercept."""
+        nothing = np.zeros_like(self.extracted(study, np.arange(1)))
+        intercept = self.predictor.predict(self.prepared(nothing))[0]
+        if self.predictor.weights is None:
+            return np.zeros((nothing.shape[1], len(intercept))), intercept
+        return self.weights_on_features(self.predictor.weights, nothing.shape[1]), intercept
 
     def weights_on_features(self, weights: Array, width: int) -> Array:
         """Weights (prepared, outputs), as weights on the `width` extracted features."""

@@ -30,6 +30,7 @@ class Batch:
     runs: list[Array]
     parts: int = 1
     keep: int | None = None  # --keep-features
+    is_permuted: bool = False  # so that no choice may follow the first column of targets alone
     centred_within: list[Array] | None = None  # the rows that share a mean, once that is settled
 
 
@@ -102,6 +103,8 @@ def _run_levels_teach(batch: Batch, echo: Callable[[Array], Array]) -> bool:
     within, whole = centre_within(y, batch.runs), centre_within(y, batch.groups)
     if spare < 0 or within @ within <= LEAST_SHARE_WITHIN_RUNS * (whole @ whole):
         return True
+    if batch.is_permuted:
+        return False
     response = centre_within(echo(within.astype(batch.x.dtype)), batch.groups)
     r = pearson_r(*np.array([[whole[rows].mean(), response[rows].mean()] for rows in batch.runs]).T)
     return bool(r * np.sqrt(spare) > LEAST_T * np.sqrt(1 - r * r))

@@ -2,29 +2,37 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
-from bids_painpredict.designs.design import Design, Window
+from bids_painpredict.designs.design import Design, Sampling, SignalKind, Window
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.machines.tuning import MachineOptions
 from bids_painpredict.models.anchor import pain_free_stretches
 from bids_painpredict.models.features.exclusion import included_regions
-from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.steps import Batch
 from bids_painpredict.settings import Analysis, Signals
+from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Study, groups_of
-from bids_painpredict.study.scales import Scale
+from bids_painpredict.study.scales import NO_SCALE, Scale
 from bids_painpredict.targets.kind import TargetKind
 
 MOST_INNER_FOLDS = 8
 LEAST_SESSIONS = 3
+# Below this share of the targets' variance, what varies within some groups is too little to learn.
+MIN_SHARE_WITHIN = 0.25
+MAX_UNTUNED_UNITS = 60
+# Why a model is fitted again, if not for its own predictions.
+Refit = Literal["permutation", "jackknife"]
 
 
 def independent_units(study: Study, rows: Array) -> Array:
-    """A number from 0 for each row: its person or, for one person, its session or run."""
-    labels = study.person_of_row[rows]
+    """A number from 0 for each row: its family or person or, for one person, its session or run."""
+    labels = study.family_of_row[rows]
+    if not np.ptp(labels):
+        labels = study.person_of_row[rows]
     if not np.ptp(labels):
         sessions = study.session_of_row[rows]
         labels = sessions if len(np.unique(sessions)) >= LEAST_SESSIONS else study.run_of_row[rows]
@@ -42,6 +50,8 @@ class Training:
     analysis: Analysis
     signals: Signals = field(default_factory=Signals)
     memo: Memo = field(default_factory=Memo)
+    refit: Refit | None = None
+    conditions: Array | None = None  # a label for each row of the study, to train blind to
     hurry: bool = False
     # The targets of every row of the study, which only a circular feature set is given.
     circular_targets: Array | None = None
@@ -69,22 +79,54 @@ class Training:
     @cached_property
     def groups(self) -> list[Array]:
         """The sets of rows to learn within."""
+        return self._within_conditions(self._people) if self.is_blind else self._people
+
+    @cached_property
+    def _people(self) -> list[Array]:
         return self.design.learning_groups(self.study, self.rows, self.y[:, 0], self.kind)
+
+    def _within_conditions(self, groups: list[Array]) -> list[Array]:
+        assert self.conditions is not None
+        labels = self.conditions[self.rows]
+        return [rows[places] for rows in groups for places in groups_of(labels[rows])]
+
+    def _varies_within(self, groups: list[Array]) -> bool:
+        """Whether these groups keep enough of the variance that there is to learn from."""
+        left, whole = (centre_within(self.y[:, 0], each) for each in (groups, self._people))
+        return bool(np.square(left).sum() >= MIN_SHARE_WITHIN * np.square(whole).sum())
+
+    @cached_property
+    def is_blind(self) -> bool:
+        """Whether it learns within conditions, and so nothing of the difference between them."""
+        if self.conditions is None:
+            return False
+        return self._varies_within(self._within_conditions(self._people))
+
+    @cached_property
+    def between_units(self) -> bool:
+        """Whether the target tells people apart, or one person's sessions or runs."""
+        units = groups_of(self.units)
+        return len(self._people) == 1 and len(units) > 1 and not self._varies_within(units)
 
     @property
     def scale(self) -> Scale:
         """The declared scale of the ratings, if these are the targets."""
+        if self.refit == "permutation":
+            return NO_SCALE
         return self.kind.scale_in(self.study, self.targets)
 
-    def pain_free(self, column: int) -> Array | None:
+    @cached_property
+    def pain_free(self) -> Array | None:
         """The stretches of a continuous run to anchor on, if the study has any."""
-        ratings = self.study.ratings[self.rows] if self.kind.classifies else self.targets[:, column]
+        are_ratings = not self.kind.classifies and self.refit != "permutation"
+        ratings = self.targets[:, 0] if are_ratings else self.study.ratings[self.rows]
         return pain_free_stretches(self.study, self.rows, ratings, self.analysis.pain_free)
 
-    def batch(self, x: Array, extractor: FeatureSet) -> Batch:
+    def batch(self, x: Array, sampling: Sampling, signals: SignalKind) -> Batch:
         """The training data before any step, given their features."""
         y, runs = self.y, groups_of(self.study.run_of_row[self.rows])
-        by_runs = not (self.design.keeps_level(extractor.signals) or self.kind.classifies)
+        runs = self._within_conditions(runs) if self.is_blind else runs
+        by_runs = not (self.design.keeps_level(signals) or self.kind.classifies)
         return Batch(
             x,
             y,
@@ -95,8 +137,9 @@ class Training:
             groups=runs if by_runs else self.groups,
             runs=runs,
             people=groups_of(self.study.person_of_row[self.rows]),
-            parts=extractor.sampling.parts,
+            parts=sampling.parts,
             keep=self.analysis.keep_features,
+            is_permuted=self.refit == "permutation",
         )
 
     @cached_property
@@ -111,20 +154,29 @@ class Training:
     @property
     def inner_fold(self) -> Array:
         if self.groups_inner_folds:
-            # Dealing people out in turn keeps a cohort listed by group or site mixed.
-            return self.units % MOST_INNER_FOLDS
-        count = len(self.rows)
-        return self.units if self.units.any() else np.arange(count) * 3 // count
+            # Dealing people out in turn keeps a cohort listed by group or site mixed. In the
+            # jackknife they keep their places, so that only the deleted person differs.
+            has_families = np.ptp(families := self.study.family_of_row[self.rows])
+            units = families if self.refit == "jackknife" and has_families else self.units
+            return np.asarray(units % MOST_INNER_FOLDS)
+        if self.units.any():
+            return self.units
+        places = np.argsort(self.design.in_order(self.study, self.rows))
+        return places * 3 // len(self.rows)
 
     @property
     def machine_options(self) -> MachineOptions:
         analysis = self.analysis
+        # Among few people, tuning learns how the others' targets differ from the held-out one's.
+        is_asked = analysis.preset or analysis.sigmas or analysis.max_iter
+        too_few = self.between_units and self.units.max() < MAX_UNTUNED_UNITS
         return MachineOptions(
-            kernel=analysis.kernel,
+            tunes=bool(is_asked or not too_few),
+            kernel=analysis.kernel or "linear",
             nu=analysis.nu,
             sigmas=analysis.sigmas,
             max_iter=analysis.max_iter,
-            exact=analysis.exact,
+            exact=analysis.exact and not self.hurry,
             paper_rule=analysis.preset == "paper",
             hurry=self.hurry,
         )

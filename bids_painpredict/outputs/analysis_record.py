@@ -31,10 +31,13 @@ from bids_painpredict.targets.kind import TargetKind
 from bids_painpredict.targets.registry import TARGET_KINDS, target_kind
 
 # The nulls whose own p-values may have columns.
-NULLS = ("circular-shift", "curve-swap", "person-exchange", "within-run-exchange")
+NULLS = ("sign-flip", "circular-shift", "curve-swap", "person-exchange", "within-run-exchange", "t")
 NULL_COLUMNS = {null: f"p_{null.replace('-', '_')}" for null in NULLS}
 FIRST = ("features", "machine", "kind", "circular", "n_participants")
-LAST = ("p_value", "refitted", "p_method", "approximations", "note")
+LAST = (
+    *("p_value", "gain_p_value", "least_p_value", "refitted", "p_method", "gain_p_method"),
+    *("ci_method", "approximations", "note"),
+)
 
 
 class AtlasRecord(msgspec.Struct, frozen=True, rename="pascal"):
@@ -76,6 +79,11 @@ class AnalysisRecord(msgspec.Struct, frozen=True, kw_only=True, rename="pascal",
     across_people: bool = False  # whether the scores are across people, not within each
     target_kind: str = ""  # its name
     steps: dict[str, tuple[str, ...]] = {}  # those that ran, for each feature set
+    kernels: dict[str, str] = {}  # that of each feature set
+    tuned: bool = True  # False where the first model's penalty was chosen without the targets
+    unit: str = "person"  # of the tests and intervals
+    autocorrelation: float = 0.0  # of successive sessions' targets, where the tests prewhiten it
+    prior: str | None = None  # the name of the prior that the first model could use
 
     def __post_init__(self) -> None:
         if self.design_name not in DESIGNS:
@@ -133,6 +141,15 @@ class SummaryRow(ModelRow, frozen=True):
         bool | None, about("True if p_value comes from permutations that refit the model.")
     ] = None
     p_method: Annotated[str, about("How p_value was found, and under which nulls.")] = ""
+    least_p_value: Annotated[
+        float | None, about("The least p_value that the design and its permutations allow.")
+    ] = None
+    gain_p_value: Annotated[
+        float | None,
+        about("One-sided: does the brain follow what the baseline leaves unexplained?"),
+    ] = None
+    gain_p_method: Annotated[str, about("How gain_p_value was found.")] = ""
+    ci_method: Annotated[str, about("How the intervals of the row's own scores were found.")] = ""
     approximations: Annotated[str, about("What was approximated for speed.")] = ""
     note: Note = ""
 

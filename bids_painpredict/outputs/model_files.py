@@ -19,7 +19,7 @@ from bids_painpredict.machines.predictor import Expansion, Predictor
 from bids_painpredict.models.anchor import Anchor
 from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.features.registry import load_feature_set
-from bids_painpredict.models.model import BrainModel, surviving_columns
+from bids_painpredict.models.model import BrainModel, Pattern, surviving_columns
 from bids_painpredict.models.steps import STEPS
 from bids_painpredict.outputs.integrity import later_format, read_arrays
 from bids_painpredict.outputs.model_migration import RunRelativeModel, migrate
@@ -90,7 +90,7 @@ class SavedModel:
         least = self.rating_scale[0] if np.isfinite(self.rating_scale[0]) else 0.0
         own = model.anchor or Anchor(np.empty(0), np.array([least]), least)
         anchor = replace(own, stretches=np.array([stretch], float))
-        return replace(self, model=replace(model, anchors=[anchor]))
+        return replace(self, model=replace(model, anchor=anchor))
 
     def save(self, path: str | Path) -> None:
         """Write the model as one `.npz`, which `load_model` and `--apply-model` read."""
@@ -123,7 +123,8 @@ class SavedModel:
         if regions is not None:
             columns = surviving_columns(self.model.steps, len(regions) * parts)[-1]
             if len(columns):
-                return np.unique(regions[columns // parts])
+                used = np.unique(regions[columns // parts])
+                return used[used < len(self.atlas.regions)]
         return np.flatnonzero(self.extractor.included)
 
 
@@ -135,7 +136,7 @@ class ModelHeader(msgspec.Struct, kw_only=True):
     version: str = __version__
     features: str
     sampling: Sampling
-    learnt: dict[str, tuple[str, ...]]
+    learnt: dict[str, tuple[str, ...] | str | bool | int]
     steps: list[str]
     within_runs: bool
     centre_runs: bool
@@ -158,6 +159,7 @@ class ModelHeader(msgspec.Struct, kw_only=True):
     usual_peak: float | None
     personal: bool
     rating_scale: StoredScale
+    is_blind: bool = False
 
 
 def save_model(path: Path, saved: SavedModel) -> None:
@@ -179,12 +181,15 @@ def save_model(path: Path, saved: SavedModel) -> None:
         approximations=list(model.approximations),
         target_kind=model.kind.name,
         classes=saved.classes,
+        is_blind=model.is_blind,
         **{name: getattr(saved, name) for name in PLAIN_FIELDS},
         rating_scale=saved.rating_scale,
     )
     text = msgspec.json.encode(header, enc_hook=lambda array: array.tolist()).decode()
     arrays: dict[str, Any] = {"header": text, **saved.atlas.arrays}
     arrays |= {f"features_{name}": values for name, values in learnt.items()}
+    if model.pattern:
+        arrays |= {f"pattern_{name}": values for name, values in vars(model.pattern).items()}
     for index, step in enumerate(model.steps):
         arrays |= {f"step_{index}_{name}": values for name, values in vars(step).items()}
     for name in ("intercept", "weights", "support"):
@@ -237,12 +242,15 @@ def _build(header: ModelHeader, arrays: dict[str, Array]) -> SavedModel:
         for index, kernel in enumerate(header.expansions)
     ]
     learnt: dict[str, Any] = {**header.learnt, **_starting_with("features_", arrays)}
+    pattern = _starting_with("pattern_", arrays)
     model = BrainModel(
         load_feature_set(header.features)(sampling=header.sampling, **learnt),
         [STEPS[n](**_starting_with(f"step_{i}_", arrays)) for i, n in enumerate(header.steps)],
         Predictor(arrays["intercept"], arrays.get("weights"), arrays.get("support"), expansions),
         approximations=header.approximations,
-        anchors=[_anchor(**header.anchor)] if header.anchor else (),
+        anchor=_anchor(**header.anchor) if header.anchor else None,
+        pattern=Pattern(**pattern) if pattern else None,
+        is_blind=header.is_blind,
         scale=_scale(*header.scale),
         kind=TARGET_KINDS[header.target_kind](header.classes),
     )

@@ -287,7 +287,7 @@ def _add_ranking(answer: Answer, ranking: RegionRanking, full: Scores) -> None:
             scores.learner.label[0],
             rank,
             regions[ranking.regions[place]],
-            *mean_estimate(losses[:, place], scores.variance_ratio),
+            *mean_estimate(losses[:, place], scores.without_refits.variance_ratio),
             ranking.alone.scores[place],
             ranking.alone.p_values[place],
             counts[place] / len(ranking.sets),

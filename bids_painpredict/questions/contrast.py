@@ -16,7 +16,6 @@ from bids_painpredict.evaluation.contrasts import (
     Values,
     difference,
     held_out_slope,
-    variance_ratio,
 )
 from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.models.anchor import NO_LEVEL
@@ -210,7 +209,7 @@ def compare(
     if tested is None:
         note = fault or measured.note or "One of the two conditions has no value."
         return row(note=note), None, fault
-    gap, d, p = tested.t_test(variance_ratio(study, contrast.sides, measured))
+    gap, d, p = tested.t_test(measured.variance_ratio)
     numbers = len(tested.means), *gap, d, p, tested.forced_choice
     return row(*numbers, paired=bool(tested.paired), unit=tested.unit), tested, None
 

@@ -65,6 +65,7 @@ class Prediction(Question):
                 f"held-out {kind.score_name} [95%]": _shown(row.score(kind.statistic)),
                 "p": "n/a" if row.p_value is None else f"{row.p_value:.2g}",
                 "brain adds": _shown(row.score(f"gain_{kind.statistic}")) if row.baseline else "",
+                "its p": "" if row.gain_p_value is None else f"{row.gain_p_value:.2g}",
             }
             for row in saved.rows
             if row.n_participants and (row.label not in BASELINES or BASELINES[row.label].brief)
@@ -99,6 +100,7 @@ def _summary_row(learner: Learner, evidence: Evidence) -> SummaryRow:
         n_participants=len(scores.people),
         scores=scores.summary() | level_scores(scores),
         approximations=", ".join(sorted(used)),
+        ci_method=scores.interval_method,
         note=_note(scores),
     )
     if isinstance(learner, Combined):
@@ -106,10 +108,13 @@ def _summary_row(learner: Learner, evidence: Evidence) -> SummaryRow:
         row = replace(
             row, baseline=knows, scores=row.scores | gains(scores, knows, evidence.scored)
         )
+    if gain := scores.gain_test:
+        row = replace(row, gain_p_value=gain.p_value, gain_p_method=gain.method)
     # With no score, as for a prediction that never varies, a p of 1 would be no finding.
     if (test := scores.test) and np.isfinite(row.score(scores.statistic.name).value):
         row = replace(row, p_value=test.p_value, null_p_values=test.p_values)
         row = replace(row, p_method=test.method, refitted=test.refitted)
+        row = replace(row, least_p_value=test.least_p or None)
     return row
 
 

@@ -205,8 +205,7 @@ def _nulls_caption(saved: SavedAnalysis, row: Row) -> str:
     if row.refitted:
         valid = " So a circular model's p is valid, unlike its score." if row.circular else ""
         return f"Each draw refits everything, with selection and tuning.{valid}"
-    spread = "" if saved.external else " Draws are spread out, to allow for shared training data."
-    return f"Each draw scores the same predictions against rearranged targets.{spread}"
+    return "Each draw scores the same predictions against rearranged targets."
 
 
 def _shown_as(metric: str) -> Callable[[Any], str] | None:
@@ -270,12 +269,14 @@ def _notes_table(saved: SavedAnalysis) -> Table:
 def _gains_table(saved: SavedAnalysis) -> Table:
     metrics = saved.kind.compared
     rows = [
-        [name_of(row)] + [estimate(row.score(f"gain_{m}"), _shown_as(m)) for m in metrics]
+        [name_of(row)]
+        + [estimate(row.score(f"gain_{m}"), _shown_as(m)) for m in metrics]
+        + [p_value(row.gain_p_value)]
         for row in saved.rows
         if row.baseline
     ]
     changes = (f"{'Fall' if m == 'mse' else 'Rise'} in {heading(m)} [95%]" for m in metrics)
-    return Table(["Baseline + brain", *changes], rows)
+    return Table(["Baseline + brain", *changes, "p"], rows)
 
 
 def _comparisons_table(saved: SavedAnalysis) -> Table:

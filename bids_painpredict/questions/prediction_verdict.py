@@ -27,8 +27,6 @@ from bids_painpredict.report.words import (
 )
 
 FEW_PEOPLE = 10
-# With fewer people, too few ways of swapping them exist for any p-value to reach the level.
-MIN_TO_SWAP = 4
 RUNS_UNTESTED = "The larger differences between runs were not tested"
 TO_TEST_RUNS = ", since BOLD has no zero: give --pain-free START END, or --features connectivity"
 
@@ -92,7 +90,9 @@ def _headline(saved: SavedAnalysis, row: Row, contests: list["Contest"]) -> tupl
     if row.p_value is None:
         return "unsupported", "No verdict: the predictions could not be tested."
     if row.p_value > LEVEL:
-        return "unsupported", f"No evidence that {model} {claim}."
+        return "unsupported", " ".join(
+            [f"No evidence that {model} {claim}.", *_too_small(saved, row)]
+        )
     if not row.score(kind.statistic).value > kind.chance:
         score = f"{kind.score_name} in {saved.held_out} is not above {kind.chance:.2g}"
         return "unsupported", f"No useful prediction: {model}'s {score}."
@@ -149,21 +149,32 @@ def _chance(saved: SavedAnalysis, row: Row) -> list[str]:
         for null, p in nulls.items()
     ]
     lines = [f"{answer}. It {joined(outcomes)}."]
-    if nulls.get("circular-shift", 1) <= LEVEL < nulls.get("curve-swap", 0):
+    if min(nulls.values(), default=1) <= LEVEL < nulls.get("curve-swap", 0):
         lines.append(
             "So the predictions fit other people's ratings about as well as a person's own, and a "
             "time course that people share could explain them."
         )
-    count = saved.record.analysis.n_permutations
-    if row.refitted and 1 / (1 + count) > LEVEL:
-        lines.append(f"With {counted(count, 'permutation')}, p cannot reach {LEVEL}. Ask for more.")
-    elif row.refitted:
-        lines.append(f"This test refitted everything on {count:,} permutations for each null.")
-    elif not saved.external:
-        lines.append("This test holds the predictions fixed. To refit, give --n-permutations.")
-    if "curve-swap" in nulls and len(saved.record.participants) < MIN_TO_SWAP:
-        lines.append(f"With under {MIN_TO_SWAP} people, swapping cannot give a p this low.")
-    return lines
+    if row.refitted:
+        lines.append("This test refitted the whole analysis on every permutation.")
+    elif not saved.external and row.kind == "model":
+        lines.append(
+            f"The test was not refitted ({row.p_method}). To refit, give --n-permutations."
+        )
+    return [*lines, *_too_small(saved, row)]
+
+
+def _too_small(saved: SavedAnalysis, row: Row) -> list[str]:
+    """A sentence, if no result could have reached significance."""
+    count = saved.record.analysis.n_permutations if row.refitted else None
+    least = row.least_p_value or (1 / (1 + count) if count else 0)
+    if least <= LEVEL:
+        return []
+    if count and np.isclose(least, 1 / (1 + count)):
+        return [f"With {counted(count, 'permutation')}, p cannot reach {LEVEL}. Ask for more."]
+    return [
+        f"This study is too small to reach p <= {LEVEL}, whatever its result: the least p that it "
+        f"allows is {least:.3g}."
+    ]
 
 
 def _levels(row: Row) -> list[str]:
@@ -245,7 +256,7 @@ def _contest(saved: SavedAnalysis, row: Row, baseline: type[Baseline], alone: Ro
     lines = [
         f"The baseline “{baseline.title}” is {what}. It uses no brain data, and gives {gives}."
     ]
-    shortfalls, in_error = [], ""
+    shortfalls, in_error, gain_p = [], "", None
     if lead.value < 0:
         worse = "does worse" if lead.high < 0 else "scores lower, though not beyond doubt"
         lines.append(f"The brain alone {worse}: {ours}, a difference of {estimate(lead)}.")
@@ -257,15 +268,22 @@ def _contest(saved: SavedAnalysis, row: Row, baseline: type[Baseline], alone: Ro
         if np.isfinite(fall.value):
             gain += f", and the fall in squared error {estimate(fall, amount)}"
         lines.append(f"{gain}.")
-        in_error = f" in {score_name} (only in squared error)" if fall.low > 0 else ""
+        if (gain_p := both.gain_p_value) is not None:
+            lines.insert(
+                1, f"The test of whether the brain follows what it leaves gives {p_is(gain_p)}."
+            )
+        elif fall.low > 0:
+            in_error = f" in {score_name} (only in squared error)"
     elif not lead.value < 0:
         lines.append(f"The brain's lead is {estimate(lead)}.")
 
     # The headline has just named a baseline that the brain does worse than.
     unmet = "add to it" if both and shortfalls else feat
-    if np.isnan(advantage.low):
+    won = advantage.low > 0 if gain_p is None else gain_p <= LEVEL
+    is_untested = gain_p is None and bool(np.isnan(advantage.low))
+    if is_untested:
         answer = "Not tested: too few people have a score."
-    elif advantage.low > 0:
+    elif won:
         answer = "Yes."
     elif advantage.high <= 0:
         answer = "No: the whole interval lies below zero." if advantage.high < 0 else "No."
@@ -275,4 +293,4 @@ def _contest(saved: SavedAnalysis, row: Row, baseline: type[Baseline], alone: Ro
         answer = "Not shown."
         shortfalls.append(f"is not shown to {unmet}{in_error}")
     lines[0] = f"{answer} {lines[0]}"
-    return Contest(feat, lines, advantage.low > 0, shortfalls, bool(np.isnan(advantage.low)))
+    return Contest(feat, lines, won, shortfalls, is_untested)

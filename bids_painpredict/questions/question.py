@@ -93,7 +93,7 @@ def predicted_values(scores: Scores, contrast: Contrast | None, study: Study) ->
         anchor=validation.anchor,
         targets=_on_rows_of(study, validation.study, scores.statistic.targets),
         kind=kind,
-        shares_training=scores.shares_training,
+        variance_ratio=scores.without_refits.variance_ratio,
         personal=scores.statistic.personal,
         circular=scores.learner.circular,
         note=kind.describe_towards(first, second),

@@ -34,7 +34,7 @@ from bids_painpredict.study import Array, Study
 from bids_painpredict.targets.classes import Classes
 
 RESULT_COLUMNS = ("features", "machine", "prediction", "decision", "circular", "training_mean")
-MAX_SAVED_DRAWS = 1000  # of a null that needs no refit
+
 
 Sigma = Annotated[
     float, about("The kernel's width; the weighted median where models are averaged.")
@@ -259,7 +259,7 @@ def _studies_table(scores: Scores) -> pd.DataFrame:
     names, records = np.array([run.study or "" for run in study.runs])[study.run_of_row], []
     for name in filter(None, dict.fromkeys(names[scores.rows])):
         own = replace(statistic, targets=np.where(names == name, statistic.targets, np.nan))
-        part = Scores(own, scores.validation)
+        part = Scores(own, scores.without_refits.validation)
         record = {"study": name} | scores.identity | {"n_participants": len(part.people)}
         for metric in part.contributions:
             found = part.estimate(metric)
@@ -282,7 +282,7 @@ def _metrics_table(scores: Scores) -> pd.DataFrame:
         test["p_value"] = np.nan if tested is None else tested[index]
         if scores.statistic.personal:
             name = scores.statistic.name
-            test |= scores.own_estimate(rows, name).columns(name)
+            test |= scores.of_person(rows).estimate(name).columns(name)
         test["note"] = scores.why_undefined(index)
         own_folds = [fold for fold in np.unique(fold_of_row[rows]) if fold >= 0]
         if len(own_folds) == 1 and (tuning := validation.results[own_folds[0]].tuning):
@@ -301,7 +301,12 @@ def _tuning_table(scores: Scores) -> pd.DataFrame:
     tunings = [tuning for tuning in tunings if tuning.loss.shape == tunings[0].loss.shape]
     if not tunings:
         return pd.DataFrame()
-    axes = {name: np.mean([t.axes[name] for t in tunings], axis=0) for name in tunings[0].axes}
+    axes = {
+        name: values
+        if values.dtype.kind == "U"
+        else np.mean([t.axes[name] for t in tunings], axis=0)
+        for name, values in tunings[0].axes.items()
+    }
     grids = np.meshgrid(*axes.values(), indexing="ij")
     columns = {name: grid.ravel() for name, grid in zip(axes, grids, strict=True)}
     columns["loss"] = np.mean([tuning.loss for tuning in tunings], axis=0).ravel()
@@ -312,11 +317,10 @@ def _tuning_table(scores: Scores) -> pd.DataFrame:
 
 def _nulls_table(scores: Scores) -> pd.DataFrame:
     test = scores.test
-    if test is None:
+    if not (test and test.nulls):
         return pd.DataFrame()
-    most = None if test.refitted else MAX_SAVED_DRAWS
     parts = [
-        pd.DataFrame(scores.identity | {"null": name, "statistic": draws[:most]})
+        pd.DataFrame(scores.identity | {"null": name, "statistic": draws})
         for name, draws in test.nulls.items()
     ]
     return pd.concat(parts).assign(observed=test.observed)

@@ -34,6 +34,8 @@ MACHINES = KERNEL_MACHINES | {
     "graph-net": ("GraphNet", "Grosenick et al., 2013"),
 }
 NULLS = {
+    "t": "chance in a t test",
+    "sign-flip": "targets flipped in sign, person by person",
     "circular-shift": "targets shifted and exchanged within people",
     "curve-swap": "curves swapped between people",
     "within-run-exchange": "trials exchanged within runs",

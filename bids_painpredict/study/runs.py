@@ -20,6 +20,17 @@ from bids_painpredict.study.spaces import Atlas, Grid
 
 
 @dataclass(frozen=True, eq=False)
+class WholeBrain:
+    """A run's voxels all over the brain, on a coarse grid.
+
+    The atlas has the regions of the run's own, and then one more for the rest of the brain.
+    """
+
+    atlas: Atlas
+    voxels: Callable[[], Array]  # as those of a `Run`
+
+
+@dataclass(frozen=True, eq=False)
 class Run:
     """One scan's denoised signals, in the scan's own units, and its samples.
 
@@ -48,6 +59,8 @@ class Run:
     opening_digest: str | None = None  # of the scan's first volumes alone
     image_grid: Grid | None = None  # of the input, where that is images on one grid
     projections: Projections | None = None  # on the maps of --signature
+    whole_brain: WholeBrain | None = None  # beside the bundled regions, unless --atlas is given
+    family: str | None = None  # shared by relatives
     study: str | None = None  # the name of its study, where several are pooled
     tables_dir: Path | None = None  # holds that study's participants.tsv, unless BIDS_DIR does
 
@@ -111,6 +124,7 @@ class Study:
     # Per-person measures such as cortical thickness, indexed by participant.
     measures: pd.DataFrame | None = None
     made_with: tuple[Ratings, Signals] | None = None  # the participant level's settings
+    prior: tuple[Array, Array] | None = None  # the values and the affine of a user's --prior
 
     @property
     def design(self) -> Design:
@@ -144,6 +158,20 @@ class Study:
     def person_of_row(self) -> Array:
         people = np.searchsorted(self.participants, [run.participant for run in self.runs])
         return people[self.run_of_row]
+
+    @cached_property
+    def family_of_row(self) -> Array:
+        """Relatives share a number from 0, and everyone else has their own."""
+        families = {
+            run.participant: (run.family is None, run.family or run.participant)
+            for run in self.runs
+        }
+        numbers = {family: number for number, family in enumerate(dict.fromkeys(families.values()))}
+        return np.array([numbers[families[run.participant]] for run in self.runs])[self.run_of_row]
+
+    @property
+    def has_families(self) -> bool:
+        return bool(self.family_of_row.max(initial=0) < self.person_of_row.max(initial=0))
 
     @cached_property
     def session_of_row(self) -> Array:

@@ -42,7 +42,6 @@ class Classes(TargetKind):
     tuned_on = "the correlation of decision values with the classes"
     with_intervals = ("balanced_accuracy", "auc")
     compared = ("balanced_accuracy",)
-    fold_sensitivity = 0.35  # a small change of the model seldom changes a class
 
     @property
     def outputs(self) -> int:
@@ -135,6 +134,22 @@ class Classes(TargetKind):
         return {"accuracy": accuracy, "balanced_accuracy": balanced} | {
             name: finite_mean(values[-self.outputs :]) for name, values in by_class.items()
         }
+
+    def statistics(self, targets: Array, predictions: Array) -> Array:
+        members = targets == np.arange(len(self.names))[:, None, None]
+        counts, hits = members.sum(axis=1), (members & (targets == predictions)).sum(axis=1)
+        present = np.count_nonzero(counts, axis=0)
+        return np.where(present > 1, (hits / np.maximum(counts, 1)).sum(axis=0) / present, np.nan)
+
+    def flipped(self, targets: Array, rng: np.random.Generator, draws: int, means: Array) -> Array:
+        """The unit's classes trade their names."""
+        present, places = np.unique(targets, return_inverse=True)
+        return rng.permuted(np.tile(present, (draws, 1)), axis=1)[:, places]
+
+    def canonical(self, targets: Array) -> Array:
+        """Each class goes by the first sample that has it."""
+        _, firsts, places = np.unique(targets, return_index=True, return_inverse=True)
+        return firsts[places]
 
     def target_factor(self, targets: Array) -> Array:
         indicators = self.prediction_factor(targets)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from bids_painpredict.study import Array, Study
 from bids_painpredict.study.scales import Scale
 
@@ -24,8 +26,6 @@ class TargetKind(ABC):
     tuned_on: ClassVar[str]
     with_intervals: ClassVar[tuple[str, ...]]
     compared: ClassVar[tuple[str, ...]]  # the metrics in which two rows are compared
-    # Of the variance that shared training adds to r, the share that it adds to this statistic.
-    fold_sensitivity: ClassVar[float] = 1.0
 
     @property
     def outputs(self) -> int:
@@ -90,6 +90,24 @@ class TargetKind(ABC):
     @abstractmethod
     def metrics(self, targets: Array, decisions: Array, levelled: Array) -> dict[str, float]:
         """Every score. `levelled` are the decisions, free of their folds' training means."""
+
+    @abstractmethod
+    def statistics(self, targets: Array, predictions: Array) -> Array:
+        """The statistic of each column of two arrays (rows, columns).
+
+        It is NaN where the targets never vary, and chance where only the predictions do not.
+        """
+
+    @abstractmethod
+    def flipped(self, targets: Array, rng: np.random.Generator, draws: int, means: Array) -> Array:
+        """(draws, rows): one unit's targets, each time as they are or all turned another way.
+
+        `means` has the mean target of each row's person.
+        """
+
+    def canonical(self, targets: Array) -> Array:
+        """The same for any two sets of targets from which a machine learns the same."""
+        return targets
 
     @abstractmethod
     def target_factor(self, targets: Array) -> Array:

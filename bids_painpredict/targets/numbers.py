@@ -89,6 +89,13 @@ class Numbers(TargetKind):
             "r2": 1 - mse / targets.var() if np.ptp(targets) else np.nan,
         }
 
+    def statistics(self, targets: Array, predictions: Array) -> Array:
+        y, f = unit_deviations(targets), unit_deviations(predictions)
+        return np.where(y.any(axis=0), np.vecdot(y.T, f.T), np.nan)
+
+    def flipped(self, targets: Array, rng: np.random.Generator, draws: int, means: Array) -> Array:
+        return np.where(rng.random((draws, 1)) < 0.5, targets, 2 * means - targets)
+
     def target_factor(self, targets: Array) -> Array:
         return unit_deviations(targets)[:, None]
 

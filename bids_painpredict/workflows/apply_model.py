@@ -39,7 +39,17 @@ REMARKS = {
     "test": "",
 }
 OF_TRAINING = (
-    *("preset", "features", "machine", "kernel", "nu", "sigmas", "max_iter", "keep_features"),
+    *(
+        "preset",
+        "features",
+        "machine",
+        "kernel",
+        "prior",
+        "nu",
+        "sigmas",
+        "max_iter",
+        "keep_features",
+    ),
     *("exclude_regions", "connectivity_window", "measures", "folds", "exact", "n_permutations"),
     *("maps", "searchlight_radius"),
 )
@@ -81,7 +91,9 @@ def plan_saved_model(settings: Settings) -> Plan:
         features=(saved.extractor.name,),
         machine=(saved.machine,),
     )
-    cohort, analysis = with_own_inputs(_new_to(saved, cohort, settings), analysis, settings.target)
+    cohort, analysis = with_own_inputs(
+        _new_to(saved, cohort, settings), analysis, settings.target, settings.bids_dir
+    )
     if fault := scale_fault(saved, cohort.study):
         raise DataError(fault)
     targets = targets_for(saved, saved.accept(cohort.study), settings.bids_dir)

@@ -10,6 +10,7 @@ from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic, rated_rows
 from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.model import BrainModel
+from bids_painpredict.models.pipeline import with_pattern
 from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.outputs.cohort import Cohort
 from bids_painpredict.outputs.model_files import SavedModel
@@ -50,7 +51,7 @@ def fit_final_models(
 def _fit(statistic: Statistic, job: tuple[Recipe, Array]) -> BrainModel:
     recipe, rows = job
     training = recipe.training(statistic.study, rows, statistic.targets[rows, None])
-    return recipe.fit_one(training).on_features()
+    return with_pattern(recipe.fit_one(training), training).on_features()
 
 
 def _described(

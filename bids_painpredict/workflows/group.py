@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from bids_painpredict.evaluation.contrasts import Contrast
 from bids_painpredict.evaluation.crossval import validate_together
-from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.inputs.conditions import read_sides
 from bids_painpredict.outputs.cohort import holding_runs
@@ -55,15 +54,14 @@ def analyse_plan(plan: Plan) -> Findings:
     for question in QUESTIONS:
         question.refuse(evidence)
 
-    if analysis.n_permutations:  # their checkpoints are the first files of the analysis
-        describe_dataset(settings.output_dir, settings.bids_dir)
+    describe_dataset(settings.output_dir, settings.bids_dir)  # before any checkpoint of a long test
     results = Results(settings.output_dir, plan.cohort.task, analysis.analysis_label)
-    tester, scored = Tester(statistic, results, execution), {}
+    tester, scored = Tester(statistic, execution, results), {}
     if learners := [learner for learner in plan.learners if learner not in unscored]:
         validations = validate_together(
             targets.study, learners, plan.folds, targets.values, execution
         )
-        scored = {v.learner: Scores(statistic, v, tester.test(v)) for v in validations}
+        scored = tester.assess(validations)
     evidence = replace(evidence, scored=scored)
     answers = [question.answer(evidence) for question in QUESTIONS]
     models = fit_final_models(scored, plan.cohort, settings.target, execution)

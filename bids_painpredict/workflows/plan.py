@@ -25,12 +25,14 @@ from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.ratings.targets import (
     Targets,
+    family_labels,
     fold_labels,
     read_measures,
     read_targets,
     with_parsed_column,
 )
 from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.inputs.selection import chosen_participants
 from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.inputs.tables import find_column, read_participant_table, same_label
@@ -38,11 +40,13 @@ from bids_painpredict.machines.registry import MACHINES_THAT_TAKE, load_machine,
 from bids_painpredict.models.baselines.combined import Combined
 from bids_painpredict.models.baselines.registry import BASELINES, JOINED
 from bids_painpredict.models.features.exclusion import included_regions
+from bids_painpredict.models.features.prior import BUNDLED, NO_PRIOR
 from bids_painpredict.models.features.registry import load_feature_set
 from bids_painpredict.models.features.signature import SignatureRecipe
 from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.memo import Memo
-from bids_painpredict.models.recipe import BrainLearner, Recipe
+from bids_painpredict.models.pipeline import BrainLearner
+from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.outputs.cohort import Cohort, cohort_without_scans, read_cohort
 from bids_painpredict.outputs.left_out import LeftOut, name_left_out
 from bids_painpredict.settings import Analysis, Settings, Signals, Target, flag
@@ -74,7 +78,10 @@ class Plan:
 
 def plan_training(cohort: Cohort, settings: Settings) -> Plan:
     """Models with their baselines, or nothing to train where only signatures can be applied."""
-    cohort, analysis = with_own_inputs(cohort, settings.analysis, settings.target)
+    cohort, analysis = with_own_inputs(
+        cohort, settings.analysis, settings.target, settings.bids_dir
+    )
+    cohort = replace(cohort, study=_with_prior(cohort.study, analysis.prior))
     settings = replace(settings, analysis=analysis)
     if analysis.signature and (
         reason := why_no_models(cohort.study, settings.target, settings.given)
@@ -86,7 +93,7 @@ def plan_training(cohort: Cohort, settings: Settings) -> Plan:
     if analysis.measures:
         targets = _with_measures(targets, analysis.measures, settings.target.target_participants)
     if not analysis.features:
-        analysis = replace(analysis, features=(_default_features(targets, analysis),))
+        analysis = replace(analysis, features=tuple(_default_features(targets, analysis)))
     study = targets.study
     included_regions(study.atlas, analysis.exclude_regions)
     learners = _learners(targets, analysis, cohort.signals)
@@ -109,9 +116,11 @@ def read_people(settings: Settings) -> Cohort:
     return read_cohort(settings)
 
 
-def with_own_inputs(cohort: Cohort, analysis: Analysis, target: Target) -> tuple[Cohort, Analysis]:
-    """Read the signatures and the stimulus's column into the study."""
-    study = with_signatures(cohort.study, analysis)
+def with_own_inputs(
+    cohort: Cohort, analysis: Analysis, target: Target, bids_dir: Path
+) -> tuple[Cohort, Analysis]:
+    """Read the families, the signatures and the stimulus's column into the study."""
+    study = with_signatures(_with_families(cohort.study, bids_dir), analysis)
     if target.predicts_ratings or analysis.contrast:
         refuse_unlike_scales(study)
     column = analysis.stimulus_column and find_column(study.as_given, analysis.stimulus_column)
@@ -169,13 +178,30 @@ def _with_measures(targets: Targets, path: Path, target_name: str | None) -> Tar
     return replace(targets, study=replace(study, measures=measures))
 
 
-def _default_features(targets: Targets, analysis: Analysis) -> str:
+def _default_features(targets: Targets, analysis: Analysis) -> list[str]:
+    study, kind = targets.study, targets.kind
     if analysis.measures:
-        return "measures"
+        return ["measures"]
     if any(load_machine(machine).needs_voxels for machine in analysis.machine):
-        return "voxels"
-    by_label = not targets.kind.is_ordered
-    return design_of(targets.study).default_features(targets.study, by_label)
+        return ["voxels"]
+    first, *others = design_of(study).default_features(study, kind)
+    return [first, *(n for n in others if not load_feature_set(n).fault(study, kind, analysis))]
+
+
+def _with_prior(study: Study, prior: str | None) -> Study:
+    if prior in (None, BUNDLED, NO_PRIOR):
+        return study
+    values, affine = read_volume(Path(str(prior)))
+    return replace(study, prior=(np.nan_to_num(values, posinf=0, neginf=0), affine))
+
+
+def _with_families(study: Study, bids_dir: Path) -> Study:
+    """A column named family or family_id tells who is related. An empty cell means to nobody."""
+    families = family_labels(study, bids_dir)
+    if families.empty:
+        return study
+    runs = [replace(run, family=families.get(run.participant)) for run in study.runs]
+    return replace(study, runs=runs)
 
 
 def _learners(targets: Targets, analysis: Analysis, signals: Signals) -> list[Learner]:
@@ -262,6 +288,7 @@ def _name_unused_options(analysis: Analysis, given: Collection[str], study: Stud
             "--features connectivity with continuous ratings",
         ),
         "measures": (any(not each.needs_scans for each in sets), "--features measures"),
+        "prior": (any(each.has_scales for each in sets), "--features multiscale"),
         "searchlight_radius": ("searchlight" in analysis.maps, "--maps searchlight"),
     }
     for name, (is_used, need) in needs.items():

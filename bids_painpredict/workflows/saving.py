@@ -3,13 +3,18 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
 
 from bids_painpredict import __version__
+from bids_painpredict.designs.design import Sampling
 from bids_painpredict.designs.registry import design_of
+from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.machines.registry import MACHINES, machine_name
+from bids_painpredict.models.features.multiscale import PRIOR
+from bids_painpredict.models.features.prior import BUNDLED
 from bids_painpredict.models.model import BrainModel
 from bids_painpredict.outputs.analysis_record import AnalysisRecord, AtlasRecord
 from bids_painpredict.outputs.description import describe_dataset
@@ -89,12 +94,14 @@ def _record(plan: Plan, scored: Scored) -> AnalysisRecord:
     options |= vars(analysis) | {"max_fd": settings.selection.max_fd}
     options["machine"] = list(map(machine_name, analysis.machine))
     options["measures"] = analysis.measures and analysis.measures.name
+    options["prior"] = analysis.prior and Path(analysis.prior).name
     options["signature"] = [path.name for path in analysis.signature]
     results = [result for scores in scored.values() for result in scores.validation.results]
     approximations = {name for result in results for name in result.approximations}
-    if folds != "person" and analysis.folds == "auto" and plan.folds:
+    if folds.isdecimal() and analysis.folds == "auto" and plan.folds:
         approximations.add("groups of people held out together")
-    if analysis.n_permutations and not analysis.exact:
+    is_refitted = any(scores.test and scores.test.refitted for scores in scored.values())
+    if is_refitted and not (analysis.exact and analysis.n_permutations):
         approximations.add("faster fits in the permutation test, of observed and permuted data")
     anchor = first.validation.anchor if first else None
     return AnalysisRecord(
@@ -135,28 +142,44 @@ def _record(plan: Plan, scored: Scored) -> AnalysisRecord:
         across_people=design_of(study).one_target_per_person
         or bool(first and first.statistic.across_people),
         target_kind=targets.kind.name,
+        kernels={
+            k.label[0]: k.analysis.kernel for k in scored if k.role == "model" and k.analysis.kernel
+        },
+        tuned=not first or all(r.tuning.used_targets for r in first.validation.results if r.tuning),
+        unit=first.statistic.unit_name if first else "person",
+        autocorrelation=first.statistic.autocorrelation if first else 0.0,
+        prior=Path(analysis.prior or BUNDLED).name if first and _has_prior(first) else None,
         steps={k.label[0]: s.validation.steps for k, s in scored.items() if k.role == "model"},
     )
+
+
+def _has_prior(scores: Scores) -> bool:
+    tunings = filter(None, (result.tuning for result in scores.validation.results))
+    return any(PRIOR in tuning.axes.get("scale", ()) for tuning in tunings)
 
 
 def _export_signature(results: Results, entities: str, saved: SavedModel, study: Study) -> None:
     """Write the model as a weight map for other software, if a dot product gives its values."""
     model, fwhm = saved.model, saved.signals.smoothing_fwhm
-    extractor, atlas, kind = model.extractor, study.atlas, model.kind
+    extractor, kind = model.extractor, model.kind
     is_linear = model.predictor.weights is not None and not model.predictor.expansions
-    if not is_linear or extractor.sampling.parts > 1:
+    if not is_linear or design_of(study).part_names or study.has_personal_atlases:
         return
-    if not atlas.has_voxels or study.has_personal_atlases:
-        return
-    if (signal_of_voxel := extractor.signal_of_voxel(atlas)) is None:
+    atlas = extractor.atlas_in(study)
+    if not atlas.has_voxels or (signal_of_voxel := extractor.signal_of_voxel(atlas)) is None:
         return
     weights, intercept = _on_voxels(model, signal_of_voxel, study)
+    volumes = [
+        " ".join(names)
+        for names in product(*filter(None, (_part_names(extractor.sampling), kind.output_names)))
+        if names
+    ]
     grids = {run.image_grid for run in study.runs}
     if len(grids) == 1 and (grid := grids.pop()):
         image = nifti_image(_on_images(weights, atlas, grid, fwhm), grid.affine, atlas.space)
         applies_to = "An image as it stands, with zero where it has no data."
     else:
-        image = atlas.to_image(weights.astype(np.float32), kind.output_names)
+        image = atlas.to_image(weights.astype(np.float32), volumes)
         applies_to = _describe_samples(model, study, fwhm)
     sidecar = SignatureSidecar(
         description="The model fitted on everyone. Its value is the dot product plus Intercept.",
@@ -165,7 +188,7 @@ def _export_signature(results: Results, entities: str, saved: SavedModel, study:
         anchor="The model then shifts each run to fit its pain-free stretch."
         if model.anchor
         else "",
-        volumes=kind.output_names,
+        volumes=tuple(volumes),
         positive_class=kind.names[1] if len(kind.names) == 2 else "",
     )
     path = results.path(f"{entities}signature{atlas.map_extension}")
@@ -173,16 +196,24 @@ def _export_signature(results: Results, entities: str, saved: SavedModel, study:
 
 
 def _on_voxels(model: BrainModel, signal_of_voxel: Array, study: Study) -> tuple[Array, Array]:
-    """Weights (voxels, outputs) and intercepts. A mean's weight is shared out among its voxels."""
-    assert model.predictor.weights is not None
-    nothing = np.zeros_like(model.extracted(study, np.arange(1)))
-    intercept = model.predictor.predict(model.prepared(nothing))[0]
-    by_signal = model.weights_on_features(model.predictor.weights, nothing.shape[1])
+    """Weights (voxels, parts x outputs) and intercepts. A mean's weight is shared out among its
+    voxels."""
+    by_feature, intercept = model.as_weights(study)
+    by_signal = by_feature.reshape(-1, model.extractor.sampling.parts * len(intercept))
     used = signal_of_voxel >= 0
     signals = signal_of_voxel[used]
-    weights = np.zeros((len(used), len(intercept)))
+    weights = np.zeros((len(used), by_signal.shape[1]))
     weights[used] = by_signal[signals] / np.bincount(signals)[signals, None]
     return weights, intercept
+
+
+def _part_names(sampling: Sampling) -> list[str]:
+    """Where a sample has several parts, the seconds from its onset that each is the mean over."""
+    if sampling.parts == 1:
+        return []
+    ends = np.linspace(*sampling.window, np.count_nonzero(sampling.pooling) + 1)
+    windows = [*filter(None, [sampling.before]), *pairwise(ends)]
+    return [f"{start:.4g} to {end:.4g} s" for start, end in windows]
 
 
 def _on_images(weights: Array, atlas: Atlas, grid: Grid, fwhm: float) -> Array:
@@ -201,4 +232,7 @@ def _describe_samples(model: BrainModel, study: Study, fwhm: float) -> str:
         standardised = model.extractor.sampling.standardise
         unit = "each signal's own deviation" if standardised else "per cent of the run's level"
         steps += ["denoised", f"and taken as a change from the run's mean, in {unit}"]
-    return f"{design.sample_noun.capitalize()}, {', '.join(steps)}."
+    text = f"{design.sample_noun.capitalize()}, {', '.join(steps)}."
+    if model.extractor.sampling.parts > 1:
+        text += " Each volume of the map applies to the mean over its own seconds, and they add up."
+    return text

@@ -122,7 +122,7 @@ def signature_responses(study: Study, analysis: Analysis) -> dict[str, pd.DataFr
 
 def why_no_models(study: Study, target: Target, given: frozenset[str]) -> str | None:
     """Why signatures must do without models and scores, unless the user asks for those."""
-    if not given.isdisjoint(("features", "machine", "folds", "maps", "n_permutations")):
+    if not given.isdisjoint(("features", "machine", "folds", "maps")):
         return None
     if len(study.participants) < LEAST_PEOPLE:
         return "There are too few people to hold one out."

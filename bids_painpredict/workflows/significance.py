@@ -1,63 +1,199 @@
-"""P-values for each model and baseline."""
+"""Each row's test and intervals. The study's size chooses between refits and the cheaper method."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from bids_painpredict import __version__
-from bids_painpredict.evaluation.crossval import Validation
-from bids_painpredict.evaluation.inference import Test, fixed_prediction_test
-from bids_painpredict.evaluation.permutation import Refits, permutation_test
+from bids_painpredict.evaluation.crossval import Validation, jackknifed
+from bids_painpredict.evaluation.estimates import Test, p_above
+from bids_painpredict.evaluation.inference import T_TEST, p_of_each_person, test_without_refits
+from bids_painpredict.evaluation.nulls import PERMUTATIONS, SWAP, least_p, nulls_for
+from bids_painpredict.evaluation.permutation import PermutationTest
+from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.models.baselines.baseline import Baseline
+from bids_painpredict.models.baselines.combined import Combined
+from bids_painpredict.models.learner import Learner
+from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.outputs.results import Checkpoint, Results
 from bids_painpredict.settings import Execution
-from bids_painpredict.study import fingerprint
+from bids_painpredict.study import Array, fingerprint
+from bids_painpredict.targets.numbers import Numbers
 
 log = logging.getLogger(__name__)
 
-
-def cheap_test(statistic: Statistic, validation: Validation) -> Test | None:
-    recipe = validation.learner
-    # A circular model's predictions have seen the ratings, so only a refit can test them.
-    if recipe.circular or (isinstance(recipe, Baseline) and not recipe.varies):
-        return None
-    return fixed_prediction_test(statistic, validation.levelled, recipe.analysis.random_seed)
+FEWER_PERMUTATIONS = 199  # where each needs a solve of its own
+MAX_PEOPLE_FOR_ALL_SWAPS = 8
+# The most training samples, summed over the folds, that the default test refits; and the same for
+# the jackknife's fits. A model that selects, has a kernel or swaps curves gets a share of each.
+MAX_PERMUTED_SAMPLES, MAX_JACKKNIFED_SAMPLES, COSTLY_SHARE = 100_000, 700_000, 0.2
+MIN_JACKKNIFE_UNITS, MAX_JACKKNIFE_UNITS = 5, 32
+PROMISING = 0.2
+MIN_SAMPLES_PER_LEVEL = 3
 
 
 @dataclass(frozen=True)
 class Tester:
     statistic: Statistic
-    results: Results
     execution: Execution
+    results: Results | None = None  # beside which long tests keep their progress
     checkpoints: list[Path] = field(default_factory=list)
 
-    def test(self, validation: Validation) -> Test | None:
-        """By refitting, if permutations are asked for and the model is of the brain alone."""
-        learner = validation.learner
-        cheap = cheap_test(self.statistic, validation)
-        if not (learner.analysis.n_permutations and learner.uses_brain_alone):
+    def assess(self, validations: Sequence[Validation]) -> dict[Learner, Scores]:
+        """The scores of each learner, with their tests."""
+        scored: dict[Learner, Scores] = {}
+        models = [each.learner for each in validations if isinstance(each.learner, Recipe)]
+        for validation in validations:
+            learner = validation.learner
+            refitted = (
+                learner if isinstance(learner, Recipe) and self._refits(learner, models) else None
+            )
+            if refitted and self._jackknifes(refitted):
+                statistic = self.statistic
+                validation = jackknifed(
+                    validation, statistic.targets, statistic.unit_of_row, self.execution
+                )
+            scores = Scores(self.statistic, validation)
+            scored[learner] = replace(scores, test=self._test(scores, refitted))
+            if isinstance(learner, Combined):
+                gain = self._gain_test(learner, scored)
+                scored[learner] = replace(scored[learner], gain_test=gain)
+        return scored
+
+    def _refits(self, recipe: Recipe, models: Sequence[Learner]) -> bool:
+        if (count := recipe.analysis.n_permutations) is not None:
+            return count > 0
+        samples = sum(len(fold.train) for fold in self.statistic.folds)
+        is_small = samples <= MAX_PERMUTED_SAMPLES * self._share_for(recipe)
+        return recipe is models[0] and recipe.is_spectral and is_small
+
+    def _share_for(self, recipe: Recipe) -> float:
+        is_quick = recipe.is_linear_spectral and not recipe.selects
+        return 1 if is_quick and SWAP not in nulls_for(self.statistic) else COSTLY_SHARE
+
+    def _jackknifes(self, recipe: Recipe) -> bool:
+        statistic, units = self.statistic, len(self.statistic.units)
+        if statistic.variance_ratio == 1:  # the units share no training data
+            return False
+        trained = [
+            fold.train[np.isfinite(statistic.targets[fold.train])] for fold in statistic.folds
+        ]
+        # Every fit needs two units to tune on, once another is deleted.
+        if min(len(np.unique(statistic.unit_of_row[rows])) for rows in trained) < 3:
+            return False
+        samples = sum(map(len, trained)) * units / 2
+        is_small = samples <= MAX_JACKKNIFED_SAMPLES * self._share_for(recipe)
+        return MIN_JACKKNIFE_UNITS <= units <= MAX_JACKKNIFE_UNITS and is_small
+
+    def _test(self, scores: Scores, refitted: Recipe | None) -> Test | None:
+        learner = scores.learner
+        if not self.statistic.people or (isinstance(learner, Baseline) and not learner.varies):
+            return None
+        test = cheap = test_without_refits(scores)
+        if cheap and refitted:
+            test = self._permute(scores, refitted, cheap)
+        # A circular model's predictions have seen the ratings, so only a refit can test them.
+        if test is None or learner.circular:
+            return test if refitted else None
+        return replace(test, per_person=p_of_each_person(scores, test))
+
+    def _permute(self, scores: Scores, recipe: Recipe, cheap: Test) -> Test:
+        statistic, asked = scores.statistic, recipe.analysis.n_permutations
+        counts = dict.fromkeys(
+            nulls_for(statistic), FEWER_PERMUTATIONS if recipe.selects else PERMUTATIONS
+        )
+        if SWAP in counts and len(statistic.people) > MAX_PEOPLE_FOR_ALL_SWAPS:
+            counts[SWAP] = FEWER_PERMUTATIONS
+        test = PermutationTest(statistic, recipe, self.execution)
+        if self.results and (asked or recipe.selects):
+            checkpoint = _checkpoint(self.results, scores)
+            self.checkpoints.append(checkpoint.path)
+            if finished := checkpoint.load():
+                log.info("Resuming the permutations of %s %s.", *recipe.label)
+            test = replace(test, finished=finished, save=checkpoint.save)
+        if asked:
+            return test.run(dict.fromkeys(counts, asked), stops_early=False)
+        return test.run(counts, stops_early=True, is_promising=cheap.p_value <= PROMISING)
+
+    def _gain_test(self, both: Combined, scored: dict[Learner, Scores]) -> Test | None:
+        """Whether the brain follows what the baseline leaves of the targets, within each person."""
+        statistic, brain = self.statistic, scored.get(both.recipe)
+        baseline = next((s for k, s in scored.items() if k.label == both.baseline.label), None)
+        if not (brain and brain.test and baseline):
+            return None
+        if statistic.across_people or statistic.kind.outputs > 1:
+            return _paired_gain_test(scored[both], baseline)
+        levels = both.baseline.levels(statistic.study)
+        if levels is None and SWAP in brain.test.p_values:
+            return brain.test  # only swapped curves keep all of a shared time course
+        if levels is None:
+            covariates = baseline.validation.levelled
+        else:
+            levels, covariates = _as_conditions(levels, statistic)
+        numbers = statistic.kind.regressors(statistic.targets)[:, 0]
+        partial = Statistic(statistic.study, numbers, Numbers(), statistic.folds, covariates)
+        partial = replace(partial, targets=partial.adjusted(numbers))
+        if not any(partial.targets[rows].any() for rows in partial.people) or partial.across_people:
+            return None
+        scores = Scores(partial, brain.without_refits.validation)
+        cheap, recipe = test_without_refits(scores), both.recipe
+        can_refit = brain.test.refitted and isinstance(recipe, Recipe) and not statistic.personal
+        if not (cheap and can_refit and levels is not None and recipe.loaded_machine.regresses):
             return cheap
-        checkpoint = _checkpoint(self.results, self.statistic, validation)
-        self.checkpoints.append(checkpoint.path)
-        if finished := checkpoint.load():
-            log.info("Resuming the permutations of %s %s.", *learner.label)
-        refits = Refits(self.statistic, learner)
-        test = permutation_test(refits, self.execution, finished, checkpoint.save)
-        return replace(test, per_person=cheap.per_person if cheap else None)
+        assert isinstance(recipe, Recipe)
+        if recipe.conditions is not None:
+            levels = np.unique([levels, recipe.conditions], axis=1, return_inverse=True)[1]
+        return self._permute(scores, replace(recipe, kind=Numbers(), conditions=levels), cheap)
 
 
-def _checkpoint(results: Results, statistic: Statistic, validation: Validation) -> Checkpoint:
+def _paired_gain_test(both: Scores, baseline: Scores) -> Test:
+    statistic = both.statistic
+    theirs = baseline.skill(statistic.name)
+    if not np.nanmean(theirs) > statistic.kind.chance:
+        theirs = np.full_like(theirs, statistic.kind.chance)
+    gains, least = both.skill(statistic.name) - theirs, least_p(statistic)
+    p = max(np.nan_to_num(p_above(gains, 0, statistic.variance_ratio), nan=1), least)
+    method = "paired t test, with Nadeau and Bengio's variance"
+    return Test(float(np.nanmean(gains)), {T_TEST: p}, method, least_p=least)
+
+
+def _as_conditions(cells: pd.Series, statistic: Statistic) -> tuple[Array, Array]:
+    """A label for each row, and covariates (rows, k) that stand for any curve over the levels.
+
+    Intensities that hardly repeat within a person fall into bins, with a slope through them all.
+    """
+    labels, slope = pd.factorize(cells, sort=True)[0] + 1, np.empty((len(cells), 0))
+    for rows in statistic.people:
+        most = max(len(rows) // MIN_SAMPLES_PER_LEVEL, 2)
+        distinct, places = np.unique(labels[rows], return_inverse=True)
+        if len(distinct) > most and pd.api.types.is_numeric_dtype(cells):
+            places = places * max(most // 2, 2) // len(distinct)
+            slope = cells.fillna(0).to_numpy(float)[:, None]
+        labels[rows] = places
+    return labels, np.hstack([labels[:, None] == np.unique(labels), slope])
+
+
+def _checkpoint(results: Results, scores: Scores) -> Checkpoint:
     """Other data, folds or options never resume from it; more permutations do."""
-    recipe = validation.learner
-    options = __version__, recipe.label, replace(recipe.analysis, n_permutations=0), recipe.signals
+    recipe, statistic = scores.learner, scores.statistic
+    analysis = replace(recipe.analysis, n_permutations=0)
+    options = (
+        __version__,
+        recipe.label,
+        analysis,
+        recipe.signals,
+        recipe.analysis.n_permutations is None,
+    )
     digests = [run.digest for run in statistic.study.runs]
     key = fingerprint(
         np.array(repr((options, digests))),
         statistic.targets,
-        validation.decisions.astype(np.float16),
-        *(fold.test for fold in validation.folds),
+        scores.validation.decisions.astype(np.float16),
+        *(fold.test for fold in statistic.folds),
     )
     return results.checkpoint(key.hex()[:16])

@@ -6,14 +6,12 @@ than there.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import permutations
-from math import factorial
+from itertools import islice
 
 import numpy as np
 from scipy.special import stdtr
 
-from bids_painpredict.evaluation.inference import swap_variance_ratio, widened
-from bids_painpredict.evaluation.nulls import NULLS, SWAP, Curves, nulls_for
+from bids_painpredict.evaluation.nulls import nulls_for, permutations
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.signals.connectivity import fisher_z
 from bids_painpredict.study import Array
@@ -21,7 +19,6 @@ from bids_painpredict.targets.numbers import unit_deviations
 
 ALPHA = 0.05
 DRAWS = 499
-MAX_ENUMERATED_SWAPS = 720
 TIE = 1e-5  # scores are float32
 
 # Some locations' observed scores, and for each null their largest score in every draw.
@@ -59,7 +56,7 @@ class MaxTest:
         columns, draws = [statistic.targets], {}
         for name in names:
             start = len(columns)
-            columns += _drawn_targets(statistic, name, np.random.default_rng(seed))
+            columns += islice(permutations(statistic, name, seed), DRAWS)
             draws[name] = slice(start, len(columns))
         encoded = [
             np.array([statistic.kind.target_factor(y[rows]).ravel() for y in columns], np.float32).T
@@ -80,12 +77,11 @@ class MaxTest:
                 total += fisher_z(unit_deviations(values[rows]).T.astype(np.float32) @ targets)
         total /= self.counts
         maxima = []
-        for name, columns in self.draws.items():
+        for columns in self.draws.values():
             null = total[:, columns]
-            if self.held_out and name == SWAP:
-                null = widened(null, swap_variance_ratio(len(self.encoded)))
-            elif self.held_out:
-                null = widened(null)
+            if self.held_out:
+                mean = null.mean(axis=1, keepdims=True)
+                null = mean + self.statistic.variance_ratio**0.5 * (null - mean)
             maxima.append((null if self.held_out else np.abs(null)).max(axis=0))
         return total[:, 0].copy(), maxima
 
@@ -104,15 +100,6 @@ class MaxTest:
             scores = np.tanh(scores)
             threshold = np.tanh(threshold) if np.isfinite(threshold) else threshold
         return TestedMap(scores, p_values, float(threshold), list(self.draws))
-
-
-def _drawn_targets(statistic: Statistic, null: str, rng: np.random.Generator) -> list[Array]:
-    people = len(statistic.people)
-    if null != SWAP or factorial(people) > MAX_ENUMERATED_SWAPS:
-        return [NULLS[null](statistic, rng).astype(np.float32) for _ in range(DRAWS)]
-    # Among four people the least p is 1/24, and random draws would blur it across ALPHA.
-    curves, orders = Curves(statistic), list(permutations(range(people)))[1:]
-    return [curves.swapped(donors).astype(np.float32) for donors in orders]
 
 
 def t_values(mean: Array, error: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bids_painpredict.evaluation.crossval import FoldResult, Validation, fit_fold
 from bids_painpredict.evaluation.folds import Fold
-from bids_painpredict.evaluation.inference import fixed_prediction_test
+from bids_painpredict.evaluation.inference import test_without_refits
 from bids_painpredict.evaluation.maps.correction import MaxTest, TestedMap
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
@@ -69,12 +69,13 @@ def rank_regions(scores: Scores, execution: Execution) -> RegionRanking:
         for each, result in zip(found, scores.validation.results, strict=True)
     ]
     validation = Validation(recipe, folds, results, decisions, statistic.study)
+    sufficient = Scores(statistic, validation)
     return RegionRanking(
         regions,
         _loss_increases(scores, without),
         test.conclude([test.score(statistic.kind.decode(statistic.pooled(alone)))]),
         [each.chosen for each in found],
-        Scores(statistic, validation, fixed_prediction_test(statistic, validation.levelled, seed)),
+        replace(sufficient, test=test_without_refits(sufficient)),
     )
 
 
@@ -106,8 +107,10 @@ def _by_region(training: Training, recipe: Recipe, test: Array) -> tuple[Array, 
     from sklearn.utils.extmath import randomized_svd
 
     study, (extractor,) = training.study, recipe.extractors(training)
-    unmixed = [name for name in extractor.steps(training.design) if name == "standardise"]
-    batch = training.batch(extractor.extract(study, training.rows), extractor)
+    unmixed = [name for name in extractor.own_steps(training.design) if name == "standardise"]
+    batch = training.batch(
+        extractor.extract(study, training.rows), extractor.sampling, extractor.signals
+    )
     steps, batch = fit_steps(["centre", *unmixed], batch)
     features, held_out = batch.x, extractor.extract(study, test)
     for step in steps:

@@ -22,6 +22,7 @@ from bids_painpredict.targets.numbers import Numbers
 log = logging.getLogger(__name__)
 
 MOST_CLASSES = 30
+FAMILY_COLUMNS = ("family_id", "family")
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,31 @@ def fold_labels(study: Study, bids_dir: Path, name: str) -> list[str]:
             f"{listed(cells.index[cells.isna()])}. Fill it in, or leave these people out."
         )
     return [tables.same_label(cell) for cell in cells]
+
+
+def family_labels(study: Study, bids_dir: Path) -> pd.Series:
+    """Indexed by participant, from participants.tsv or from the columns of a table of images."""
+    parts = []
+    for pooled, folder in {run.study: run.tables_dir or bids_dir for run in study.runs}.items():
+        runs = [run for run in study.runs if run.study == pooled]
+        path, prefix = folder / "participants.tsv", f"{pooled}/" if pooled else ""
+        people = (
+            tables.read_participant_table(path).add_prefix(prefix, axis=0)
+            if path.is_file()
+            else None
+        )
+        sources = [run.samples.set_axis([run.participant] * len(run.samples)) for run in runs]
+        for table in [*([] if people is None else [people]), *sources]:
+            for name in filter(None, (tables.find_column(table, name) for name in FAMILY_COLUMNS)):
+                parts.append(prefix + table[name].dropna().map(tables.same_label).astype(str))
+    cells = pd.concat(parts) if parts else pd.Series(dtype=str)
+    families = cells[cells.index.isin(study.participants)].groupby(level=0)
+    if len(torn := families.nunique().loc[lambda count: count > 1]):
+        raise DataError(
+            f"{listed(torn.index)} of {bids_dir} has more than one family. Give each person one, "
+            f"in a single column named {' or '.join(FAMILY_COLUMNS)}."
+        )
+    return families.first()
 
 
 def read_measures(path: Path, people: Sequence[str]) -> pd.DataFrame:

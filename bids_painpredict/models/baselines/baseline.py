@@ -87,6 +87,10 @@ class LinearBaseline(Baseline):
     @abstractmethod
     def covariate(self, training: Training) -> Covariate: ...
 
+    def levels(self, study: Study) -> pd.Series | None:
+        """Each sample's value of what it knows, where that is a column of the study."""
+        return None
+
     def fit_one(self, training: Training) -> LinearModel:
         covariate, y = self.covariate(training), training.y[:, 0]
         values = covariate.values(training.study, training.rows)
@@ -137,6 +141,9 @@ class StimulusAlone(LinearBaseline):
         if design_of(study).samples_between_stimuli:
             fault += " Give --stimulus-column at the participant level too."
         return fault
+
+    def levels(self, study: Study) -> pd.Series:
+        return study.as_given[str(self.analysis.stimulus_column)]
 
     def covariate(self, training: Training) -> Stimulus:
         column = str(self.analysis.stimulus_column)

@@ -13,7 +13,7 @@ from bids_painpredict.models.baselines.baseline import (
 )
 from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.model import BrainModel, Model
-from bids_painpredict.models.recipe import BrainLearner, fit_pipeline
+from bids_painpredict.models.pipeline import BrainLearner, fit_model
 from bids_painpredict.models.training import Training
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Study, fingerprint, groups_of
@@ -60,6 +60,7 @@ class Combined(Learner):
             analysis=recipe.analysis,
             signals=recipe.signals,
             kind=recipe.kind,
+            conditions=recipe.conditions,
             memo=recipe.memo,
         )
 
@@ -107,7 +108,7 @@ def _inner_values(recipe: BrainLearner, training: Training) -> Array:
         hurry = not training.analysis.exact
         outer = training if hurry else None
         part = replace(training, rows=rows, targets=targets, hurry=hurry, outer=outer)
-        model = fit_pipeline(recipe, part, recipe.extractors(part)[0])
+        model = fit_model(recipe, part, recipe.extractors(part)[0])
         values[held_out] = model.values(training.study, training.rows[held_out]) - model.level
     # A class that an inner fold never saw has a value far below any other.
     return values if not training.kind.classifies else values.clip(-100, 100)

@@ -8,7 +8,7 @@ from bids_painpredict.machines.registry import load_machine
 from bids_painpredict.machines.tuning import Machine
 from bids_painpredict.models.baselines.baseline import Baseline
 from bids_painpredict.models.features.feature_set import FeatureSet
-from bids_painpredict.models.recipe import BrainLearner
+from bids_painpredict.models.pipeline import BrainLearner
 from bids_painpredict.models.training import Training
 from bids_painpredict.study import Array, Run, Study
 

@@ -16,6 +16,7 @@ from bids_painpredict.settings import Analysis
 from bids_painpredict.signals import clusters
 from bids_painpredict.signals.clusters import cluster_of_voxel, correlate, find_clusters
 from bids_painpredict.signals.connectivity import fisher_z
+from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Atlas, Run, Study, fingerprint, groups_of
 from bids_painpredict.targets.kind import TargetKind
 
@@ -32,6 +33,8 @@ def correlation_map(run: Run, rows: Array, targets: Array, window: Window) -> Ar
 
 
 class ClusterMeans(FeatureSet):
+    kernel = "gaussian"
+
     @classmethod
     def fault(cls, study: Study, kind: TargetKind, analysis: Analysis) -> str | None:
         option = f"--features {cls.name}"
@@ -86,7 +89,7 @@ class GroupClusters(ClusterMeans):
 
     @classmethod
     def _learns_from(cls, training: Training) -> list[Array]:
-        return [training.rows, training.targets]
+        return [training.rows, _blind_targets(training)]
 
     @classmethod
     def _choose(cls, training: Training, sampling: Sampling) -> list["GroupClusters"]:
@@ -123,12 +126,19 @@ class _OneOfMany(GroupClusters):
         return features.reshape(len(features), self.every.signs.shape[1], -1)[:, self.place]
 
 
+def _blind_targets(training: Training) -> Array:
+    """Targets that hold nothing of the conditions that training is blind to."""
+    if not training.is_blind:
+        return training.targets
+    return centre_within(training.targets, training.groups)
+
+
 def _t_maps(training: Training) -> Array:
     """(columns, voxels): a one-sample t over the training people's Fisher-z maps."""
     study, window = training.study, training.window
-    maps = []
+    maps, targets = [], _blind_targets(training)
     for places in groups_of(training.units):
-        rows, own = training.rows[places], training.targets[places]
+        rows, own = training.rows[places], targets[places]
         key = "z", study, window, fingerprint(rows, own)
         maps.append(training.memo.get(key, partial(_mean_z_map, study, rows, own, window)))
     mean, squares, scratch = np.zeros((3, *maps[0].shape), np.float32)

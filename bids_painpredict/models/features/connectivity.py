@@ -44,7 +44,7 @@ class Connectivity(WideFeatureSet):
         return standardised(run.regions[:, self.included], run.kept)
 
     def extract(self, study: Study, rows: Array) -> Array:
-        if (width := self.width(study.atlas)) <= PAIRS_PER_BLOCK:
+        if (width := self.width(study)) <= PAIRS_PER_BLOCK:
             return super().extract(study, rows)
         features = np.empty((len(rows), width), np.float32)
         for run, places, own_rows in study.split_by_run(rows):
@@ -54,7 +54,7 @@ class Connectivity(WideFeatureSet):
     def of_run(self, study: Study, run: Run) -> Array:
         return connectivity(self._stretches(study, run))
 
-    def column_blocks(self, atlas: Atlas) -> list[slice]:
+    def column_blocks(self, study: Study) -> list[slice]:
         starts = first_pairs(self.included.sum())
         bounds = starts[np.searchsorted(starts, range(0, starts[-1], PAIRS_PER_BLOCK))]
         return [slice(*ends) for ends in pairwise(np.union1d(bounds, starts[-1]).tolist())]

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from bids_painpredict.designs.design import Design, Sampling, SignalKind
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.models.memo import Memo
+from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis
 from bids_painpredict.study import Array, Atlas, Run, Study, fingerprint
 from bids_painpredict.targets.kind import TargetKind
-
-if TYPE_CHECKING:
-    from bids_painpredict.models.training import Training
 
 MOST_VALUES = 500_000_000
 
@@ -39,6 +37,8 @@ class FeatureSet(ABC):
     circular: ClassVar[bool] = False  # whether held-out ratings choose the features
     selects_in_each_fold: ClassVar[bool] = False  # so that no other fold has use for its features
     needs_same_voxels: ClassVar[bool] = False  # in every run that a model of it is applied to
+    kernel: ClassVar[str] = "linear"  # unless --kernel names another
+    has_scales: ClassVar[bool] = False  # whether training combines or chooses among `scales`
     needs_scans: ClassVar[bool] = True
     ranks_regions: ClassVar[bool] = False  # whether --maps regions can take it apart
 
@@ -91,6 +91,25 @@ class FeatureSet(ABC):
     @abstractmethod
     def series(self, study: Study, run: Run) -> Array:
         """The signals, as (volumes, signals)."""
+
+    def own_steps(self, design: Design) -> tuple[str, ...]:
+        return self.steps(design)
+
+    def weights_on_voxels(self, weights: Array, whole: FeatureSet, study: Study) -> Array:
+        """For one of the scales of `whole`: weights on its features, as weights on those."""
+        return weights
+
+    def scales(self, training: Training) -> Sequence[FeatureSet]:
+        """The feature sets that training combines in its place, if there are several."""
+        return ()
+
+    def for_pattern(self, study: Study) -> FeatureSet:
+        """The features on which the pain pattern is taken."""
+        return self
+
+    def atlas_in(self, study: Study) -> Atlas:
+        """The atlas that its signals lie on."""
+        return study.atlas
 
     @property
     def learnt(self) -> dict[str, Any]:
@@ -146,11 +165,11 @@ class WideFeatureSet(FeatureSet):
     @abstractmethod
     def count_signals(atlas: Atlas, included: Array) -> int: ...
 
-    def width(self, atlas: Atlas) -> int:
-        return self.count_signals(atlas, self.included) * self.sampling.parts
+    def width(self, study: Study) -> int:
+        return self.count_signals(study.atlas, self.included) * self.sampling.parts
 
-    def column_blocks(self, atlas: Atlas) -> list[slice]:
-        width = self.width(atlas)
+    def column_blocks(self, study: Study) -> list[slice]:
+        width = self.width(study)
         starts = range(0, width, COLUMNS_PER_BLOCK)
         return [slice(start, min(start + COLUMNS_PER_BLOCK, width)) for start in starts]
 
@@ -166,7 +185,7 @@ class WideFeatureSet(FeatureSet):
         """Each block's columns, and a new array of their features at `rows`."""
         self.prepare(study, rows)
         parts = list(study.split_by_run(rows))
-        for columns in self.column_blocks(study.atlas):
+        for columns in self.column_blocks(study):
             block = np.empty((len(rows), columns.stop - columns.start), np.float32)
             for run, places, own_rows in parts:
                 block[places] = self.block_of_run(study, run, columns)[own_rows]

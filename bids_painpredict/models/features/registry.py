@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # name: "module:class" within this package
 FEATURE_SETS = {
+    "multiscale": "multiscale:Multiscale",
     "clusters": "cluster_means:GroupClusters",
     "own-clusters": "cluster_means:OwnClusters",
     "regions": "means:Regions",

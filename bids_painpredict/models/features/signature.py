@@ -10,7 +10,7 @@ from bids_painpredict.designs.registry import design_of
 from bids_painpredict.machines.rescaling import Rescaling
 from bids_painpredict.machines.tuning import Machine
 from bids_painpredict.models.features.feature_set import FeatureSet
-from bids_painpredict.models.recipe import BrainLearner
+from bids_painpredict.models.pipeline import BrainLearner
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis
 from bids_painpredict.signals.scaling import signal_unit
@@ -77,6 +77,10 @@ class SignatureRecipe(BrainLearner):
     @property
     def label(self) -> tuple[str, str]:
         return Signature.name, self.name
+
+    @property
+    def learns_pattern(self) -> bool:
+        return self.kind.classifies
 
     @property
     def feature_set(self) -> type[FeatureSet]:

@@ -1,6 +1,6 @@
 """A model on a span's coordinates, and the same model on the features, for saving and for maps."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,9 +45,7 @@ class SpanModel(BrainModel):
                 steps.append(Project(self._directions(axes)))
                 predictor = replace(predictor, support=Project(axes.T).of_support(support))
                 approximations.append(PROJECTED)
-        same = {each.name: getattr(self, each.name) for each in fields(BrainModel)}
-        same |= {"steps": steps, "predictor": predictor, "approximations": approximations}
-        return BrainModel(**same).on_features()
+        return self._detached(steps=steps, predictor=predictor, approximations=approximations)
 
     def _mean(self) -> Array:
         span = self.span

@@ -32,26 +32,31 @@ PARTS = 2
 class Products:
     study: Study
     rows: Array  # those of whole runs, in order
-    parts: list[Array]  # their sum is the Gram matrix
+    gram: Array
     present: Array  # (runs, features as bits), set where a feature is not zero throughout
 
     @classmethod
     def of(cls, extractor: WideFeatureSet, study: Study, rows: Array) -> Self:
-        extractor.prepare(study, rows)
-        jobs = {
-            (study, rows.tobytes(), part): partial(_sum_part, extractor, study, rows, part)
-            for part in range(PARTS)
-        }
-        grams, present = zip(*extractor.memo.get_all(jobs), strict=True)
-        return cls(study, rows, list(grams), np.bitwise_or.reduce(present))
+        key = study, rows.tobytes()
+        if key not in extractor.memo:
+            extractor.prepare(study, rows)
+            jobs = {(*key, n): partial(_sum_part, extractor, study, rows, n) for n in range(PARTS)}
+            parts = extractor.memo.get_all(jobs)
+        return extractor.memo.get(key, lambda: cls._summed(study, rows, parts))
+
+    @classmethod
+    def _summed(cls, study: Study, rows: Array, parts: list[tuple[Array, Array]]) -> Self:
+        (gram, *others), present = zip(*parts, strict=True)
+        for other in others:
+            gram += other
+        return cls(study, rows, gram, np.bitwise_or.reduce(present))
 
     def between(self, first: Array, second: Array) -> Array:
         first, second = (np.searchsorted(self.rows, each) for each in (first, second))
-        return np.asarray(sum(part[first].take(second, axis=1) for part in self.parts))
+        return np.asarray(self.gram[first].take(second, axis=1))
 
     def squares(self, rows: Array) -> Array:
-        places = np.searchsorted(self.rows, rows)
-        return np.asarray(sum(part[places, places] for part in self.parts))
+        return np.asarray(self.gram.diagonal()[np.searchsorted(self.rows, rows)])
 
     def present_in(self, rows: Array) -> Array:
         """Which features any run of these rows has, padded to whole bytes."""
@@ -64,7 +69,7 @@ def _sum_part(
     extractor: WideFeatureSet, study: Study, rows: Array, part: int
 ) -> tuple[Array, Array]:
     runs = [run for run, _, _ in study.split_by_run(rows)]
-    blocks = extractor.column_blocks(study.atlas)
+    blocks = extractor.column_blocks(study)
     gram = np.zeros((len(rows), len(rows)), np.float32)
     present = np.zeros((len(runs), -(-blocks[-1].stop // 8)), np.uint8)
     for columns in blocks[part::PARTS]:
@@ -99,6 +104,8 @@ class Span:
     steps: Sequence[Step]  # which apply that gain
     groups: list[Array] | None = None  # the rows to centre within, if the gain settled them
     shared: Products | None = None
+    # Whether samples stand as their products with the training samples, and need no coordinates.
+    is_dual: bool = False
 
     def blocks(self, study: Study, rows: Array) -> Iterator[tuple[slice, Array]]:
         for columns, block in self.extractor.blocks(study, rows):
@@ -107,11 +114,17 @@ class Span:
             yield columns, block
 
     def extract(self, study: Study, rows: Array) -> Array:
-        """Coordinates (rows, training rows + 1). The last is a sample's distance from the span."""
+        """Coordinates (rows, training rows + 1). The last is a sample's distance from the span.
+
+        In the dual form, the products (rows, training rows).
+        """
+        if self.is_dual:
+            if not self.shared and study is self.study and np.isin(rows, self.rows).all():
+                return np.asarray(self._gram[self._places(rows)])
+            return self._products(study, rows)[0]
         found = np.zeros((len(rows), len(self.rows) + 1), np.float32)
         known = np.isin(rows, self.rows) & (study is self.study)
-        order = np.argsort(self.rows)
-        found[known, :-1] = self._own[order[np.searchsorted(self.rows, rows[known], sorter=order)]]
+        found[known, :-1] = self._own[self._places(rows[known])]
         if not known.all():
             products, squares = self._products(study, rows[~known])
             within = solve_triangular(self._own, products.T, lower=True, check_finite=False).T
@@ -119,27 +132,56 @@ class Span:
             found[~known, -1] = np.sqrt(np.maximum(squares - np.vecdot(within, within), 0))
         return found
 
+    def part(self, rows: Array) -> "Span":
+        """The dual span of some of its rows, with the same gains."""
+        gram = Products(self.study, np.sort(self.rows), self._sorted_gram, np.empty(0))
+        return replace(self, rows=rows, groups=None, shared=gram)
+
+    @cached_property
+    def _sorted_gram(self) -> Array:
+        order = np.argsort(self.rows)
+        return np.asarray(self._gram[order].take(order, axis=1))
+
+    def _places(self, rows: Array) -> Array:
+        order = np.argsort(self.rows)
+        return order[np.searchsorted(self.rows, rows, sorter=order)]
+
+    def groups_for(self, batch: Batch, rows: Array) -> list[Array]:
+        """The rows to centre within, for a batch of what `extract` gives at `rows`."""
+        if self.groups and self.rows is rows:
+            return self.groups
+        return centring_groups(batch, batch.x.dot if self.is_dual else None)
+
     def mixtures(self, directions: Array) -> Array:
         """Directions (coordinates, count), as weights (training rows, count) on the samples."""
+        if self.is_dual:
+            return directions.astype(np.float32)
         within = directions[:-1].astype(np.float32)
         return np.asarray(solve_triangular(self._own, within, trans="T", lower=True))
 
     @cached_property
     def _own(self) -> Array:
         """The training samples' coordinates: the Cholesky factor of their Gram matrix."""
+        return _factor(self._training_products())
+
+    @cached_property
+    def _gram(self) -> Array:
+        return self._training_products()
+
+    def _training_products(self) -> Array:
         if self.shared:
-            return _factor(self.shared.between(self.rows, self.rows))
-        gram = np.zeros((len(self.rows), len(self.rows)))
+            return self.shared.between(self.rows, self.rows)
+        gram = np.zeros((len(self.rows), len(self.rows)), np.float32 if self.is_dual else float)
         for _, block in self.blocks(self.study, self.rows):
             gram += block @ block.T
-        return _factor(gram)
+        return gram
 
     def _products(self, study: Study, rows: Array) -> tuple[Array, Array]:
         """Those with the training samples, and each sample's with itself."""
         shared = self.shared
         if shared and study is self.study and np.isin(rows, shared.rows).all():
             squares = shared.squares(rows)
-            if shared.present_in(rows)[: len(self.gain)][self.gain == 0].any():
+            if not self.is_dual and shared.present_in(rows)[: len(self.gain)][self.gain == 0].any():
                 squares = np.sum([np.vecdot(x, x) for _, x in self.blocks(study, rows)], axis=0)
             return shared.between(rows, self.rows), squares
         new = np.hstack([block for _, block in self.blocks(study, rows)])
@@ -164,7 +206,7 @@ def _factor(gram: Array) -> Array:
 
 def shared_span(extractor: WideFeatureSet, study: Study, rows: Array, among: Array) -> Span:
     """Of the features as they are, from the products among more rows, which all folds share."""
-    shared, width = Products.of(extractor, study, among), extractor.width(study.atlas)
+    shared, width = Products.of(extractor, study, among), extractor.width(study)
     present = shared.present_in(rows)[:width]
     steps = [] if present.all() else [DropConstant(np.flatnonzero(present))]
     origin, gain = np.zeros(width, np.float32), present.astype(np.float32)
@@ -179,7 +221,7 @@ def weighted_span(
     def echo(values: Array) -> Array:
         return np.asarray(sum(x @ (values @ x) for _, x in extractor.blocks(study, rows)))
 
-    groups, width = centring_groups(batch, echo), extractor.width(study.atlas)
+    groups, width = batch.centred_within or centring_groups(batch, echo), extractor.width(study)
     mean, spread = np.empty((2, width), np.float32)
     for columns, block in extractor.blocks(study, rows):
         mean[columns], spread[columns] = block.mean(axis=0), spread_of(centre_within(block, groups))
