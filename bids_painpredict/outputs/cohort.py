@@ -18,6 +18,7 @@ from bids_painpredict.errors import (
     UsageError,
     near_match,
 )
+from bids_painpredict.inputs.acquisition_times import acquisition_times
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected
@@ -32,6 +33,7 @@ from bids_painpredict.outputs.staging import sweep
 from bids_painpredict.outputs.status import Record, read_records
 from bids_painpredict.settings import Ratings, Selection, Settings, Signals
 from bids_painpredict.study import ParcelAtlas, Run, Study
+from bids_painpredict.study.order import in_time_order
 
 log = logging.getLogger(__name__)
 
@@ -191,6 +193,8 @@ def _read(
     stored = [(record.done, run) for record, run in zip(usable, runs, strict=True)]
     check_filtered_ratings(stored, stop=needs_ratings)
     runs = [_in_order_of(runs[0], run) for run in runs]
+    tables_dir = bids_dir or pool.dataset_around(output_dir)
+    runs = in_time_order(runs, acquisition_times(tables_dir, runs) if tables_dir else {})
     first = next((record for record in usable if record.done.ratings.rating_column), usable[0]).done
     named = any(record.done.rating_column_given for record in usable)
     changes = changes_since(usable, dataset) if dataset else []
