@@ -7,11 +7,12 @@ keeps the order of this file. After a change, run `make generated`.
 Stored runs hold a digest of Ratings, Signals and Target, so their fields keep their order.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from bids_painpredict.errors import UsageError
 from bids_painpredict.option_rules import KERNELS, MAPS, Options, flag, option
@@ -197,13 +198,16 @@ class Analysis(Options):
         "person, or ten groups in a large cohort", "KIND")
     contrast: tuple[str, ...] = _validation(
         (), "compare conditions, A minus B; COLUMN is an events or images column, an entity such "
-        "as ses, or a column of participants.tsv or sessions.tsv", "COLUMN=A,B")
+        "as ses or task, or a column of participants.tsv or sessions.tsv. X=A,B:Y=C,D is the "
+        "interaction", "COLUMN=A,B")
     covariates: tuple[str, ...] = _validation(
-        (), "columns that adjust each contrast and mediation", "COLUMN")
+        (), "columns that adjust each contrast and mediation; motion is a run's mean framewise "
+        "displacement", "COLUMN")
     mediation: tuple[str, ...] = _validation(
         (), "does the brain's response carry this column's effect on the ratings?", "COLUMN[=A,B]")
     train_on: tuple[str, ...] = _validation(
-        (), "only the samples that pass these filters train; all are predicted", "FILTER")
+        (), "only the samples that pass these filters train, and all are predicted: "
+        "COLUMN=VALUE[,VALUE], or COLUMN for samples with a value there", "FILTER")
     pain_free: tuple[float, float] | None = _validation(
         None, "seconds of every continuous run in which no one is in pain, on which its level is "
         "anchored; without it, the training people's ratings tell", ("START", "END"), low=0)
@@ -236,6 +240,19 @@ class Analysis(Options):
             raise UsageError(f"--folds {self.folds} holds nothing out. Give a number from 2.")
         for text in self.contrast:
             split_contrast(text)
+        for text in self.mediation:
+            split_mediation(text)
+
+    @property
+    def compared_columns(self) -> list[str]:
+        """The columns that a contrast or a mediation names."""
+        contrasted = [factor.column for text in self.contrast for factor in split_contrast(text)]
+        mediated = [split_mediation(text).column for text in self.mediation]
+        return list(dict.fromkeys([*contrasted, *mediated]))
+
+    @property
+    def spans_tasks(self) -> bool:
+        return "task" in map(str.lower, self.compared_columns)
 
 
 @dataclass(frozen=True)
@@ -275,12 +292,43 @@ def refuse_against_preset(values: Mapping[str, object]) -> None:
         raise UsageError(f"--preset paper fixes {', '.join(clashes)}. Leave out one of the two.")
 
 
-def split_contrast(text: str) -> tuple[str, str, str]:
-    """The column and the two values of COLUMN=A,B."""
+class Factor(NamedTuple):
+    """COLUMN=A,B. A mediation of a column's numbers names no values."""
+
+    column: str
+    first: str = ""
+    second: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.column}={self.first},{self.second}" if self.first else self.column
+
+
+def split_contrast(text: str) -> list[Factor]:
+    """The one factor of COLUMN=A,B, or the two of the interaction X=A,B:Y=C,D."""
+    # Only a colon before the next column parts two factors, so that a value may hold one.
+    parts = re.split(r":(?=[^:,=]*=)", text)
+    factors = [factor for part in parts if (factor := _factor(part))]
+    if len(parts) > 2 or len({factor.column.lower() for factor in factors}) < len(parts):
+        raise UsageError(
+            f'--contrast "{text}" must name a column and two of its values, as in '
+            "ses=drug,placebo; or two columns, as in arm=drug,placebo:ses=post,pre."
+        )
+    return factors
+
+
+def split_mediation(text: str) -> Factor:
+    if factor := _factor(text):
+        return factor
+    if "=" in text or not text.strip():
+        raise UsageError(
+            f'--mediation "{text}" must name a column of numbers, as in temperature; or a column '
+            "and two of its values, as in cue=high,low."
+        )
+    return Factor(text.strip())
+
+
+def _factor(text: str) -> Factor | None:
     column, _, values = text.partition("=")
     sides = [value.strip() for value in values.split(",")]
-    if not column.strip() or len(sides) != 2 or not all(sides) or sides[0] == sides[1]:
-        raise UsageError(
-            f'--contrast "{text}" must name a column and two of its values, as in ses=drug,placebo.'
-        )
-    return column.strip(), sides[0], sides[1]
+    is_valid = column.strip() and len(sides) == 2 and all(sides) and sides[0] != sides[1]
+    return Factor(column.strip(), *sides) if is_valid else None

@@ -1,32 +1,22 @@
 """One value per sample, compared between two conditions: in pairs, or between groups."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from bids_painpredict.designs.registry import design_of
+from bids_painpredict.evaluation.effects import ROUNDING, Values
 from bids_painpredict.evaluation.estimates import (
     Estimate,
     mean_estimate,
     pseudo_values,
 )
-from bids_painpredict.models.anchor import shows_pain
 from bids_painpredict.models.training import independent_units
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Study, groups_of
 from bids_painpredict.targets.classes import share_above
-from bids_painpredict.targets.kind import TargetKind
-from bids_painpredict.targets.numbers import Numbers
-
-PAIN_IN_ANCHOR = (
-    "These runs are rated as painful in the stretch on which predictions are anchored, and an "
-    "anchored prediction cannot show pain that was already there. Name a stretch with no pain with "
-    "--pain-free START END, or use --features connectivity."
-)
-
-ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +25,8 @@ class Contrast:
     first: str
     second: str
     sides: Array  # for each row: +1 in A, -1 in B, else 0
+    column: str = ""
+    by: "Contrast | None" = None  # the second factor of an interaction
 
     def lies_within_runs(self, study: Study) -> bool:
         first, second = (study.run_of_row[self.sides == side] for side in (1, -1))
@@ -42,26 +34,14 @@ class Contrast:
 
 
 @dataclass(frozen=True, eq=False)
-class Values:
-    """One number for each row of the study: ratings, predictions or a signature's responses."""
+class Treatment:
+    """A column whose effect on the ratings the brain may carry."""
 
-    features: str
-    machine: str  # empty for the ratings
-    values: Array
-    no_level: str | None = None  # why runs cannot be compared by them, if they cannot
-    anchor: Array | None = None  # the stretches on which they are anchored
-    targets: Array | None = None  # what they predict, for each row
-    kind: TargetKind = field(default_factory=Numbers)
-    variance_ratio: float = 1.0  # above one where people's values come from models of each other
-    personal: bool = False
-    circular: bool = False
-    note: str | None = None
-
-    def level_fault(self, study: Study, sides: Array) -> str | None:
-        if self.no_level or self.anchor is None:
-            return self.no_level
-        painful = (shows_pain(self.anchor, study, np.flatnonzero(sides == s)) for s in (1, -1))
-        return PAIN_IN_ANCHOR if any(painful) else None
+    text: str  # COLUMN or COLUMN=A,B
+    column: str
+    values: Array  # for each row: the column's number, or 1 in A and 0 in B; else NaN
+    is_numeric: bool  # False for COLUMN=A,B
+    is_stimulus: bool
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,10 @@ from bids_painpredict.errors import UsageError
 from bids_painpredict.evaluation.contrasts import (
     Contrast,
     Difference,
-    Values,
     difference,
     held_out_slope,
 )
+from bids_painpredict.evaluation.effects import Values
 from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.models.anchor import NO_LEVEL
 from bids_painpredict.models.features.signature import Signature
@@ -230,7 +230,7 @@ class SavedContrast:
     @property
     def names(self) -> tuple[str, str]:
         """A and B. A bare number or letter needs its column's name to be understood."""
-        column, first, second = split_contrast(self.text)
+        column, first, second = split_contrast(self.text)[0]
         if all(sum(map(str.isalpha, value)) > 2 for value in (first, second)):
             return first, second
         column = "session" if column == "ses" else column

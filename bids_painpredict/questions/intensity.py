@@ -8,7 +8,8 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.evaluation.contrasts import Contrast, Values
+from bids_painpredict.evaluation.contrasts import Contrast
+from bids_painpredict.evaluation.effects import Values
 from bids_painpredict.evaluation.estimates import Estimate, mean_estimate
 from bids_painpredict.models.training import independent_units
 from bids_painpredict.outputs.glossary import NAN, Features, Machine, TableRow, about

@@ -3,15 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bids_painpredict.designs.registry import design_of
-from bids_painpredict.evaluation.contrasts import Contrast, Values
+from bids_painpredict.evaluation.contrasts import Contrast, Treatment
+from bids_painpredict.evaluation.crossval import Validation
+from bids_painpredict.evaluation.effects import Values
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.inputs.conditions import Columns
 from bids_painpredict.inputs.tables import same_label
 from bids_painpredict.models.anchor import NO_LEVEL, Anchor, covers, pain_free_stretches
 from bids_painpredict.models.features.signature import Signature
@@ -43,6 +47,16 @@ class Evidence:
     learners: Sequence[Learner]  # every model and baseline, in the summary's order
     unscored: Mapping[Learner, str]  # those left out, and why
     scored: Scored = field(default_factory=dict)  # the others, once they are validated
+    columns: Columns | None = None  # reads any other column for the rows of `study`
+    mediations: Sequence[Treatment] = ()
+    # --covariates, for each row of `study`: floats or labels, with NaN where there is none.
+    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def stimulus(self) -> pd.Series | None:
+        """--stimulus-column, in the same form."""
+        column = self.analysis.stimulus_column
+        return None if column in (None, RATING) else self.study.as_given.get(column)
 
     @property
     def models(self) -> list[Scores]:
@@ -83,21 +97,32 @@ def predicted_values(scores: Scores, contrast: Contrast | None, study: Study) ->
     spelling = {same_label(name): name for name in kind.names}
     sides = (contrast.first, contrast.second) if contrast else ("", "")
     first, second = (spelling.get(same_label(side), "") for side in sides)
-    values = kind.towards(validation.levelled, first, second)
-    if values is None:
-        values = np.full(len(validation.decisions), np.nan)
-    return Values(
+    on_rows = partial(_on_rows_of, study, validation.study)
+
+    def held_out(source: Validation) -> dict[str, Any]:
+        values = kind.towards(source.levelled, first, second)
+        if values is None:
+            return {"values": np.full(len(study.run_of_row), np.nan), "pattern": None}
+        if source.pattern is None:
+            return {"values": on_rows(values), "pattern": None}
+        pattern = kind.towards(source.pattern[:, None], first, second)
+        return {"values": on_rows(values), "pattern": on_rows(pattern)}
+
+    measured = Values(
         *scores.learner.label,
-        _on_rows_of(study, validation.study, values),
+        **held_out(validation),
         no_level=validation.level_fault,
         anchor=validation.anchor,
-        targets=_on_rows_of(study, validation.study, scores.statistic.targets),
+        targets=on_rows(scores.statistic.targets),
         kind=kind,
         variance_ratio=scores.without_refits.variance_ratio,
         personal=scores.statistic.personal,
         circular=scores.learner.circular,
         note=kind.describe_towards(first, second),
+        is_blind=validation.is_blind,
     )
+    replicates = [replace(measured, **held_out(each)) for each in validation.replicates.values()]
+    return replace(measured, replicates=replicates)
 
 
 def _on_rows_of(study: Study, own: Study, values: Array) -> Array:

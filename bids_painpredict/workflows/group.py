@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
-from bids_painpredict.evaluation.contrasts import Contrast
 from bids_painpredict.evaluation.crossval import validate_together
 from bids_painpredict.evaluation.statistic import Statistic
-from bids_painpredict.inputs.conditions import read_sides
+from bids_painpredict.inputs.conditions import Columns
 from bids_painpredict.outputs.cohort import holding_runs
 from bids_painpredict.outputs.description import check_output_dir, describe_dataset
 from bids_painpredict.outputs.results import Results
 from bids_painpredict.questions.question import Evidence
 from bids_painpredict.questions.registry import QUESTIONS, table_texts, verdict_text
 from bids_painpredict.report.saved_analysis import SavedAnalysis
-from bids_painpredict.settings import Settings, split_contrast
+from bids_painpredict.settings import Settings
 from bids_painpredict.workflows.apply_model import plan_saved_model
+from bids_painpredict.workflows.comparisons import read_contrast, read_covariates, read_treatment
 from bids_painpredict.workflows.final_models import fit_final_models
 from bids_painpredict.workflows.plan import Plan, plan_training, read_people, unanswerable
 from bids_painpredict.workflows.saving import Findings, publish
@@ -38,18 +38,22 @@ def analyse_plan(plan: Plan) -> Findings:
     responses = signature_responses(study, analysis)
     # Where the participant level kept no samples, the runs stand for them.
     study = study if len(study.run_of_row) else study.by_run(study.design)
-    contrasts = [
-        Contrast(
-            text,
-            *split_contrast(text)[1:],
-            read_sides(study, text, settings.target, settings.bids_dir),
-        )
-        for text in analysis.contrast
-    ]
+    columns = Columns(study, settings.target, settings.bids_dir)
+    contrasts = [read_contrast(columns, text) for text in dict.fromkeys(analysis.contrast)]
     statistic = Statistic(targets.study, targets.values, targets.kind, plan.folds)
     unscored = unanswerable(plan.learners, statistic)
     evidence = Evidence(
-        study, analysis, execution, responses, contrasts, statistic, plan.learners, unscored
+        study,
+        analysis,
+        execution,
+        responses,
+        contrasts,
+        statistic,
+        plan.learners,
+        unscored,
+        columns=columns,
+        mediations=[read_treatment(columns, text, analysis) for text in analysis.mediation],
+        covariates=read_covariates(columns, analysis),
     )
     for question in QUESTIONS:
         question.refuse(evidence)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import DataError, UsageError
@@ -22,6 +23,7 @@ from bids_painpredict.evaluation.folds import (
     refuse_uniform_training,
 )
 from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.inputs.conditions import Columns
 from bids_painpredict.inputs.layout import Dataset
 from bids_painpredict.inputs.ratings.targets import (
     Targets,
@@ -50,8 +52,9 @@ from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.outputs.cohort import Cohort, cohort_without_scans, read_cohort
 from bids_painpredict.outputs.left_out import LeftOut, name_left_out
 from bids_painpredict.settings import Analysis, Settings, Signals, Target, flag
-from bids_painpredict.study import Study
+from bids_painpredict.study import Array, Study
 from bids_painpredict.study.unlike_scales import peaks_of, split_by_scale, undeclared_people
+from bids_painpredict.workflows.comparisons import blinded_conditions
 from bids_painpredict.workflows.signatures import why_no_models, with_signatures
 
 log = logging.getLogger(__name__)
@@ -96,7 +99,8 @@ def plan_training(cohort: Cohort, settings: Settings) -> Plan:
         analysis = replace(analysis, features=tuple(_default_features(targets, analysis)))
     study = targets.study
     included_regions(study.atlas, analysis.exclude_regions)
-    learners = _learners(targets, analysis, cohort.signals)
+    conditions = _conditions(cohort.study, study, settings)
+    learners = _learners(targets, analysis, cohort.signals, conditions)
     folds = _folds(targets, analysis, settings.bids_dir)
     _name_unused_options(analysis, settings.given, study)
     log.info(
@@ -204,14 +208,34 @@ def _with_families(study: Study, bids_dir: Path) -> Study:
     return replace(study, runs=runs)
 
 
-def _learners(targets: Targets, analysis: Analysis, signals: Signals) -> list[Learner]:
+def _conditions(whole: Study, learnt: Study, settings: Settings) -> Array | None:
+    """The labels to train blind to. A target of the person has one row a run, and so one label."""
+    if not design_of(learnt).one_target_per_person or not len(whole.run_of_row):
+        return blinded_conditions(
+            Columns(learnt, settings.target, settings.bids_dir), settings.analysis
+        )
+    labels = blinded_conditions(
+        Columns(whole, settings.target, settings.bids_dir), settings.analysis
+    )
+    if labels is None:
+        return None
+    by_run = {
+        run.name: tuple(np.unique(labels[rows]))
+        for run, rows, _ in whole.split_by_run(np.arange(len(labels)))
+    }
+    return pd.factorize(pd.Series([by_run.get(run.name) for run in learnt.runs]))[0]
+
+
+def _learners(
+    targets: Targets, analysis: Analysis, signals: Signals, conditions: Array | None
+) -> list[Learner]:
     """The models, the signatures, the baselines, and each baseline with the brain added."""
     study = targets.study
     shared: dict[str, Any] = {"analysis": analysis, "signals": signals, "memo": Memo()}
     shared["kind"] = targets.kind
     has_voxels = any(load_feature_set(name).signals == "voxels" for name in analysis.features)
     models: list[BrainLearner] = [
-        Recipe(features, machine, **shared)
+        Recipe(features, machine, conditions=conditions, **shared)
         for features, machine in product(analysis.features, analysis.machine)
         # Beside voxels, other features simply go without the machines that need them.
         if load_feature_set(features).signals == "voxels"
@@ -221,7 +245,9 @@ def _learners(targets: Targets, analysis: Analysis, signals: Signals) -> list[Le
     if any(faults):
         raise UsageError("\n".join(dict.fromkeys(filter(None, faults))))
     models += [
-        SignatureRecipe(name=signature.name, digest=signature.digest, **shared)
+        SignatureRecipe(
+            name=signature.name, digest=signature.digest, conditions=conditions, **shared
+        )
         for signature in load_signatures(analysis.signature).maps
     ]
     first_of_each: dict[str, BrainLearner] = {}
