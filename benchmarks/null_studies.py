@@ -16,6 +16,7 @@ from benchmarks.common import PUBLIC_DATA
 from bids_painpredict.study import ParcelAtlas, Run, Study
 
 REGIONS, SOURCES, TR = 16, 5, 2.5
+PATTERN_SPREAD = 0.5  # a person's own pattern, against the length of the shared one
 ATLAS = ParcelAtlas("toy", tuple(f"region{number}" for number in range(REGIONS)))
 
 
@@ -30,6 +31,11 @@ class Plan:
     slow: bool = False  # trial ratings change slowly
     shared_clock: bool = False  # people share an onset, and much of their drift
     relief: float = 0.0  # in the ratings of even sessions; in the brain too if there is a signal
+    own_patterns: bool = False  # each person has a pattern of their own, and none is shared
+    drifting: float = (
+        0.0  # the AR(1) of a person's pain, and apart from it of their scans, by session
+    )
+    only_stimulus: bool = False  # the brain follows the stimulus along a curve, and not the rating
     seed: int = 0
 
 
@@ -43,8 +49,9 @@ def resting_scans():
 
 def make_study(plan):
     rng = np.random.default_rng([plan.seed, 7])
-    pattern = np.where(np.arange(REGIONS) < SOURCES, 1.0, 0.0)
-    shared_drift = _drift(rng, 100)
+    shared = np.where(np.arange(REGIONS) < SOURCES, 1.0, 0.0)
+    # A shared drift belongs to the population, so it is the same in every study.
+    shared_drift = _drift(np.random.default_rng(0), 100)
     if plan.real_noise:
         scans = resting_scans()
         owners = rng.permutation(len(scans))
@@ -52,6 +59,9 @@ def make_study(plan):
     runs = []
     for person in range(plan.people):
         usual, gain = rng.normal(50, 10), rng.uniform(0.7, 1.3)
+        own = rng.normal(0, (SOURCES / REGIONS) ** 0.5, REGIONS)
+        pattern = own if plan.own_patterns else shared + PATTERN_SPREAD * own
+        walk = _walk(rng, plan.sessions, plan.drifting)
         for session in range(plan.sessions):
             if plan.real_noise:
                 scan = scans[owners[person]][:, columns]
@@ -62,11 +72,11 @@ def make_study(plan):
                     shared_drift + 0.5 * _drift(rng, 100) if plan.shared_clock else _drift(rng, 100)
                 )
                 noise = rng.normal(size=(100, REGIONS)) + drift
-            level = usual + (
-                0 if plan.level == "people" else rng.normal(0, 10 if plan.level == "runs" else 4)
-            )
+            level = usual + {"people": 0, "runs": 10, "samples": 4}[plan.level] * walk[session, 0]
             level *= 1 - plan.relief * (session % 2)
             samples, signals = DESIGNS[plan.design](plan, rng, noise, level, gain * pattern)
+            if plan.drifting:
+                signals = signals + walk[session, 1:]
             runs.append(
                 Run(
                     f"sub-{person:03}",
@@ -84,6 +94,14 @@ def make_study(plan):
     return Study(runs)
 
 
+def _walk(rng, sessions, rho):
+    """An AR(1) series of variance one for the pain, and one for each region."""
+    steps = rng.normal(size=(sessions, 1 + REGIONS))
+    for session in range(1, sessions):
+        steps[session] = rho * steps[session - 1] + (1 - rho**2) ** 0.5 * steps[session]
+    return steps
+
+
 def _drift(rng, volumes):
     waves = np.cos(np.pi * np.outer(np.linspace(0, 1, volumes), np.arange(1, 7))) / np.arange(1, 7)
     return waves @ rng.normal(size=(6, 4)) @ rng.normal(size=(4, REGIONS)) / 2
@@ -91,11 +109,13 @@ def _drift(rng, volumes):
 
 def _rated(plan, rng, count, level):
     intensity = rng.choice([-1.0, 0.0, 1.0], count)
-    spread = 10 * intensity + rng.normal(0, 9, count)
+    curve = 10 * intensity + 6 * (intensity**2 - 2 / 3)
+    spread = curve + rng.normal(0, 9, count)
     if plan.slow:
         spread = 2.2 * ndimage.gaussian_filter1d(rng.normal(0, 12, count), 1.5)
     ratings = level + (spread if plan.level == "samples" else np.zeros(count))
-    return pd.DataFrame({"rating": ratings, "intensity": intensity})
+    felt = level + curve if plan.only_stimulus else ratings
+    return pd.DataFrame({"rating": ratings, "intensity": intensity, "felt": felt})
 
 
 def _trials(plan, rng, noise, level, pattern):
@@ -105,7 +125,7 @@ def _trials(plan, rng, noise, level, pattern):
     samples = _rated(plan, rng, len(onsets), level)
     samples = samples.assign(onset=onsets, duration=5.0, rating_onset=onsets + 10)
     shapes = np.exp(-0.5 * ((times[:, None] - onsets - 7) / 2.5) ** 2)
-    evoked = np.outer(shapes @ samples["rating"] / 50, plan.signal * pattern)
+    evoked = np.outer(shapes @ samples["felt"] / 50, plan.signal * pattern)
     # Each run responds in a way of its own, whatever the pain.
     offsets = np.outer(shapes.sum(axis=1), rng.normal(0, 0.3, REGIONS))
     return samples, 100 + noise + evoked + offsets
@@ -114,7 +134,7 @@ def _trials(plan, rng, noise, level, pattern):
 def _images(plan, rng, noise, level, pattern):
     samples = _rated(plan, rng, 8, level).assign(onset=np.nan)
     images = noise[:: len(noise) // 8][:8] + rng.normal(0, 0.3, REGIONS)
-    return samples, images + np.outer(samples["rating"] / 50, plan.signal * pattern)
+    return samples, images + np.outer(samples["felt"] / 50, plan.signal * pattern)
 
 
 def _episode(plan, rng, noise, level, pattern):

@@ -51,15 +51,29 @@ def around_mean(series: Array, run: Run, standardise: bool) -> Array:
 
 
 def centre_within(values: Array, groups: list[Array]) -> Array:
-    """`values` less the mean of each group of rows."""
+    """`values` less the mean of each group of rows. A constant becomes exactly zero."""
     result = values.copy()
-    for rows in groups:
-        if values[0].size > MANY_COLUMNS and (np.diff(rows) == 1).all():
+    if values[0].size > MANY_COLUMNS:
+        for rows in groups:
             # Wide arrays are slow to copy, so consecutive rows are centred where they lie.
-            shifted = result[rows[0] : rows[-1] + 1]
+            in_place = (np.diff(rows) == 1).all()
+            shifted = result[rows[0] : rows[-1] + 1] if in_place else values[rows]
             shifted -= values[rows[0]]
             shifted -= shifted.mean(axis=0)
-        else:
-            shifted = values[rows] - values[rows[0]]
-            result[rows] = shifted - shifted.mean(axis=0)
+            if not in_place:
+                result[rows] = shifted
+    elif groups:
+        rows, sizes = np.concatenate(groups), np.array(list(map(len, groups)))
+        shifted = values[rows] - values[rows[sizes.cumsum() - sizes]].repeat(sizes, axis=0)
+        result[rows] = shifted - _consecutive_means(shifted, sizes).repeat(sizes, axis=0)
     return result
+
+
+def means_within(values: Array, groups: list[Array]) -> Array:
+    """The mean of each group of rows."""
+    return _consecutive_means(values[np.concatenate(groups)], np.array(list(map(len, groups))))
+
+
+def _consecutive_means(values: Array, sizes: Array) -> Array:
+    sums = np.add.reduceat(values, sizes.cumsum() - sizes)
+    return np.asarray((sums.T / sizes.astype(np.result_type(sums, np.float32))).T)

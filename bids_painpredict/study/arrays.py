@@ -1,6 +1,7 @@
 """The array type, and the few things that every layer does with arrays."""
 
 import hashlib
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ def groups_of(labels: Array) -> list[Array]:
     """The positions of each distinct label, in sorted order of the labels."""
     order = np.argsort(labels, kind="stable")
     ordered = labels[order]
-    return np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1) if len(order) else []
+    bounds = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(order)]
+    return [order[start:stop] for start, stop in pairwise(bounds) if stop]
 
 
 def finite_mean(values: Array) -> float:

@@ -36,10 +36,13 @@ def fit_final_models(
         for rows in statistic.people:
             name = study.participants[study.person_of_row[rows[0]]].replace("sub-", "")
             owners[f"sub-{''.join(filter(str.isalnum, name))}_"] = rows
+    trained = np.concatenate([fold.train for fold in statistic.folds])
+    owners = {owner: rows[np.isin(rows, trained)] for owner, rows in owners.items()}
     jobs = {
         owner + (f"{model_entities(*recipe.label)}_" if index else ""): (recipe, rows)
         for owner, rows in owners.items()
         for index, recipe in enumerate(recipes)
+        if len(rows)
     }
     fitted = run_jobs(_fit, statistic, list(jobs.values()), execution, "final models")
     return {

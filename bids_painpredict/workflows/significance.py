@@ -31,7 +31,7 @@ FEWER_PERMUTATIONS = 199  # where each needs a solve of its own
 MAX_PEOPLE_FOR_ALL_SWAPS = 8
 # The most training samples, summed over the folds, that the default test refits; and the same for
 # the jackknife's fits. A model that selects, has a kernel or swaps curves gets a share of each.
-MAX_PERMUTED_SAMPLES, MAX_JACKKNIFED_SAMPLES, COSTLY_SHARE = 100_000, 700_000, 0.2
+MAX_PERMUTED_SAMPLES, MAX_JACKKNIFED_SAMPLES, COSTLY_SHARE = 100_000, 700_000, 0.25
 MIN_JACKKNIFE_UNITS, MAX_JACKKNIFE_UNITS = 5, 32
 PROMISING = 0.2
 MIN_SAMPLES_PER_LEVEL = 3
