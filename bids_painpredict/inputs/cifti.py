@@ -12,7 +12,7 @@ import numpy as np
 
 from bids_painpredict.errors import DataError
 from bids_painpredict.inputs.reading import damaged, listed, opening
-from bids_painpredict.inputs.scans.images import MAX_VOLUMES, decoding
+from bids_painpredict.inputs.scans.images import MAX_VOLUMES, decoding, split_volume
 from bids_painpredict.study import Array
 from bids_painpredict.study.spaces import GrayordinateAtlas, Grayordinates
 
@@ -116,7 +116,7 @@ class Cifti:
 
 
 def is_cifti(path: Path | str) -> bool:
-    return str(path).endswith(tuple(f".{name}.nii" for name in TYPES))
+    return split_volume(str(path))[0].endswith(tuple(f".{name}.nii" for name in TYPES))
 
 
 def open_cifti(path: Path, expected: str) -> Cifti:

@@ -1,6 +1,5 @@
 """Published weight maps, and how they fall on the places where the data lie."""
 
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -9,32 +8,46 @@ from threading import Lock
 import numpy as np
 
 from bids_painpredict.errors import DataError, UsageError
-from bids_painpredict.inputs.cifti import is_cifti, open_cifti
+from bids_painpredict.inputs.cifti import Cifti, is_cifti, open_cifti
 from bids_painpredict.inputs.reading import opening
-from bids_painpredict.inputs.scans.images import files_of_image, read_volume
+from bids_painpredict.inputs.scans.discovery import STANDARD_SPACES
+from bids_painpredict.inputs.scans.images import (
+    IMAGE_ENDING,
+    files_of_image,
+    open_image,
+    read_volume,
+    split_volume,
+)
+from bids_painpredict.models.features.prior import BUNDLED, pain_map_path
 from bids_painpredict.signals.projection import PlacedMaps
 from bids_painpredict.signals.resampling import interpolate_linearly
 from bids_painpredict.study import Array, Atlas
 from bids_painpredict.study.arrays import short_digest
-from bids_painpredict.study.spaces import GrayordinateAtlas, Grayordinates
+from bids_painpredict.study.spaces import GrayordinateAtlas, Grayordinates, is_mni
 
 MAX_VOLUMES = 5_000  # of one scan, since the products between them are kept
+MAX_MAPS = 64  # of one file, since each takes the memory of two volumes
 GRIDS_REMEMBERED = 4
 _loading = Lock()
 
 
 class Signature:
-    """Its methods give the weights on some places, and their `PlacedMaps.shares`."""
+    """One map. Its methods give its weights on some places, and their `PlacedMaps.shares`."""
 
     def __init__(self, path: Path, weights: Array, geometry: Array) -> None:
+        """`path` ends in ,N for one of a file's several maps."""
+        weights = np.nan_to_num(weights, posinf=0, neginf=0)
         if not weights.any():
             raise DataError(f"{path} has no weight but zero. Give a weight map.")
         self.path, self.weights = path, weights
-        self.name = re.sub(r"(\.dscalar)?\.(nii|img|hdr)(\.gz)?$", "", path.name)
+        file, index = split_volume(path.name)
+        self.name = IMAGE_ENDING.sub("", file) + ("" if index is None else f",{index + 1}")
         content = repr(weights.shape).encode() + weights.tobytes() + geometry.tobytes()
         self.digest = short_digest(content)
 
-    def on_grid(self, shape: tuple[int, ...], affine: Array) -> tuple[Array, Array]:
+    def on_grid(
+        self, shape: tuple[int, ...], affine: Array, space: str | None
+    ) -> tuple[Array, Array]:
         raise UsageError(f"{self.path} is a CIFTI map, but the input is volumes. Give a NIfTI map.")
 
     def on_grayordinates(self, places: Grayordinates) -> tuple[Array, Array]:
@@ -45,11 +58,13 @@ class Signature:
 
 
 class VolumeSignature(Signature):
-    def __init__(self, path: Path) -> None:
-        volume, self.affine = read_volume(path)
-        super().__init__(path, np.nan_to_num(volume, posinf=0, neginf=0), self.affine)
+    def __init__(self, path: Path, volume: Array, affine: Array) -> None:
+        super().__init__(path, volume, affine)
+        self.affine = affine
 
-    def on_grid(self, shape: tuple[int, ...], affine: Array) -> tuple[Array, Array]:
+    def on_grid(
+        self, shape: tuple[int, ...], affine: Array, space: str | None
+    ) -> tuple[Array, Array]:
         to_map = np.linalg.solve(self.affine, affine)
         voxels = np.array(np.nonzero(self.weights))
         sizes = np.abs(self.weights[tuple(voxels)])
@@ -61,10 +76,31 @@ class VolumeSignature(Signature):
         return interpolate_linearly(self.weights, to_map, shape).ravel(order="F"), shares
 
 
+class PainSignature(Signature):
+    """The bundled map. It has a file for each MNI template, and one digest for both."""
+
+    def __init__(self) -> None:
+        self.path, self.name = Path(BUNDLED), BUNDLED
+        files = map(pain_map_path, STANDARD_SPACES)
+        self.digest = short_digest(b"".join(file.read_bytes() for file in files))
+
+    def on_grid(
+        self, shape: tuple[int, ...], affine: Array, space: str | None
+    ) -> tuple[Array, Array]:
+        if not is_mni(space):
+            raise UsageError(
+                f"--signature {BUNDLED} lies in MNI space, and the data in "
+                f"{f'space {space}' if space else 'no named space'}. Give normalised data, with "
+                "the template in their names or, for images, in --space."
+            )
+        version = VolumeSignature(self.path, *read_volume(pain_map_path(space)))
+        return version.on_grid(shape, affine, space)
+
+
 class SurfaceSignature(Signature):
-    def __init__(self, path: Path) -> None:
-        self._file = open_cifti(path, "dscalar")
-        super().__init__(path, self._file.only_map(), self._file.places.indices)
+    def __init__(self, path: Path, weights: Array, file: Cifti) -> None:
+        super().__init__(path, weights, file.places.indices)
+        self._file = file
 
     def on_grayordinates(self, places: Grayordinates) -> tuple[Array, Array]:
         rows = self._file.rows_of(places, "the input")
@@ -72,11 +108,42 @@ class SurfaceSignature(Signature):
         return weights, np.abs(weights) / np.abs(self.weights).sum(dtype=float)
 
 
+def _read_maps(option: Path) -> list[Signature]:
+    """The maps that one word of --signature names."""
+    if str(option) == BUNDLED:
+        return [PainSignature()]
+    name, index = split_volume(str(option))
+    if is_cifti(name):
+        file = open_cifti(Path(name), "dscalar")
+        paths, values = _chosen(name, index, file.count), file.values()
+        return [SurfaceSignature(path, values[:, place], file) for place, path in paths.items()]
+    image = open_image(Path(name))
+    paths = _chosen(name, index, image.count)
+    return [
+        VolumeSignature(paths[place], volume, image.affine)
+        for place, volume in enumerate(image.volumes())
+        if place in paths
+    ]
+
+
+def _chosen(file: str, index: int | None, count: int) -> dict[int, Path]:
+    """The wanted maps of a file, by their index, as the option would name each alone."""
+    if index is not None and not 0 <= index < count:
+        raise UsageError(f"{file} has only the maps 1 to {count}. Name one of those.")
+    if index is None and count > MAX_MAPS:
+        raise UsageError(
+            f"{file} has {count:,} maps, past the limit of {MAX_MAPS} for --signature. Name those "
+            f"that you want, as in {file},1"
+        )
+    wanted = range(count) if index is None else [index]
+    return {place: Path(f"{file},{place + 1}" if count > 1 else file) for place in wanted}
+
+
 class Signatures:
     """The maps of --signature. Each is put on a grid once, however many threads ask."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self.maps = [SurfaceSignature(p) if is_cifti(p) else VolumeSignature(p) for p in paths]
+        self.maps = [signature for path in paths for signature in _read_maps(path)]
         if len({each.name for each in self.maps}) < len(self.maps):
             raise UsageError("Two --signature maps have the same file name. Rename one.")
         self.digests = [each.digest for each in self.maps]
@@ -86,13 +153,15 @@ class Signatures:
     def __bool__(self) -> bool:
         return bool(self.maps)
 
-    def on_grid(self, shape: tuple[int, ...], affine: Array) -> PlacedMaps:
-        key = shape, affine.tobytes()
+    def on_grid(
+        self, shape: tuple[int, ...], affine: Array, space: str | None = STANDARD_SPACES[1]
+    ) -> PlacedMaps:
+        key = shape, affine.tobytes(), space
         with self._lock:
             if key not in self._grids:
                 if len(self._grids) == GRIDS_REMEMBERED:
                     self._grids.clear()
-                placed = [each.on_grid(shape, affine) for each in self.maps]
+                placed = [each.on_grid(shape, affine, space) for each in self.maps]
                 self._grids[key] = self._stack(placed, abs(np.linalg.det(affine)))
             return self._grids[key]
 
@@ -116,7 +185,7 @@ class Signatures:
         if isinstance(atlas, GrayordinateAtlas):
             whole = self.on_grayordinates(atlas.places)
         else:
-            whole = self.on_grid(atlas.labels.shape, atlas.grid.affine)
+            whole = self.on_grid(atlas.labels.shape, atlas.grid.affine, atlas.space)
         places = np.ravel_multi_index(np.nonzero(atlas.labels), atlas.labels.shape, order="F")
         weights, shares = whole.weights[:, places], whole.shares[:, places]
         return PlacedMaps(whole.digests, weights, shares, whole.voxel_mm3)
@@ -134,7 +203,8 @@ class Signatures:
 def load_signatures(paths: Sequence[Path]) -> Signatures:
     """Read once for all runs, unless a file changes."""
     versions = []
-    for file in (file for path in paths for file in files_of_image(path)):
+    images = [Path(split_volume(str(path))[0]) for path in paths if str(path) != BUNDLED]
+    for file in (file for image in images for file in files_of_image(image)):
         with opening(file):
             versions.append((file.absolute(), file.stat().st_mtime_ns))
     with _loading:

@@ -95,7 +95,7 @@ class Finding:
 
 def refuse_other_format(path: Path) -> None:
     """For a file that should be a NIfTI image."""
-    is_nifti = re.search(r"\.(nii|img|hdr)(\.gz)?$", path.name)
+    is_nifti = re.search(r"\.(nii|img|hdr)(\.gz)?$", path.name, re.I)
     name = AS_DICOM if _is_dicom(path) else "" if is_nifti else f"/{path.name.lower()}"
     for form in FORMATS:
         if re.search(form.pattern, name):

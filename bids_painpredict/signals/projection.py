@@ -111,6 +111,19 @@ def denoised(projections: Projections, denoise: Callable[[Array], None]) -> Proj
     return replace(projections, dots=dots, levels=levels, squares=products)
 
 
+def at_voxel_size(projections: Projections, voxel_mm3: float) -> Projections:
+    """As if the same data lay on voxels of this volume. Cosines stay as they are."""
+    ratio = projections.voxel_mm3 / voxel_mm3
+    return replace(
+        projections,
+        dots=projections.dots * ratio[:, None],
+        lengths=projections.lengths * np.sqrt(ratio)[:, None],
+        squares=projections.squares * ratio,  # a scan's volumes all have one ratio
+        places=projections.places * ratio,
+        voxel_mm3=np.full(len(ratio), voxel_mm3),
+    )
+
+
 class Spool(AbstractContextManager["Spool"]):
     """Keeps streamed volumes in a nameless file, since their products need all of them at once.
 

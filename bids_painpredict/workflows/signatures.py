@@ -14,7 +14,7 @@ from bids_painpredict.inputs.signatures import Signatures, load_signatures
 from bids_painpredict.models.features.feature_set import without_shared_voxels
 from bids_painpredict.models.features.signature import responses_of
 from bids_painpredict.settings import Analysis, Target
-from bids_painpredict.signals.projection import PlacedMaps, project_series
+from bids_painpredict.signals.projection import PlacedMaps, at_voxel_size, project_series
 from bids_painpredict.study import Run, Study
 from bids_painpredict.study.projections import Projections
 
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 # Of a map's absolute weight. The atlas "brain" holds 96% of that of the published pain maps.
 MIN_SHARE = 0.9
+SAME_SIZE = 1.001  # the ratio of two voxel volumes that only rounding tells apart
 RERUN = "Run the participant level again with this --signature, and then the group level."
 
 
@@ -39,24 +40,35 @@ def with_signatures(study: Study, analysis: Analysis) -> Study:
         log.warning("A signature counts whole: --exclude-regions applies to the models alone.")
     lacking = [run for run in study.runs if not _has_all(run, signatures)]
     if lacking:
-        maps = _on_stored_voxels(study, signatures, listed({r.participant: 0 for r in lacking}, 5))
-        study = replace(study, runs=[replace(r, projections=_project(r, maps)) for r in study.runs])
+        people = listed({run.participant: 0 for run in lacking}, 5)
+        projections = _on_stored_voxels(study, signatures, people)
+        runs = [replace(run, projections=p) for run, p in zip(study.runs, projections, strict=True)]
+        study = replace(study, runs=runs)
+    return _at_one_voxel_size(study)
+
+
+def _at_one_voxel_size(study: Study) -> Study:
+    """A dot product grows with the number of voxels, so all are scaled to the finest grid."""
     sizes = np.concatenate([run.projections.voxel_mm3 for run in study.runs if run.projections])
-    if sizes.max() > 1.05 * sizes.min():
-        log.warning(
-            "The voxels range from %.3g to %.3g mm3, and a dot product grows with their number. "
-            "Compare cosines between grids, or resample all images to one.",
-            sizes.min(),
-            sizes.max(),
-        )
-    return study
+    if not sizes.max() > SAME_SIZE * sizes.min():  # CIFTI has no size
+        return study
+    log.warning(
+        "The voxels range from %.3g to %.3g mm3, so each dot product is scaled to the smallest.",
+        sizes.min(),
+        sizes.max(),
+    )
+    runs = [
+        replace(run, projections=run.projections and at_voxel_size(run.projections, sizes.min()))
+        for run in study.runs
+    ]
+    return replace(study, runs=runs)
 
 
 def _has_all(run: Run, signatures: Signatures) -> bool:
     return run.projections is not None and set(signatures.digests) <= set(run.projections.digests)
 
 
-def _on_stored_voxels(study: Study, signatures: Signatures, people: str) -> PlacedMaps:
+def _on_stored_voxels(study: Study, signatures: Signatures, people: str) -> list[Projections]:
     """Stored voxels serve if they hold nearly the whole of every map."""
     if not study.atlas.has_voxels:
         raise UsageError(
@@ -64,6 +76,7 @@ def _on_stored_voxels(study: Study, signatures: Signatures, people: str) -> Plac
             "participant level again on volumes, with --signature."
         )
     fault = f"The outputs of {people} were made without this --signature,"
+    study = _whole_brains(study)
     if cause := without_shared_voxels(study):
         raise UsageError(f"{fault} and {cause}. {RERUN}")
     maps = signatures.on_atlas(study.atlas)
@@ -79,7 +92,17 @@ def _on_stored_voxels(study: Study, signatures: Signatures, people: str) -> Plac
         fault,
         study.atlas.name,
     )
-    return maps
+    return [_project(run, maps) for run in study.runs]
+
+
+def _whole_brains(study: Study) -> Study:
+    """The study with the whole brain in place of its atlas's voxels, if every run has it."""
+    runs = [
+        replace(run, atlas=run.whole_brain.atlas, voxels=run.whole_brain.voxels)
+        for run in study.runs
+        if run.whole_brain
+    ]
+    return replace(study, runs=runs) if len(runs) == len(study.runs) else study
 
 
 def _project(run: Run, maps: PlacedMaps) -> Projections:
@@ -91,14 +114,7 @@ def _project(run: Run, maps: PlacedMaps) -> Projections:
     if not run.image_grid:
         return joined
     # Keep the scale that the images' own grid gives.
-    voxel_mm3 = abs(np.linalg.det(run.image_grid.affine))
-    ratio = maps.voxel_mm3 / voxel_mm3
-    return replace(
-        joined,
-        dots=joined.dots * ratio,
-        squares=joined.squares * ratio,
-        lengths=joined.lengths * np.sqrt(ratio),
-    )
+    return at_voxel_size(joined, abs(np.linalg.det(run.image_grid.affine)))
 
 
 def signature_responses(study: Study, analysis: Analysis) -> dict[str, pd.DataFrame]:

@@ -21,7 +21,7 @@ from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
 from bids_painpredict.inputs.ratings.events import Events
 from bids_painpredict.inputs.reading import is_our_output, listed, read_json
 from bids_painpredict.inputs.scans.discovery import STANDARD_SPACES
-from bids_painpredict.inputs.scans.images import open_image
+from bids_painpredict.inputs.scans.images import IMAGE_ENDING, open_image, split_volume
 from bids_painpredict.inputs.selection import bold_query, chosen_participants, nothing_selected
 from bids_painpredict.inputs.tables import (
     as_number,
@@ -40,7 +40,6 @@ TIME_COLUMNS = ("onset", "duration", "rating_onset")  # samples hold these as nu
 IN_ENTITIES = ("participant_id", "ses", "run")
 DEFAULT_TASK = "images"
 ENTITY_COLUMNS = {"ses": ("ses", "session_id", "session"), "run": ("run", "run_id")}
-IMAGE_NAME = re.compile(r".*\.(nii|img|hdr)(\.gz)?")
 PATTERN = "sub-*_stat-effect_*statmap.nii*"
 DEPTH = 2  # derivatives/fitlins/node-runLevel
 PEOPLE_TRIED = 20
@@ -155,7 +154,7 @@ class Listing:
 def read_image_table(paths: tuple[Path, ...], task: str | None) -> Listing:
     """`paths` are those of --images. `task` names the outputs, and filters a column task."""
     path, *stack = paths
-    if len(stack) > 1 or IMAGE_NAME.fullmatch(path.name):
+    if len(stack) > 1 or IMAGE_ENDING.search(path.name):
         raise UsageError(
             "--images takes a table with a row for each image, and after it at most one 4D image."
         )
@@ -217,10 +216,8 @@ def _files(cells: pd.DataFrame, table: Path) -> list[Location]:
     for line, cell in cells[column].items():
         if cell is None:
             raise DataError(f"Line {line} of {table} names no image. Fill it in, or remove it.")
-        # SPM names one volume of a file as beta.nii,3, and Windows has backslashes.
-        name, number = re.findall(r"^(.*?)(?:,(\d+))?$", cell.replace("\\", "/"), re.S)[0]
-        path = table.parent / name
-        locations.append(Location(path, int(number) - 1 if number else None))
+        name, volume = split_volume(cell.replace("\\", "/"))  # Windows has backslashes
+        locations.append(Location(table.parent / name, volume))
     return locations
 
 

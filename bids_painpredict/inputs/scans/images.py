@@ -23,6 +23,7 @@ MAX_VOLUMES = 20_000
 MAX_GRID_VOXELS = 100_000_000
 DAMAGE: Any = (zlib.error, isal_zlib.error, nib.spatialimages.HeaderDataError)
 SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
+IMAGE_ENDING = re.compile(r"(\.dscalar)?\.(nii|img|hdr)(\.gz)?$", re.I)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Image:
     def volumes(self, threads: int = 1) -> Iterator[Array]:
         """Each volume in turn, as float32. A spare thread inflates one while another is in use."""
         size = math.prod(self.shape) * self._proxy.dtype.itemsize
-        opener: Any = igzip.open if self.path.suffix == ".gz" else open
+        opener: Any = igzip.open if self.path.suffix.lower() == ".gz" else open
         with decoding(self.path), opener(self.path, "rb") as file, ThreadPoolExecutor(1) as pool:
             file.read(self._proxy.offset)
             ahead = pool.submit(file.read, size) if threads > 1 else None
@@ -75,9 +76,10 @@ def decoding(path: Path) -> Iterator[None]:
 
 def open_image(path: Path) -> Image:
     with decoding(path):
+        path.stat()  # or a missing half of a pair would be blamed on the other
         _refuse_half_a_pair(path)
         refuse_other_format(path)
-        image: Any = nib.load(path)
+        image: Any = nib.load(files_of_image(path)[0])
     if isinstance(image, nib.Cifti2Image):
         raise DataError(f"{path} is a CIFTI file, but a NIfTI volume is needed here. Give one.")
     if isinstance(image, nib.AnalyzeImage) and not isinstance(image, nib.Nifti1Pair):
@@ -87,8 +89,9 @@ def open_image(path: Path) -> Image:
         )
     if not isinstance(image, nib.Nifti1Pair) or image.get_data_dtype().kind not in "iuf":
         raise DataError(f"{path} is no NIfTI volume of real numbers. Convert it to one.")
-    x, y, z, count, *rest = (*map(int, image.shape), 1, 1, 1)
-    if math.prod(rest) != 1 or min(x, y, z, count) < 1:
+    x, y, z, *rest = (*map(int, image.shape), 1, 1, 1)
+    count = math.prod(rest)  # AFNI writes a bucket of maps as (x, y, z, 1, n)
+    if count != max(rest) or min(x, y, z, *rest) < 1:
         raise DataError(f"{path} has the shape {image.shape}. Give a 3D or 4D image.")
     if count > MAX_VOLUMES or x * y * z > MAX_GRID_VOXELS:
         raise DataError(
@@ -107,10 +110,22 @@ def open_image(path: Path) -> Image:
 
 
 def files_of_image(path: Path) -> list[Path]:
-    """The file itself, or both files of a pair."""
-    if match := re.fullmatch(r"(.*)\.(?:img|hdr)(\.gz)?", path.name):
-        return [path.with_name(f"{match[1]}.{half}{match[2] or ''}") for half in ("hdr", "img")]
-    return [path]
+    """The file itself, or the header and the data of a pair, either of which may be compressed."""
+    match = re.fullmatch(r"(.*)\.(img|hdr)(\.gz)?", path.name, re.I)
+    if not match:
+        return [path]
+    stem, half, is_header = match[1], match[2], match[2].lower() == "hdr"
+    other = ".img" if is_header else ".hdr"
+    endings = [other + (match[3] or ""), other, other + ".gz"]
+    names = [path.with_name(stem + (end.upper() if half.isupper() else end)) for end in endings]
+    partner = next(filter(Path.exists, names), names[0])
+    return [path, partner] if is_header else [partner, path]
+
+
+def split_volume(name: str) -> tuple[str, int | None]:
+    """A file's name, and the volume that SPM's beta.nii,3 picks in it, counted from 0."""
+    match = re.fullmatch(r"(.*),(\d+)", name, re.S)
+    return (match[1], int(match[2]) - 1) if match else (name, None)
 
 
 def _refuse_half_a_pair(path: Path) -> None:
