@@ -92,6 +92,10 @@ def denoise_scan(measured: Measured, plan: Plan, steps: Denoising) -> Cleaned:
         else:
             denoise = partial(denoise, probes=_probes(signals, atlas, kept))
     denoise(signals)
+    if measured.whole_brain is not None:
+        for block in _blocks(measured.whole_brain):
+            block[~np.isfinite(block).all(axis=1, where=kept)] = 0
+        denoise(measured.whole_brain)
 
     if atlas.has_voxels:
         regions = average_voxels(signals, atlas.voxel_regions, len(atlas.regions))
@@ -111,9 +115,13 @@ def denoise_scan(measured: Measured, plan: Plan, steps: Denoising) -> Cleaned:
     )
 
 
+def _blocks(signals: Array) -> list[Array]:
+    return np.array_split(signals, len(signals) // VOXELS_PER_BLOCK + 1)
+
+
 def _censor(signals: Array, steady: Array, atlas: Atlas, scan: Path) -> tuple[Array, Array, Array]:
     """Zero the signals that lack data. Return the kept volumes, the outliers and the coverage."""
-    blocks = np.array_split(signals, len(signals) // VOXELS_PER_BLOCK + 1)
+    blocks = _blocks(signals)
     present = np.any([np.isfinite(block).any(axis=0) for block in blocks], axis=0)
     usable = steady & present
     find_outliers = find_gross_volumes if atlas.has_voxels else find_gross_rows

@@ -6,10 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_painpredict import __version__
 from bids_painpredict.errors import DataError
 from bids_painpredict.extraction.cleaning import region_means
-from bids_painpredict.extraction.plan import Input, Measured, Plan, Reader, RunOptions
+from bids_painpredict.extraction.plan import (
+    RECIPE_VERSION,
+    Input,
+    Measured,
+    Plan,
+    Reader,
+    RunOptions,
+)
 from bids_painpredict.inputs.images.listing import ImageRun, Listing
 from bids_painpredict.inputs.images.sampling import ImageAtlases, Sampler
 from bids_painpredict.inputs.layout import Entities, run_entities, run_key
@@ -41,7 +47,7 @@ class ImageInput(Input):
         atlases = Atlases(options.signals.atlas, options.model_atlas)
         self._sampler = Sampler(
             self._images.values(),
-            ImageAtlases(atlases, selection.space_name),
+            ImageAtlases(atlases, selection.space_name, options.signals.atlas),
             load_signatures(options.signatures),
             options.signals.smoothing_fwhm,
             options.threads,
@@ -59,8 +65,8 @@ class ImageInput(Input):
         signals = replace(options.signals, atlas=atlas_label(options.signals.atlas), denoise="none")
         groups = spelled(Ratings=ratings, Signals=signals, DeclaredScale=self._scale)
         fingerprint = fingerprint_of(
-            (__version__, *groups, sampler.signatures.digests),
-            (atlas.digest, atlas.name, atlas.space),
+            (RECIPE_VERSION, *groups, sampler.signatures.digests),
+            reader.atlas_identity,
             [self._file_version(file) for file in reader.files],
             (run.samples.to_csv(index=False), [place.volume for place in run.locations]),
         )
@@ -91,6 +97,7 @@ class ImageReader(Reader):
     def __init__(self, run: ImageRun, sampler: Sampler) -> None:
         self.locations, self.sampler = run.locations, sampler
         self.atlas, self.count = sampler.atlases.for_run(run), len(run.locations)
+        self.whole_brain = sampler.atlases.whole_brain(self.atlas)
         files = (file for place in run.locations for file in files_of_image(place.path))
         self.files = list(dict.fromkeys(files))
 
@@ -115,10 +122,12 @@ class ImageReader(Reader):
         images = [sampled[row] for row in rows]
         digests, grids = [image.digest for image in images], {image.grid for image in images}
         projections = [image.projections for image in images if image.projections]
+        brains = [image.whole_brain for image in images]
         return Measured(
             np.column_stack([image.values for image in images]),
             short_digest("".join(digests).encode()),
             Projections.join(projections) if projections else None,
+            np.column_stack(brains) if self.whole_brain else None,
             image_rows=rows,
             image_coverage=[region_means(image.present, self.atlas) for image in images],
             image_digests=tuple(digests),

@@ -16,6 +16,9 @@ from bids_painpredict.study import Array, Atlas
 from bids_painpredict.study.projections import Projections
 from bids_painpredict.study.spaces import Grid
 
+# In every run's fingerprint. Change it only when the same input and options give other outputs.
+RECIPE_VERSION = "0.2.0"
+
 
 @dataclass(frozen=True)
 class RunOptions:
@@ -40,6 +43,7 @@ class Measured:
     signals: Array  # (voxels or parcels, volumes); NaN where nothing was measured
     digest: str | None = None  # of the whole input; None if `signals` are the whole input
     projections: Projections | None = None  # on the maps of --signature
+    whole_brain: Array | None = None  # as `signals`, on the reader's atlas of that name
     # Scans only.
     confounds: pd.DataFrame = field(default_factory=pd.DataFrame)  # as from `read_confounds`
     mean_fd: float | None = None  # as a pipeline recorded it, for when no table gives the motion
@@ -56,11 +60,18 @@ class Reader(ABC):
     """A run whose headers have been read, and whose data have not."""
 
     atlas: Atlas
+    whole_brain: Atlas | None = None  # the atlas of the voxels that are read beside those
     count: int  # of volumes or images
     files: list[Path]  # the run is extracted again when one of these changes
     header_tr: float | None = None
     slice_time: float | None = None  # since a volume's onset, if `read` moves its slices there
     method: str = ""  # the run is extracted again when this changes, too
+
+    @property
+    def atlas_identity(self) -> tuple[str | None, ...]:
+        """What a run's fingerprint holds of its atlases."""
+        layers = (self.whole_brain.digest,) if self.whole_brain else ()
+        return self.atlas.digest, self.atlas.name, self.atlas.space, *layers
 
     @abstractmethod
     def read(self, prefix: Path) -> Measured:

@@ -1,6 +1,6 @@
 """Raw scans as input: correct motion and slice timing, register, and sample the atlas."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -20,6 +20,7 @@ from bids_painpredict.inputs.scans.images import Image, constant_scan, open_imag
 from bids_painpredict.inputs.scans.input_kind import refuse_oversized
 from bids_painpredict.inputs.scans.timing import read_slice_times, read_timing
 from bids_painpredict.inputs.signatures import load_signatures
+from bids_painpredict.inputs.whole_brain import whole_brain_beside
 from bids_painpredict.notes import note
 from bids_painpredict.outputs import preprocessed, run_status
 from bids_painpredict.outputs.identity import spelled
@@ -27,6 +28,7 @@ from bids_painpredict.outputs.status import root_of
 from bids_painpredict.preprocessing.anatomy import Anatomy, register_anatomy
 from bids_painpredict.preprocessing.motion import Motion, estimate_motion
 from bids_painpredict.preprocessing.moving_volumes import (
+    MIN_SHARE_IN_VIEW,
     bridged,
     moving_samples,
     sample_moving_volumes,
@@ -43,6 +45,7 @@ from bids_painpredict.preprocessing.volume import (
 )
 from bids_painpredict.settings import Selection
 from bids_painpredict.signals.projection import Spool
+from bids_painpredict.signals.resampling import FWHM_PER_SIGMA
 from bids_painpredict.study import Array, Atlas
 from bids_painpredict.study.projections import Projections
 
@@ -64,6 +67,7 @@ class RawReader(Reader):
         if not t1ws:
             note("There is no T1w image, so the BOLD is registered affinely to the template.")
         self.atlas, self.t1ws = _placed(atlas, atlases, bold, t1ws)
+        self.whole_brain = whole_brain_beside(self.atlas, options.signals.atlas)
         self.tr = read_timing(source, bold.count, bold.tr).tr
         self.slices = slices = read_slice_times(source, bold, self.tr)
         self.slice_time = slices.reference if slices else None
@@ -83,6 +87,10 @@ class RawReader(Reader):
         points, mean = self._atlas_in_reference(registration)
         tissues = TissueSignals(registration.noise_sources(), motion.reference, motion.transforms)
         volumes = tissues.watch(self._volumes(motion))
+        brain = None
+        if self.whole_brain:
+            brain = WholeBrainSignals(self.whole_brain, registration, motion, self.fwhm)
+            volumes = brain.watch(volumes, bold.affine)
         signals = sample_moving_volumes(
             volumes, bold.affine, points, motion.transforms, self.fwhm, self.threads
         )
@@ -94,6 +102,7 @@ class RawReader(Reader):
         return Measured(
             signals,
             digest.text,
+            whole_brain=brain.signals if brain else None,
             registration=_save_registration(prefix, registration, t1w),
             confounds=read_confounds(table, bold.count),
             mean=(mean.data, mean.affine),
@@ -131,6 +140,39 @@ class RawReader(Reader):
             for _ in spool.watch((_filled(mask, values) for values, _ in samples), grid.affine, 0):
                 pass
             return spool.project()
+
+
+class WholeBrainSignals:
+    """Samples the volumes as they pass, blurred so that a point stands for its whole voxel."""
+
+    def __init__(
+        self, atlas: Atlas, registration: Registration, motion: Motion, fwhm: float
+    ) -> None:
+        centres = Volume(atlas.labels, atlas.grid.affine).points(atlas.labels > 0)
+        self.points, self.transforms = registration.place(centres), motion.transforms
+        # A box has the variance of its width squared over 12. Interpolation gives a part of that.
+        lacking = atlas.grid.voxel_mm3 ** (2 / 3) - motion.reference.zooms.prod() ** (2 / 3)
+        self.sigma_mm = np.sqrt(max(lacking, 0) / 12 + (fwhm / FWHM_PER_SIGMA) ** 2)
+        self.signals = np.empty((len(centres), len(self.transforms)), np.float32)
+
+    def watch(self, volumes: Iterable[Array], affine: Array) -> Iterator[Array]:
+        """Once they have all passed, `signals` is NaN where the scan has no data."""
+        times_seen = np.zeros(len(self.points), int)
+        for index, data in enumerate(volumes):
+            volume, points = Volume(data, affine), apply_affine(self.transforms[index], self.points)
+            nearest, finite = volume.at(points, order=0), np.isfinite(data)
+            times_seen += volume.contains(points) & (nearest != 0)
+            if finite.all():
+                values = volume.blurred(self.sigma_mm).at(points)
+            else:  # a missing voxel must not spread to its neighbours
+                values, weights = (
+                    Volume.of_scan(image, affine).blurred(self.sigma_mm).at(points)
+                    for image in (data, finite)
+                )
+                values /= np.where(np.isfinite(nearest), weights, np.nan)
+            self.signals[:, index] = values
+            yield data
+        self.signals[times_seen < MIN_SHARE_IN_VIEW * len(self.transforms)] = np.nan
 
 
 def _filled(mask: Array, values: Array) -> Array:

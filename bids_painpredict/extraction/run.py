@@ -20,6 +20,7 @@ from bids_painpredict.settings import Analysis, Signals
 from bids_painpredict.signals import clusters
 from bids_painpredict.signals.denoising import explained_share
 from bids_painpredict.study import Array, Run, Study
+from bids_painpredict.study.runs import WholeBrain
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ def extract_run(plan: Plan, prefix: Path) -> Extraction:
     measured = plan.reader.read(prefix)
     scan_digest = measured.digest or digest_of(measured.signals.T)
     cleaned = denoise_scan(measured, plan, steps) if steps else average_images(measured, plan)
+    whole_brain = None
+    if plan.reader.whole_brain and measured.whole_brain is not None:
+        whole_brain = WholeBrain(plan.reader.whole_brain, measured.whole_brain.view)
     run = Run(
         participant=participant_of(plan.entities),
         entities=plan.entities,
@@ -56,6 +60,8 @@ def extract_run(plan: Plan, prefix: Path) -> Extraction:
         opening_digest=opening_digest(plan.source) if steps else None,
         image_grid=measured.image_grid,
         projections=cleaned.projections,
+        whole_brain=whole_brain,
+        mean_fd=cleaned.mean_fd,
     )
     return Extraction(run, plan, measured, cleaned)
 
@@ -78,6 +84,7 @@ def store_run(
     window = design.window(Study([run]), np.arange(len(run.samples)), analysis)
     columns, sizes = write_arrays(prefix, run)
     atlas_file = write_atlas(prefix, run.atlas)
+    whole_brain_file = write_atlas(prefix, run.whole_brain.atlas) if run.whole_brain else None
     if steps:
         _write_scan_tables(prefix, extraction, window)
     else:
@@ -116,6 +123,7 @@ def store_run(
         rating_variance_in_nuisance=_rating_share(run, run.confounds.to_numpy(float), window),
         rating_variance_in_regressors=_rating_share(run, cleaned.removed, window),
         atlas=atlas_file,
+        whole_brain_atlas=whole_brain_file,
         personal_atlas=plan.personal_atlas,
         coverage=dict(zip(run.atlas.regions, cleaned.coverage.round(4), strict=True)),
         notes=tuple(notes),

@@ -6,10 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_painpredict import __version__
 from bids_painpredict.errors import DataError, MissingInputError, SkippedRun, UsageError
 from bids_painpredict.extraction.cleaning import drift_for, refuse_filtered_rating
-from bids_painpredict.extraction.plan import Denoising, Input, Measured, Plan, Reader, RunOptions
+from bids_painpredict.extraction.plan import (
+    RECIPE_VERSION,
+    Denoising,
+    Input,
+    Measured,
+    Plan,
+    Reader,
+    RunOptions,
+)
 from bids_painpredict.inputs import cifti
 from bids_painpredict.inputs.digests import ScanDigest, digest_of
 from bids_painpredict.inputs.layout import Entities, parse_name, run_key
@@ -24,6 +31,7 @@ from bids_painpredict.inputs.scans.origins import Origin
 from bids_painpredict.inputs.scans.parcel_files import read_parcels
 from bids_painpredict.inputs.scans.timing import place_rows, read_timing, recorded_high_pass
 from bids_painpredict.inputs.signatures import load_signatures
+from bids_painpredict.inputs.whole_brain import whole_brain_beside
 from bids_painpredict.notes import note
 from bids_painpredict.outputs.consistency import atlas_label
 from bids_painpredict.outputs.identity import file_version, fingerprint_of, spelled
@@ -76,9 +84,9 @@ class ScanInput(Input):
         refuse_filtered_rating(scan, samples, denoising, signals.high_pass)
         groups = spelled(Timing=timing, Ratings=ratings, Signals=signals)
         fingerprint = fingerprint_of(
-            __version__,
+            RECIPE_VERSION,
             [(path.name, file_version(path)) for path in reader.files],
-            (atlas.digest, atlas.name, atlas.space, reader.method),
+            (*reader.atlas_identity, reader.method),
             (*groups, samples.design, *spelled(DeclaredScale=samples.scale)),
             samples.table.to_csv(),
             (options.trial_window, options.max_fd, denoising.requires_confounds),
@@ -134,6 +142,7 @@ class DerivativeReader(Reader):
     def __init__(self, scan: Reader, source: Source, strategy: str) -> None:
         self.scan, self.places = scan, place_rows(source, scan.count)
         self.atlas, self.count, self.header_tr = scan.atlas, len(self.places.rows), scan.header_tr
+        self.whole_brain = scan.whole_brain
         self.table = table = confounds.find_confounds(source)
         self.uses_compcor = table and confounds.COMPCOR[0] in confounds.REGRESSORS[strategy]
         sidecar = table.with_suffix(".json") if table and self.uses_compcor else None
@@ -153,7 +162,8 @@ class DerivativeReader(Reader):
             return measured
         projections = measured.projections and measured.projections.at(places.rows)
         signals = measured.signals.take(places.rows, 1)
-        return replace(measured, signals=signals, projections=projections)
+        brain = None if measured.whole_brain is None else measured.whole_brain.take(places.rows, 1)
+        return replace(measured, signals=signals, whole_brain=brain, projections=projections)
 
 
 class VolumeReader(Reader):
@@ -162,6 +172,7 @@ class VolumeReader(Reader):
     def __init__(self, source: Source, atlases: Atlases, options: RunOptions) -> None:
         self.image = image = open_image(source.file.path)
         self.atlas, self.count, self.header_tr = atlases.for_run(source), image.count, image.tr
+        self.whole_brain = whole_brain_beside(self.atlas, options.signals.atlas)
         self.files, self.threads = [image.path], options.threads
         self.fwhm = options.signals.smoothing_fwhm
         refuse_oversized(image.path, image.count, self.atlas)
@@ -173,14 +184,17 @@ class VolumeReader(Reader):
 
     def read(self, prefix: Path) -> Measured:
         image, digest = self.image, ScanDigest()
-        resample = Resampler(self.atlas, image.shape, image.affine, self.fwhm)
+        resample = Resampler(self.atlas, image.shape, image.affine, self.fwhm, self.whole_brain)
         maps = self.signatures.on_grid(image.shape, image.affine) if self.signatures else None
         with Spool(maps, prefix.parent) as spool:
             volumes = spool.watch(
                 digest.watch(image.volumes(self.threads)), image.affine, self.fwhm
             )
             signals, mean = sample_volumes(volumes, image.count, resample)
-            return Measured(signals, digest.text, spool.project(), mean=(mean, image.affine))
+            projections = spool.project()
+        signals, rest = np.split(signals, [len(self.atlas.voxel_regions)])
+        brain = rest if self.whole_brain else None
+        return Measured(signals, digest.text, projections, brain, mean=(mean, image.affine))
 
 
 class ParcelReader(Reader):

@@ -150,6 +150,7 @@ class Done(Status, frozen=True, kw_only=True, tag="done"):
     rating_variance_in_regressors: float | None = None
     # The regions.
     atlas: str  # its path in OUTPUT_DIR
+    whole_brain_atlas: str | None = None  # the same, where the whole brain is stored
     personal_atlas: bool = False
     coverage: dict[str, float]
     notes: tuple[str, ...] = ()

@@ -4,10 +4,10 @@ import io
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,10 @@ from bids_painpredict.outputs.writing import atomic
 from bids_painpredict.study import Array, Atlas, Run
 from bids_painpredict.study.arrays import short_digest
 from bids_painpredict.study.projections import Projections
+from bids_painpredict.study.runs import WholeBrain
 from bids_painpredict.study.spaces import restore_atlas
 
-SIGNALS, VOXELS = "signals.npz", "voxels.npy"
+SIGNALS, VOXELS, WHOLE_BRAIN = "signals.npz", "voxels.npy", "brain.npy"
 NUMERIC_SAMPLE_COLUMNS = ("onset", "rating", "duration", "rating_onset")
 # The header of each version of a file that proved whole: dtype, offset, shape and order.
 _checked: dict[tuple[object, ...], tuple[Any, ...]] = {}
@@ -35,6 +36,9 @@ def write_arrays(prefix: Path, run: Run) -> tuple[Columns, dict[str, int]]:
     if run.voxels:
         endings.append(VOXELS)
         _write_voxels(run_file(prefix, VOXELS), run.voxels())
+    if run.whole_brain:
+        endings.append(WHOLE_BRAIN)
+        _write_voxels(run_file(prefix, WHOLE_BRAIN), run.whole_brain.voxels())
     numeric = [name for name in run.samples if name in NUMERIC_SAMPLE_COLUMNS]
     text = run.samples.drop(columns=numeric)
     with atomic(run_file(prefix, SIGNALS)) as path:
@@ -69,7 +73,7 @@ def write_atlas(prefix: Path, atlas: Atlas) -> str:
     return name
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _packed(atlas: Atlas) -> bytes:
     """Compressing it takes as long as reading a few images, so runs share the work."""
     file = io.BytesIO()
@@ -89,7 +93,9 @@ class RunReader:
         self._atlases: dict[str, Atlas] = {}
 
     def atlas(self, record: Record) -> Atlas:
-        name = record.done.atlas
+        return self._atlas(record.done.atlas)
+
+    def _atlas(self, name: str) -> Atlas:
         if name not in self._atlases:
             path = self.output_dir / name
             fault = f"{path} is missing or damaged. {REPAIR}"
@@ -114,10 +120,11 @@ class RunReader:
             run_file(record.prefix, end).name for end in done.files if not record.is_intact(end)
         ]
         broken += [name for name in done.shared_files if not (self.output_dir / name).is_file()]
-        try:
-            self.atlas(record)
-        except UserError:
-            broken.append(done.atlas)
+        for name in filter(None, [done.atlas, done.whole_brain_atlas]):
+            try:
+                self._atlas(name)
+            except UserError:
+                broken.append(name)
         return next(iter(broken), None)
 
     def run(self, record: Record) -> Run:
@@ -130,12 +137,11 @@ class RunReader:
         samples: dict[str, Any] = dict(zip(columns.samples, arrays["samples"].T, strict=True))
         for name, cells in zip(columns.sample_text, arrays["sample_text"].T, strict=True):
             samples[name] = pd.Series([cell or None for cell in cells.tolist()], dtype=object)
-        voxels = StoredVoxels(
-            run_file(record.prefix, VOXELS).absolute(),
-            done.checksums.get(VOXELS),
-            atlas,
-            arrays["regions"],
-        )
+        voxels = StoredVoxels.of(record, VOXELS)
+        if not voxels.checksum:
+            voxels = replace(voxels, region_means=(arrays["regions"], atlas))
+        brain = StoredVoxels.of(record, WHOLE_BRAIN)
+        brain_atlas = done.whole_brain_atlas
         return Run(
             participant=record.participant,
             entities={key: value for key, value in record.entities.items() if key != "sub"},
@@ -152,8 +158,10 @@ class RunReader:
             image_digests=done.image_digests,
             image_grid=done.image_grid,
             projections=Projections.restore(arrays),
+            mean_fd=done.mean_framewise_displacement,
             scale=done.rating_scale.ends,
             voxels=voxels if VOXELS in done.arrays else None,
+            whole_brain=WholeBrain(self._atlas(brain_atlas), brain) if brain_atlas else None,
         )
 
 
@@ -170,8 +178,11 @@ class StoredVoxels:
 
     path: Path
     checksum: str | None
-    atlas: Atlas
-    regions: Array
+    region_means: tuple[Array, Atlas] | None = None  # to check by, where there is no checksum
+
+    @classmethod
+    def of(cls, record: Record, ending: str) -> Self:
+        return cls(run_file(record.prefix, ending).absolute(), record.done.checksums.get(ending))
 
     def __call__(self) -> Array:
         with self.path.open("rb") as file:
@@ -200,6 +211,6 @@ class StoredVoxels:
         return voxels
 
     def _is_intact(self, voxels: Array) -> bool:
-        if self.checksum:
-            return checksum(self.path) == self.checksum
-        return migrations.voxels_match_regions(voxels, self.regions, self.atlas)
+        if self.region_means:
+            return migrations.voxels_match_regions(voxels, *self.region_means)
+        return checksum(self.path) == self.checksum

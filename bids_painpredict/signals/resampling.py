@@ -1,13 +1,14 @@
 """From a scan's grid to the atlas's voxels: optional smoothing, then one sparse matrix."""
 
-import itertools
 import math
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from bids_painpredict.study import Array, Atlas
+from bids_painpredict.study.runs import WholeBrain
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 SAME_PLACE = 1e-3  # voxels; absorbs the rounding of affines that are stored in float32
@@ -23,12 +24,23 @@ def voxel_positions(atlas: Atlas, affine: Array) -> Array:
 
 
 class Resampler:
-    """Trilinear interpolation at fixed positions. It touches only the box that holds them."""
+    """Trilinear interpolation at an atlas's voxels. It touches only the box that holds them.
+
+    The whole brain's voxels are large, so each is instead the mean of all that it covers. Those
+    of `whole_brain` follow the atlas's own.
+    """
 
     def __init__(
-        self, atlas: Atlas, shape: tuple[int, ...], affine: Array, fwhm: float = 0
+        self,
+        atlas: Atlas,
+        shape: tuple[int, ...],
+        affine: Array,
+        fwhm: float = 0,
+        whole_brain: Atlas | None = None,
     ) -> None:
-        positions = voxel_positions(atlas, affine)
+        atlases = [atlas, whole_brain] if whole_brain else [atlas]
+        positions = np.hstack([voxel_positions(layer, affine) for layer in atlases])
+        widths = [_averaged_widths(layer, affine) for layer in atlases]
         last = np.array(shape)[:, None] - 1
         self.inside = ((positions >= -0.5) & (positions <= last + 0.5)).all(axis=0)
         positions = positions.clip(0, last)
@@ -37,12 +49,20 @@ class Resampler:
         )
         self._smoothers: list[Array] = []
         if fwhm:
-            low, high = np.floor(positions.min(axis=1)), np.ceil(positions.max(axis=1)) + 1
+            reach = (np.max(widths, axis=0) - 1) / 2
+            low = np.floor(positions.min(axis=1) - reach).clip(0)
+            high = np.minimum(np.ceil(positions.max(axis=1) + reach) + 1, shape)
             sigmas = fwhm / FWHM_PER_SIGMA / np.linalg.norm(affine[:3, :3], axis=0)
             boxes, smoothers = zip(*map(_smoother, shape, sigmas, low, high), strict=True)
             self._box, self._smoothers = boxes, list(smoothers)
             positions, shape = positions - low[:, None], tuple((high - low).astype(int))
-        self._sources, self._weights = _trilinear(positions, shape)
+        layers = np.split(positions, [len(atlas.voxel_regions)], axis=1)
+        weights = sparse.vstack(list(map(partial(_box_means, shape), layers, widths)), format="csr")
+        is_needed = np.bincount(weights.indices, minlength=math.prod(shape)) > 0
+        self._sources = np.flatnonzero(is_needed)
+        columns = (is_needed.cumsum(dtype=np.int32) - 1)[weights.indices]
+        size = weights.shape[0], len(self._sources)
+        self._weights = sparse.csr_array((weights.data, columns, weights.indptr), size)
 
     def __call__(self, volume: Array) -> Array:
         """The values at the atlas's voxels: NaN outside the grid, and where the scan has NaN."""
@@ -85,21 +105,35 @@ def _smoother(length: int, sigma: float, low: float, high: float) -> tuple[slice
     return box, matrix[:, box].astype(np.float32)
 
 
-def _trilinear(positions: Array, shape: tuple[int, ...]) -> tuple[Array, sparse.csr_array]:
-    """The grid's voxels that are needed, and their weights (positions, those voxels)."""
-    floor = np.floor(positions).astype(int)
-    fraction = positions - floor
-    rows, columns, weights = [], [], []
-    for corner in itertools.product((0, 1), repeat=3):
-        step = np.array(corner)[:, None]
-        weight = np.where(step, fraction, 1 - fraction).prod(axis=0)
-        used = np.flatnonzero(weight)
-        rows.append(used)
-        columns.append(np.ravel_multi_index(tuple(floor[:, used] + step), shape, order="F"))
-        weights.append(weight[used].astype(np.float32))
-    sources, column = np.unique(np.concatenate(columns), return_inverse=True)
-    entries = (np.concatenate(weights), (np.concatenate(rows), column))
-    return sources, sparse.csr_array(entries, (positions.shape[1], len(sources)))
+def _averaged_widths(atlas: Atlas, affine: Array) -> Array:
+    """Along each axis of the grid, how many of its voxels one of the atlas's is the mean of."""
+    if atlas.name != WholeBrain.ATLAS_NAME:
+        return np.ones(3)
+    widths = atlas.grid.voxel_mm3 ** (1 / 3) / np.linalg.norm(affine[:3, :3], axis=0)
+    return np.asarray(widths.round(3).clip(1))
+
+
+def _box_means(shape: tuple[int, ...], positions: Array, widths: Array) -> sparse.csr_array:
+    """Weights (positions, the grid's voxels): each voxel's share of a box around the position.
+
+    For a box of one voxel this is trilinear interpolation. Past the grid, its edge is repeated.
+    """
+    count = positions.shape[1]
+    weights, columns = np.ones((count, 1)), np.zeros((count, 1), np.int32)
+    for length, centres, width in reversed(list(zip(shape, positions, widths, strict=True))):
+        # Here, voxel i reaches from i to i + 1.
+        starts = centres[:, None] + (1 - width) / 2
+        voxels = np.floor(starts) + np.arange(math.ceil(width) + 1)
+        shares = (np.minimum(voxels + 1, starts + width) - np.maximum(voxels, starts)).clip(0)
+        used = shares.any(axis=0)
+        voxels = voxels[:, used].clip(0, length - 1).astype(np.int32)
+        weights = (weights[:, :, None] * shares[:, None, used] / width).reshape(count, -1)
+        columns = (columns[:, :, None] * length + voxels[:, None]).reshape(count, -1)
+    row_starts = np.arange(count + 1, dtype=np.int32) * weights.shape[1]
+    entries = weights.astype(np.float32).ravel(), columns.ravel(), row_starts
+    matrix = sparse.csr_array(entries, (count, math.prod(shape)))
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def smoothed(volume: Array, affine: Array, fwhm: float) -> Array:

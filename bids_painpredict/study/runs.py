@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,8 @@ class WholeBrain:
 
     atlas: Atlas
     voxels: Callable[[], Array]  # as those of a `Run`
+
+    ATLAS_NAME: ClassVar[str] = "Pain40 and the rest of the brain"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +63,7 @@ class Run:
     image_grid: Grid | None = None  # of the input, where that is images on one grid
     projections: Projections | None = None  # on the maps of --signature
     whole_brain: WholeBrain | None = None  # beside the bundled regions, unless --atlas is given
+    mean_fd: float | None = None  # the mean framewise displacement, in mm
     family: str | None = None  # shared by relatives
     study: str | None = None  # the name of its study, where several are pooled
     tables_dir: Path | None = None  # holds that study's participants.tsv, unless BIDS_DIR does

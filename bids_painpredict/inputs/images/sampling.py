@@ -16,6 +16,7 @@ from bids_painpredict.inputs.scans.atlases import BUNDLED, DATA, Atlases
 from bids_painpredict.inputs.scans.images import Image, open_image, read_volume
 from bids_painpredict.inputs.scans.input_kind import refuse_oversized
 from bids_painpredict.inputs.signatures import Signatures
+from bids_painpredict.inputs.whole_brain import whole_brain_beside
 from bids_painpredict.signals.resampling import Resampler, smoothed
 from bids_painpredict.study import Array, Atlas
 from bids_painpredict.study.projections import Projections
@@ -87,9 +88,9 @@ class ImageAtlases:
     So is the user's own atlas, unless it is personal or lies elsewhere: then nothing is assumed.
     """
 
-    def __init__(self, atlases: Atlases, space: str) -> None:
+    def __init__(self, atlases: Atlases, space: str, option: str | None = None) -> None:
         self._atlases, self.personal = atlases, atlases.personal
-        self._space = space
+        self._space, self._option = space, option
         self._shared: dict[str | None, Atlas] = {}
         self._lock = Lock()
 
@@ -105,6 +106,9 @@ class ImageAtlases:
             if named not in self._shared:
                 self._shared[named] = self._shared_atlas(file, named)
             return self._shared[named]
+
+    def whole_brain(self, atlas: Atlas) -> Atlas | None:
+        return whole_brain_beside(atlas, self._option)
 
     def _shared_atlas(self, file: BidsFile, named: str | None) -> Atlas:
         atlases = self._atlases
@@ -127,6 +131,7 @@ class Sampled:
     """One image. Where it is NaN or zero it has no data, and counts as zero."""
 
     values: Array  # (voxels,)
+    whole_brain: Array  # the same on its atlas; empty if there is none
     present: Array  # (voxels,), whether the nearest voxel of the image has data
     grid: Grid
     digest: str
@@ -192,7 +197,7 @@ class Sampler:
 
     def _sample(self, volume: Array, grid: Grid, atlas: Atlas) -> Sampled:
         with self._preparing:
-            resample, placement = self._prepare(atlas, grid)
+            resample, placement = self._prepare(atlas, self.atlases.whole_brain(atlas), grid)
         finite = np.isfinite(volume)
         if not finite.all():
             volume = np.where(finite, volume, 0)
@@ -204,9 +209,11 @@ class Sampler:
             projections = maps.project_image(volume, present)
         values = resample(volume)
         values[~resample.inside] = 0
-        seen = resample.nearest(present) & resample.inside
-        return Sampled(values, seen, grid, digest, placement.fault(present), projections)
+        values, brain = np.split(values, [len(atlas.voxel_regions)])
+        seen = (resample.nearest(present) & resample.inside)[: len(values)]
+        return Sampled(values, brain, seen, grid, digest, placement.fault(present), projections)
 
 
-def _prepare(atlas: Atlas, grid: Grid) -> tuple[Resampler, Placement]:
-    return Resampler(atlas, grid.shape, grid.affine), Placement(grid.shape, grid.affine)
+def _prepare(atlas: Atlas, whole_brain: Atlas | None, grid: Grid) -> tuple[Resampler, Placement]:
+    resample = Resampler(atlas, grid.shape, grid.affine, whole_brain=whole_brain)
+    return resample, Placement(grid.shape, grid.affine)
