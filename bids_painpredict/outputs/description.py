@@ -23,6 +23,7 @@ IGNORED = (
     "*_xfm.*",
     "*_signals.npz",
     "*_voxels.npy",
+    "*_brain.npy",
     "*_status.json",
 )
 DESCRIPTION: dict[str, Any] = {
