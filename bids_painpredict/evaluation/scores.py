@@ -89,9 +89,14 @@ class Scores:
 
     @property
     def interval_method(self) -> str:
-        if self.validation.replicates:
+        if self._for_scores.validation.replicates:
             return REFITTED_JACKKNIFE
-        return CORRECTED if self.variance_ratio > 1 else PLAIN
+        return CORRECTED if self._for_scores.variance_ratio > 1 else PLAIN
+
+    @property
+    def _for_scores(self) -> "Scores":
+        """The jackknife needs a smooth score, and an accuracy moves in steps as a model changes."""
+        return self.without_refits if self.statistic.kind.classifies else self
 
     def pseudo_values(
         self, summarise: Callable[["Scores"], Array], rows: Array, measure: Callable[[Array], Array]
@@ -125,6 +130,8 @@ class Scores:
     @cached_property
     def contributions(self) -> pd.DataFrame:
         """A row for each independent unit. Their means are the scores, and give the intervals."""
+        if self._for_scores is not self:
+            return self._for_scores.contributions
         if len(self.statistic.groups) > 1:
             values = self.of_people(Scores._with_chance_for_constants)
         else:
@@ -149,7 +156,9 @@ class Scores:
         return table
 
     def interval(self, values: Array, metric: str) -> Estimate:
-        return mean_estimate(values, self.variance_ratio, BOUNDS.get(metric, (0, np.inf)))
+        return mean_estimate(
+            values, self._for_scores.variance_ratio, BOUNDS.get(metric, (0, np.inf))
+        )
 
     def of_person(self, rows: Array) -> "Scores":
         """Those of one person's own models, over their held-out sessions or runs."""

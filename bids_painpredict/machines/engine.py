@@ -57,9 +57,9 @@ def as_mixtures(y: Array) -> tuple[Array, Array | None]:
 def mixed_sums(totals: Array, products: Array, grams: Array, mixing: Array) -> Array:
     """The sums of f, f y and f^2 as (3, targets, candidates), from the solved targets' sums of f
     (candidates, solved), and their sums of products f y and f f (candidates, solved, solved)."""
-    pairs = (mixing[:, None] * mixing).reshape(-1, mixing.shape[1]).T
-    forms = (each.reshape(len(each), -1).T.astype(pairs.dtype) for each in (products, grams))
-    return np.stack([mixing.T @ totals.T, *(pairs @ form for form in forms)])
+    pairs = (mixing[:, None] * mixing).reshape(-1, mixing.shape[1])
+    forms = np.stack([products, grams]).reshape(2, len(grams), -1).astype(pairs.dtype, copy=False)
+    return np.concatenate([(totals @ mixing)[None], forms @ pairs]).mT
 
 
 def held_out_sums(paths: Array, totals: Array, products: Array, grams: Array) -> Array:

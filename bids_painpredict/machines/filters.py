@@ -36,10 +36,11 @@ class Filter:
     def nearest(self, resolution: float) -> "Filter":
         """The one candidate whose resolution is nearest to this."""
         place = int(np.abs(np.log(self.resolutions / resolution)).argmin())
-        chosen = slice(place, place + 1)
-        return replace(
-            self, values=self.values[chosen], response=lambda x: self.response(x)[chosen]
-        )
+        return self.only(slice(place, place + 1))
+
+    def only(self, chosen: slice) -> "Filter":
+        values = self.values[chosen]
+        return replace(self, values=values, response=lambda theta: self.response(theta)[chosen])
 
 
 @lru_cache

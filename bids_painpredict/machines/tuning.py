@@ -251,7 +251,13 @@ def _squared_loss(resamples: Array, known: Array, found: Array) -> Array:
 
 def _class_loss(resamples: Array, known: Array, found: Array) -> Array:
     """1 - r between decision values and classes: smooth, and blind to a machine's own scale."""
-    count, y, yy = np.moveaxis(np.tensordot(resamples, known, 1), 1, 0)
-    f, fy, ff = np.moveaxis(np.tensordot(resamples, found, 1), 1, 0)
-    spread = np.sqrt(np.maximum((yy - y * y / count) * (ff - f * f / count), 1e-30))
-    return np.asarray(1 - np.clip((fy - f * y / count) / spread, -1, 1).mean(axis=2))
+    count, y, yy = (np.tensordot(resamples, known[:, k], 1) for k in range(3))
+    f, fy, ff = (np.tensordot(resamples, found[:, k], 1) for k in range(3))
+    # In place, since a thousand permutations make these large.
+    fy -= f * (y / count)
+    np.square(f, out=f)
+    f /= count
+    ff -= f
+    ff *= yy - y * y / count
+    fy /= np.sqrt(np.maximum(ff, 1e-30, out=ff), out=ff)
+    return np.asarray(1 - np.clip(fy, -1, 1, out=fy).mean(axis=2))

@@ -80,7 +80,7 @@ def counted(count: int, one: str, many: str = "") -> str:
 
 
 def counted_units(count: int, unit: str = "person") -> str:
-    return counted(count, unit, "people" if unit == "person" else "")
+    return counted(count, unit, {"person": "people", "family": "families"}.get(unit, ""))
 
 
 def span(values: Iterable[float], between: str = " to ") -> str:

@@ -12,7 +12,7 @@ from bids_painpredict import __version__
 from bids_painpredict.evaluation.crossval import Validation, jackknifed
 from bids_painpredict.evaluation.estimates import Test, p_above
 from bids_painpredict.evaluation.inference import T_TEST, p_of_each_person, test_without_refits
-from bids_painpredict.evaluation.nulls import PERMUTATIONS, SWAP, least_p, nulls_for
+from bids_painpredict.evaluation.nulls import PERMUTATIONS, SHIFT, SWAP, least_p, nulls_for
 from bids_painpredict.evaluation.permutation import PermutationTest
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
@@ -28,7 +28,7 @@ from bids_painpredict.targets.numbers import Numbers
 log = logging.getLogger(__name__)
 
 FEWER_PERMUTATIONS = 199  # where each needs a solve of its own
-MAX_PEOPLE_FOR_ALL_SWAPS = 8
+MAX_PEOPLE_FOR_ALL_SWAPS, MAX_SAMPLES_FOR_ALL_SHIFTS = 8, 200
 # The most training samples, summed over the folds, that the default test refits; and the same for
 # the jackknife's fits. A model that selects, has a kernel or swaps curves gets a share of each.
 MAX_PERMUTED_SAMPLES, MAX_JACKKNIFED_SAMPLES, COSTLY_SHARE = 100_000, 700_000, 0.25
@@ -80,6 +80,8 @@ class Tester:
         statistic, units = self.statistic, len(self.statistic.units)
         if statistic.variance_ratio == 1:  # the units share no training data
             return False
+        if recipe.kind.classifies and recipe.conditions is None:  # only a contrast would use it
+            return False
         trained = [
             fold.train[np.isfinite(statistic.targets[fold.train])] for fold in statistic.folds
         ]
@@ -104,11 +106,7 @@ class Tester:
 
     def _permute(self, scores: Scores, recipe: Recipe, cheap: Test) -> Test:
         statistic, asked = scores.statistic, recipe.analysis.n_permutations
-        counts = dict.fromkeys(
-            nulls_for(statistic), FEWER_PERMUTATIONS if recipe.selects else PERMUTATIONS
-        )
-        if SWAP in counts and len(statistic.people) > MAX_PEOPLE_FOR_ALL_SWAPS:
-            counts[SWAP] = FEWER_PERMUTATIONS
+        counts = {name: _usual_count(name, statistic, recipe) for name in nulls_for(statistic)}
         test = PermutationTest(statistic, recipe, self.execution)
         if self.results and (asked or recipe.selects):
             checkpoint = _checkpoint(self.results, scores)
@@ -149,6 +147,16 @@ class Tester:
         if recipe.conditions is not None:
             levels = np.unique([levels, recipe.conditions], axis=1, return_inverse=True)[1]
         return self._permute(scores, replace(recipe, kind=Numbers(), conditions=levels), cheap)
+
+
+def _usual_count(null: str, statistic: Statistic, recipe: Recipe) -> int:
+    """Permutations that are mixtures of a few sets of targets cost next to nothing each."""
+    is_costly = recipe.selects
+    if null == SWAP:
+        is_costly |= len(statistic.people) > MAX_PEOPLE_FOR_ALL_SWAPS
+    if null == SHIFT and statistic.varies_within_runs:
+        is_costly |= max(len(fold.train) for fold in statistic.folds) > MAX_SAMPLES_FOR_ALL_SHIFTS
+    return FEWER_PERMUTATIONS if is_costly else PERMUTATIONS
 
 
 def _paired_gain_test(both: Scores, baseline: Scores) -> Test:

@@ -106,7 +106,8 @@ class Multiscale(WideFeatureSet):
         mean, squares = sums / len(rows)
         variances = np.maximum(squares - mean**2, 0)
         sizes = mean**2 / np.maximum(variances + np.median(variances), 1e-30)
-        kept = np.sort(np.argsort(-sizes, kind="stable")[: min(MAX_RESPONSIVE, self.max_signals)])
+        count = min(MAX_RESPONSIVE, self.max_signals, len(sizes))
+        kept = np.sort(np.argpartition(-sizes, count - 1)[:count])
         responsive = replace(self, scale_name=RESPONSIVE, kept=kept)
         # It takes its features from those of all voxels, which every fold shares.
         responsive.memo.get(VOXELS, lambda: self)
