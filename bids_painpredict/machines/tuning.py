@@ -27,6 +27,7 @@ class MachineOptions:
 
 
 RESAMPLES = 200
+EXPECTED_LEAD = 0.05  # in the loss, which is one for a model that knows nothing
 HURRIED_RESAMPLES = 32  # where many columns are tuned at once
 
 
@@ -154,8 +155,13 @@ def weigh_by_sums(
     axes: Mapping[str, Array],
     classify: bool,
     options: MachineOptions,
+    favoured: int | None = None,
 ) -> tuple[Array, Tuning]:
-    """As `weigh_candidates`, given the targets' own sums."""
+    """As `weigh_candidates`, given the targets' own sums.
+
+    The `favoured` candidate is believed beforehand to be the best by about EXPECTED_LEAD, give or
+    take as much. Another must beat it by what that belief is worth against the folds' evidence.
+    """
     grid, known = sums.shape[4:], target_sums[..., None]
     sums = sums.reshape(*sums.shape[:4], -1)
     columns, candidates = sums.shape[2], sums.shape[4]
@@ -170,6 +176,8 @@ def weigh_by_sums(
         loss_of = _class_loss if classify else _squared_loss
         losses = loss_of(_resamples(len(sums), count), known, sums)
         loss = losses[0, 0].copy()
+        if favoured is not None:
+            losses += (losses - losses[..., [favoured]]).var(axis=0) / EXPECTED_LEAD
         winners = np.fmin(losses[1:], np.inf, out=losses[1:]).argmin(axis=2)
     cells = (winners + candidates * np.arange(columns)).ravel()
     weights = np.bincount(cells, minlength=columns * candidates).reshape(columns, -1) / len(winners)
@@ -179,8 +187,11 @@ def weigh_by_sums(
 
 
 def _averaged(sums: Array, weights: Array) -> Array:
-    used = weights[:, None] > 0
-    return np.asarray(np.sum(sums * weights[:, None], axis=-1, where=used))
+    """The averaged model's sums. Its candidates differ mostly in size, so their lengths add up."""
+    used, weights = weights[:, None] > 0, weights[:, None]
+    linear = np.sum(sums[:, :2] * weights, axis=-1, where=used)
+    lengths = np.sum(np.sqrt(np.abs(sums[:, 2:])) * weights, axis=-1, where=used)
+    return np.concatenate([linear, lengths**2], axis=1)
 
 
 def with_intercept(problem: Problem, predictor: Predictor, tuning: Tuning | None) -> Predictor:

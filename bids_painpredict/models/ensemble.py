@@ -9,6 +9,7 @@ import numpy as np
 from bids_painpredict.machines.predictor import Predictor
 from bids_painpredict.machines.tuning import Tuning, weigh_by_sums
 from bids_painpredict.models.features.feature_set import FeatureSet
+from bids_painpredict.models.features.multiscale import PRIOR
 from bids_painpredict.models.model import BrainModel
 from bids_painpredict.models.training import Training
 from bids_painpredict.study import Array, Study
@@ -78,7 +79,8 @@ def _weigh(members: Sequence[BrainModel], training: Training) -> tuple[Array, Tu
     sums = np.stack([np.asarray(tuning.sums) for tuning in tunings], axis=-1)
     axes = {"scale": np.array([str(member.extractor.learnt["scale_name"]) for member in members])}
     known = np.asarray(tunings[0].target_sums)
-    shares, tuning = weigh_by_sums(known, sums, axes, training.kind.classifies, options)
+    favoured = next(iter(np.flatnonzero(axes["scale"] == PRIOR)), None)
+    shares, tuning = weigh_by_sums(known, sums, axes, training.kind.classifies, options, favoured)
     if not options.tunes:
         shares = np.full_like(shares, 1 / len(members))
     return shares, replace(tuning, weights=shares[0], used_targets=options.tunes)

@@ -197,7 +197,7 @@ def _checkpoint(results: Results, scores: Scores) -> Checkpoint:
         recipe.signals,
         recipe.analysis.n_permutations is None,
     )
-    digests = [run.digest for run in statistic.study.runs]
+    digests = [(run.digest, bool(run.whole_brain)) for run in statistic.study.runs]
     key = fingerprint(
         np.array(repr((options, digests))),
         statistic.targets,
