@@ -96,6 +96,9 @@ class Ratings(Options):
     lag: float = _ratings(
         4.0, "pair the volume at time t with the continuous rating at t - lag", "SECONDS",
         low=-60, high=60)
+    pause_events: tuple[str, ...] = _ratings(
+        (), "filters that pick the rows between a stimulus and its rating that are no stimuli, "
+        "such as delays with unusual names", "FILTER")
 
 
 @dataclass(frozen=True)

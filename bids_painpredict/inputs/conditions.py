@@ -49,7 +49,7 @@ class Columns:
                 members = [study.runs[index] for index in places]
                 by_run[places] = _from_tables(members, name, Path(folders[places[0]]), offered)
         if pd.isna(by_run).all() and name.lower() in MOTION_NAMES:
-            by_run = np.array([getattr(run, "mean_fd", None) for run in study.runs], object)
+            by_run = np.array([run.mean_fd for run in study.runs], object)
         if pd.isna(by_run).all():
             raise UsageError(
                 f'{option} needs a column "{name}", and the events, entities, sessions.tsv and '
