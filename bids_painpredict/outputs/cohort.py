@@ -1,7 +1,7 @@
 """The participant outputs of one task, read back as a study."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -30,7 +30,7 @@ from bids_painpredict.outputs.left_out import LeftOut
 from bids_painpredict.outputs.locks import locked
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.staging import sweep
-from bids_painpredict.outputs.status import Record, read_records
+from bids_painpredict.outputs.status import Record, read_records, run_file
 from bids_painpredict.settings import Ratings, Selection, Settings, Signals
 from bids_painpredict.study import ParcelAtlas, Run, Study
 from bids_painpredict.study.order import in_time_order
@@ -50,6 +50,7 @@ class Cohort:
     rating_column_given: bool = False
     changes: Sequence[str] = ()  # how the dataset has come to differ from the stored runs
     scans: Mapping[str, str] = field(default_factory=dict)  # whose each digest is
+    sources: Mapping[str, Hashable] = field(default_factory=dict)  # each run's `RunIdentity.source`
 
 
 def cohort_without_scans(people: list[str]) -> Cohort:
@@ -78,8 +79,12 @@ def holding_runs(settings: Settings) -> Iterator[None]:
 def read_cohort(settings: Settings, keep_unrated: bool = False) -> Cohort:
     """The selected runs. Where ratings are the target, unrated ones need `keep_unrated`."""
     needs_ratings = settings.target.predicts_ratings and not keep_unrated
-    signature = bool(settings.analysis.signature)
-    read = partial(_read, needs_ratings=needs_ratings, signature=signature)
+    read = partial(
+        _read,
+        needs_ratings=needs_ratings,
+        uses_unrated=bool(settings.analysis.signature or settings.analysis.contrast),
+        spans_tasks=settings.analysis.spans_tasks,
+    )
     if settings.selection.pool:
         cohort = _read_pool(settings, read)
     else:
@@ -111,6 +116,7 @@ def _read_pool(settings: Settings, read: Callable[..., Cohort]) -> Cohort:
         runs = [replace(run, tables_dir=dataset or folder) for run in cohort.study.runs]
         studies[name] = replace(cohort, study=Study(runs))
     pool.refuse_shared_scans({name: cohort.scans for name, cohort in studies.items()})
+    pool.refuse_shared_people({name: cohort.sources for name, cohort in studies.items()})
     consistency.refuse_unlike_studies(
         {name: (each.study, each.ratings, each.signals) for name, each in studies.items()}
     )
@@ -153,17 +159,21 @@ def _read(
     selection: Selection,
     needs_ratings: bool,
     bids_dir: Path | None = None,
-    signature: bool = False,
+    uses_unrated: bool = False,
+    spans_tasks: bool = False,
 ) -> Cohort:
     people, records = _find_records(output_dir, selection, bids_dir)
-    task = _only_task(records, output_dir)
-    records = [record for record in records if record.entities["task"] == task]
+    tasks = _tasks(records, output_dir, spans_tasks)
+    task = "".join(tasks)
+    records = [record for record in records if record.entities["task"] in tasks]
     dataset = VisibleDataset(bids_dir) if bids_dir else None
     requests = {record.done.request for record in records if record.is_done}
-    # A signature needs no ratings. But without them, a run's design is only a guess.
+    # Signatures and contrasts need no ratings. But without them, a run's design is only a guess.
     finished = [record.done for record in records if record.is_done]
     designs = {done.design for done in [d for d in finished if d.rated_samples] or finished}
-    criteria = Criteria(selection, needs_ratings, dataset, requests, designs if signature else ())
+    criteria = Criteria(
+        selection, needs_ratings, dataset, requests, designs if uses_unrated else ()
+    )
     reader = RunReader(output_dir)
     usable, runs, left_out = [], [], []
     for record in records:
@@ -183,7 +193,7 @@ def _read(
             f"{output_dir} has no usable run:\n"
             + "\n".join(f"{entry.run}: {entry.reason}" for entry in left_out[:12])
         )
-    reason = f"There is no participant-level output for task {task}."
+    reason = f"There is no participant-level output for task {' or '.join(tasks)}."
     left_out += [
         LeftOut(person, None, reason)
         for person in sorted(set(people) - {record.participant for record in records})
@@ -197,7 +207,7 @@ def _read(
     runs = in_time_order(runs, acquisition_times(tables_dir, runs) if tables_dir else {})
     first = next((record for record in usable if record.done.ratings.rating_column), usable[0]).done
     named = any(record.done.rating_column_given for record in usable)
-    changes = changes_since(usable, dataset) if dataset else []
+    changes = changes_since(usable, dataset, selection.derivatives) if dataset else []
     for sentence in changes:
         log.warning("%s", sentence)
     scans = {
@@ -206,7 +216,10 @@ def _read(
         for digest in (run.digest, done.scan_digest, *done.image_digests)
         if digest
     }
-    return Cohort(Study(runs), task, first.ratings, first.signals, left_out, named, changes, scans)
+    sources = {record.prefix.name: record.identity.source for record in usable}
+    return Cohort(
+        Study(runs), task, first.ratings, first.signals, left_out, named, changes, scans, sources
+    )
 
 
 def _find_records(
@@ -228,14 +241,14 @@ def _find_records(
     raise nothing_selected(output_dir, [record.entities for record in records])
 
 
-def _only_task(records: list[Record], output_dir: Path) -> str:
+def _tasks(records: list[Record], output_dir: Path, spans_tasks: bool) -> list[str]:
     done = [record for record in records if record.is_done]
     tasks = sorted({record.entities["task"] for record in done or records})
-    if done and len(tasks) > 1:
+    if done and len(tasks) > 1 and not spans_tasks:
         raise UsageError(
             f"{output_dir} has several tasks: {listed(tasks)}. Choose one with --task."
         )
-    return tasks[0]
+    return tasks if done else tasks[:1]
 
 
 def _in_order_of(first: Run, run: Run) -> Run:
@@ -289,7 +302,9 @@ def too_much_motion(mean_fd: float | None, max_fd: float | None, run: str) -> st
     return f"Its mean framewise displacement of {mean_fd:.3g} mm exceeds --max-fd {max_fd:g}."
 
 
-def changes_since(records: Sequence[Record], dataset: VisibleDataset) -> list[str]:
+def changes_since(
+    records: Sequence[Record], dataset: VisibleDataset, derivative: Path | None
+) -> list[str]:
     """Sentences on how the dataset differs from what the runs were made from."""
     identities = [record.identity for record in records]
     changed = dict.fromkeys(name for run in identities for name in run.altered_ratings(dataset))
@@ -300,6 +315,16 @@ def changes_since(records: Sequence[Record], dataset: VisibleDataset) -> list[st
         sentences.append(
             f"Changed or removed since the participant level ran: {listed(changed)}. This analysis "
             "uses the older ratings. Run the participant level again."
+        )
+    extracted = {
+        file: run_file(record.prefix, "status.json").stat().st_mtime
+        for record in records
+        for file in record.identity.files("scan", "other")
+    }
+    if replaced := dataset.rewritten(extracted, derivative):
+        sentences.append(
+            f"Changed since the participant level ran: {listed(replaced)}. This analysis uses the "
+            "older images. Run the participant level again."
         )
     if absent and absent != stored:
         sentences.append(

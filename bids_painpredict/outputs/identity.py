@@ -6,7 +6,7 @@ Stored runs hold these hashes, so no recipe here may change, nor depend on a nam
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from enum import Enum, auto
@@ -131,6 +131,25 @@ class VisibleDataset:
                 return Fate.SAME if digest == file.digest else Fate.CHANGED
         return Fate.UNKNOWN
 
+    def rewritten(self, read_at: Mapping[InputFile, float], derivative: Path | None) -> list[str]:
+        """The names of the files that have changed since the time at which each was read.
+
+        Only those that were touched since then are opened. Without `derivative`, a derivative's
+        file is looked for in each of the dataset's own.
+        """
+        folders = [derivative] if derivative else list(self.root.glob("derivatives/*"))
+        folders += [folder / "fmriprep" for folder in folders if (folder / "fmriprep").is_dir()]
+        names = []
+        for file, time in read_at.items():
+            places = (root / file.path for root in (folders if file.in_derivative else [self.root]))
+            with suppress(OSError, UserError):
+                paths = [path for path in places if path.is_file()]
+                times = [max(path.stat().st_ctime, path.lstat().st_ctime) for path in paths]
+                is_touched = file.digest and times and max(times) >= time
+                if is_touched and {file.digest, None}.isdisjoint(map(file_digest, paths)):
+                    names.append(Path(file.path).name)
+        return list(dict.fromkeys(names))
+
     def has_fetched(self, participant: str) -> bool:
         return participant in self.people and not _is_unfetched(self.root / participant)
 
@@ -155,6 +174,14 @@ class RunIdentity:
     @property
     def has_input_digests(self) -> bool:
         return self.provenance.location is not None
+
+    @property
+    def source(self) -> Hashable:
+        """Equal for a person's runs from one dataset, or from one table of images."""
+        made = self.provenance
+        if made.has_folder:
+            return made.location, made.dataset, made.companions
+        return tuple(self.files("ratings"))
 
     def came_from(self, dataset: VisibleDataset) -> bool | None:
         """None where the files do not tell. In a container every dataset has the same path."""

@@ -1,7 +1,8 @@
 """Several studies' runs as those of one. A person's label becomes "STUDY/sub-X"."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import pandas as pd
@@ -110,6 +111,26 @@ def refuse_shared_scans(studies: Mapping[str, Mapping[str, str]]) -> None:
             f"The pooled studies hold the same scans: {listed(pairs, 5)}. A model would be tested "
             "on what it was trained on. Keep each person in one study only."
         )
+
+
+def refuse_shared_people(studies: Mapping[str, Mapping[str, Hashable]]) -> None:
+    """`studies` gives, for each, the source of every run by its name.
+
+    In a container every dataset has the same path. But one dataset has no two runs of one name.
+    """
+    for (first, runs), (second, others) in combinations(studies.items(), 2):
+        people = [
+            {(name.partition("_")[0], source) for name, source in sources.items() if source}
+            for sources in (runs, others)
+        ]
+        if (shared := people[0] & people[1]) and runs.keys().isdisjoint(others):
+            raise DataError(
+                f"The studies {first} and {second} come from one dataset, so these people would "
+                f"count twice: {listed(sorted(person for person, _ in shared), 6)}. Run the "
+                "participant level on all their tasks and sessions into one OUTPUT_DIR, and leave "
+                "out --pool. If the datasets do differ, give each its own Name in "
+                "dataset_description.json, and run that level again."
+            )
 
 
 def is_pooled(table: pd.DataFrame) -> bool:

@@ -54,7 +54,7 @@ OF_TRAINING = (
     *("maps", "searchlight_radius"),
 )
 # A new study may name its columns and events as it likes.
-FREE = ("rating_column", "stimulus_events", "rating_events")
+FREE = ("rating_column", "stimulus_events", "rating_events", "pause_events")
 
 
 def predict_participants(settings: Settings) -> None:

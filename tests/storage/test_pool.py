@@ -94,3 +94,20 @@ def test_other_regions_or_lags_are_refused(pair, tmp_path):
     assert other.run() == 0
     with pytest.raises(DataError, match=r"(?s)--atlas differs.*a, b, z for out-2.*--lag differs"):
         cohort_of(pair[0], "--pool", other.out)
+
+
+def test_two_tasks_of_one_dataset_are_the_same_people(tmp_path):
+    study = TinyStudy(tmp_path)
+    for name in ("sub-1_task-heat", "sub-1_task-touch", "sub-2_task-heat", "sub-2_task-touch"):
+        study.add_parcels(name)
+    assert study.run() == 0
+    cohort = cohort_of(study, "--contrast", "task=heat,touch")
+    assert (cohort.task, len(cohort.study.participants)) == ("heattouch", 2)
+    assert [run.entities["task"] for run in cohort.study.runs] == ["heat", "touch"] * 2
+    touch = shutil.copytree(
+        study.out, tmp_path / "touch", ignore=shutil.ignore_patterns("*-heat_*")
+    )
+    with pytest.raises(
+        DataError, match="one dataset, so these people would count twice: sub-1, sub-2"
+    ):
+        cohort_of(study, "--task", "heat", "--pool", touch)
