@@ -21,6 +21,7 @@ class Ensemble(BrainModel):
 
     members: Sequence[BrainModel]
     shares: Array  # (columns of targets, members), summing to one in each row
+    weights: Array  # likewise, of their values
     study: Study
 
     @classmethod
@@ -41,6 +42,7 @@ class Ensemble(BrainModel):
             scale=first.scale,
             members=members,
             shares=shares,
+            weights=shares / _sizes(members, len(training.rows)),
             study=training.study,
         )
 
@@ -49,7 +51,7 @@ class Ensemble(BrainModel):
         return self.members[self.shares[0].argmax()]
 
     def unanchored(self, study: Study, rows: Array) -> Array:
-        shares = self.shares.repeat(self.kind.outputs, axis=0).T
+        shares = self.weights.repeat(self.kind.outputs, axis=0).T
         weighted = zip(self.members, shares, strict=True)
         parts = [
             share * member.unanchored(study, rows) for member, share in weighted if share.any()
@@ -59,7 +61,7 @@ class Ensemble(BrainModel):
     def on_features(self) -> BrainModel:
         """One weight for each feature of its own set, and an intercept."""
         weights, intercept = [], []
-        for member, share in zip(self.members, self.shares[0], strict=True):
+        for member, share in zip(self.members, self.weights[0], strict=True):
             if share:
                 slopes, offset = member.on_features().as_weights(self.study)
                 weights.append(
@@ -68,6 +70,16 @@ class Ensemble(BrainModel):
                 intercept.append(share * offset)
         predictor = Predictor(np.sum(intercept, axis=0), np.sum(weights, axis=0))
         return self._detached(predictor=predictor)
+
+
+def _sizes(members: Sequence[BrainModel], rows: int) -> Array | float:
+    """(columns, members): the spread of decision values, whose size no tuning has set."""
+    sums = [np.asarray(member.tuning.sums) for member in members if member.tuning]
+    if not (sums and members[0].kind.classifies):
+        return 1.0
+    means, _, squares = np.stack(sums, axis=-1).sum(axis=0) / rows
+    spreads = np.sqrt(np.maximum(squares - means**2, 0).mean(axis=1))
+    return np.where(spreads > 0, spreads, 1)
 
 
 def _weigh(members: Sequence[BrainModel], training: Training) -> tuple[Array, Tuning | None]:
