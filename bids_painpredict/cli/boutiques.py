@@ -21,6 +21,10 @@ OUTPUTS = (
     ("models", "group/*_model.npz", "The models fitted on everyone"),
     ("group_report", "group/*_report.html", "The group's report"),
 )
+MOUNTED = (
+    "files or folders outside bids_dir that no other File input names: the images that a table "
+    "lists, the other half of an .img and .hdr pair, a prior, or the FILE of FILE,N"
+)
 
 Entry = dict[str, Any]
 
@@ -35,7 +39,7 @@ def option_groups() -> Iterator[tuple[str, list[argparse.Action]]]:
 def descriptor(image: str = IMAGE) -> Entry:
     parser = build_parser()
     inputs = [_input(action) for _, actions in option_groups() for action in actions]
-    inputs += _atlas_files()
+    inputs += _names_and_files()
     keys = [entry["value-key"] for entry in inputs if "value-key" in entry]
     return {
         "name": parser.prog,
@@ -102,13 +106,17 @@ def _type(action: argparse.Action) -> Entry:
     return {"type": {bool: "Flag", Path: "File"}.get(option.kind, "String")}
 
 
-def _atlas_files() -> list[Entry]:
-    """--atlas takes a name or a file, but a launcher stages and mounts only what is a File."""
+def _names_and_files() -> list[Entry]:
+    """Some options take a name or a file, but a launcher stages and mounts only what is a File."""
     file = {"type": "File", "optional": True}
     option = {"value-key": _key("atlas_file"), "command-line-flag": "--atlas"}
+    names = {"type": "String", "optional": True, "list": True}
+    signature = {"value-key": _key("signature_name"), "command-line-flag": "--signature"}
     return [
         _named("atlas_file", "a *_dseg.nii.gz in the data's space") | file | option,
         _named("atlas_table", "the *_dseg.tsv beside the atlas file") | file,
+        _named("signature_name", "pain, a column of measures, or FILE,N") | names | signature,
+        _named("mounted_files", MOUNTED) | file | {"list": True},
     ]
 
 

@@ -99,6 +99,7 @@ class RawReader(Reader):
         confounds = motion.confounds().join(tissues.confounds(self.tr))
         table = preprocessed.write_confounds(prefix, confounds)
         preprocessed.write_transform(prefix, "orig", "boldref", motion.transforms)
+        preprocessed.write_reference(prefix, motion.reference.data, motion.reference.affine)
         return Measured(
             signals,
             digest.text,
@@ -136,7 +137,8 @@ class RawReader(Reader):
         samples = moving_samples(
             volumes, affine, points[in_view], motion.transforms, self.fwhm, self.threads
         )
-        with Spool(self.signatures.on_grid(mask.shape, grid.affine), prefix.parent) as spool:
+        maps = self.signatures.on_grid(mask.shape, grid.affine, TEMPLATE_SPACE)
+        with Spool(maps, prefix.parent) as spool:
             for _ in spool.watch((_filled(mask, values) for values, _ in samples), grid.affine, 0):
                 pass
             return spool.project()

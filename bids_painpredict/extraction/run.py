@@ -142,7 +142,7 @@ def _write_scan_tables(prefix: Path, extraction: Extraction, window: Window) -> 
     run, plan = extraction.run, extraction.plan
     ratings = run.samples["rating"].dropna()
     if mean := extraction.measured.mean:
-        run_tables.write_mean(prefix, *mean, plan.space)
+        run_tables.write_mean(prefix, *mean, plan.space, is_raw=plan.kind == "raw")
     if run.voxels and run.atlas.has_neighbours and len(ratings):
         _write_clusters(prefix, run, run.voxels(), window, plan.signals)
     if ratings.nunique() == 1:

@@ -20,6 +20,7 @@ from bids_painpredict.extraction.plan import (
 from bids_painpredict.inputs import cifti
 from bids_painpredict.inputs.digests import ScanDigest, digest_of
 from bids_painpredict.inputs.layout import Entities, parse_name, run_key
+from bids_painpredict.inputs.native_space import refuse_native
 from bids_painpredict.inputs.ratings.samples import read_samples
 from bids_painpredict.inputs.reading import json_number
 from bids_painpredict.inputs.scans import confounds
@@ -181,15 +182,17 @@ class VolumeReader(Reader):
         if self.fwhm and "smooth" in source.file.entities.get("desc", "").lower():
             note(f"{image.path.name} is already smoothed, and --smoothing-fwhm adds to that.")
         self.signatures = load_signatures(options.signatures)
+        refuse_native(image, source.space, self.atlas, atlases, self.signatures)
 
     def read(self, prefix: Path) -> Measured:
         image, digest = self.image, ScanDigest()
         resample = Resampler(self.atlas, image.shape, image.affine, self.fwhm, self.whole_brain)
-        maps = self.signatures.on_grid(image.shape, image.affine) if self.signatures else None
+        maps = None
+        if self.signatures:
+            maps = self.signatures.on_grid(image.shape, image.affine, self.atlas.space)
         with Spool(maps, prefix.parent) as spool:
-            volumes = spool.watch(
-                digest.watch(image.volumes(self.threads)), image.affine, self.fwhm
-            )
+            stored = digest.watch(image.volumes(self.threads))
+            volumes = spool.watch(map(image.with_exact_zeros, stored), image.affine, self.fwhm)
             signals, mean = sample_volumes(volumes, image.count, resample)
             projections = spool.project()
         signals, rest = np.split(signals, [len(self.atlas.voxel_regions)])

@@ -1,6 +1,7 @@
 """Which input a command reads, and whether the runs in OUTPUT_DIR came from it."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,21 +12,24 @@ from bids_painpredict.extraction.images import ImageInput
 from bids_painpredict.extraction.plan import Input, Plan, RunOptions
 from bids_painpredict.extraction.scans import ScanInput
 from bids_painpredict.inputs.images.listing import Listing, find_effect_maps, read_image_table
-from bids_painpredict.inputs.layout import Dataset
+from bids_painpredict.inputs.layout import Dataset, participant_of, run_key
+from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.atlases import Atlases
 from bids_painpredict.inputs.scans.input_kind import Wanted
 from bids_painpredict.inputs.scans.origins import find_origin, usable_derivatives
+from bids_painpredict.inputs.selection import bold_query
 from bids_painpredict.notes import collected_notes
 from bids_painpredict.outputs import migrations
 from bids_painpredict.outputs.description import check_output_dir
-from bids_painpredict.outputs.identity import VisibleDataset
+from bids_painpredict.outputs.identity import Fate, VisibleDataset
 from bids_painpredict.outputs.runs import RunReader
 from bids_painpredict.outputs.status import Record, finished_records, root_of
 from bids_painpredict.settings import Selection, Target, flag
 
 log = logging.getLogger(__name__)
 
-FOR_SCANS = {"denoise", "design", "high_pass", "lag", "max_fd", "rating_events", "trial_window"}
+FOR_SCANS = {"denoise", "design", "high_pass", "lag", "max_fd", "trial_window"}
+FOR_SCANS |= {"pause_events", "rating_events"}
 
 
 def find_input(
@@ -42,6 +46,8 @@ def find_input(
         return ScanInput(origin, selection, Atlases(options.signals.atlas, options.model_atlas))
     _refuse_options_for_scans(selection, options)
     check_output_dir(output_dir, bids_dir, listing.path if listing.path.is_dir() else bids_dir)
+    if selection.images:
+        _refuse_other_table(output_dir, listing, VisibleDataset(bids_dir), selection)
     return ImageInput(listing, bids_dir, selection, options)
 
 
@@ -70,6 +76,32 @@ def _refuse_options_for_scans(selection: Selection, options: RunOptions) -> None
         raise UsageError(
             f"Images are samples already, so {', '.join(map(flag, sorted(unused)))} would have no "
             "effect. Give such options only with scans."
+        )
+
+
+def _refuse_other_table(
+    output_dir: Path, listing: Listing, dataset: VisibleDataset, selection: Selection
+) -> None:
+    """A table says who is in the study, so one with no stored run or image would replace them all.
+
+    A table of one person, as an array job may get, says nothing about the others.
+    """
+    if len(set(map(participant_of, listing.entities))) < 2:
+        return
+    runs, query = set(map(run_key, listing.entities)), bold_query(selection)
+    paths = {os.path.relpath(location.path, dataset.root) for location in listing.locations}
+    strangers = []
+    for record in finished_records(output_dir, Dataset(output_dir).participants()):
+        images = (file for file in record.identity.files("scan") if file.path in paths)
+        if run_key(record.entities) in runs or Fate.SAME in map(dataset.fate, images):
+            return
+        if record.done.input == ImageInput.kind and query.matches_run(record.entities):
+            strangers.append(record.participant)
+    if strangers:
+        raise UsageError(
+            f"{output_dir} holds another study: {listing.path} lists none of the images or runs "
+            f"of {listed(dict.fromkeys(strangers), 5)}. Nothing was changed. List everyone in one "
+            "table, or give each study its own OUTPUT_DIR and join them with --pool."
         )
 
 

@@ -1,22 +1,27 @@
 """CIFTI-2 files: dense series and their atlases, maps, and parcel series."""
 
+import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 from xml.parsers.expat import ExpatError
 
 import nibabel as nib
 import numpy as np
 
 from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.layout import named_space
 from bids_painpredict.inputs.reading import damaged, listed, opening
 from bids_painpredict.inputs.scans.images import MAX_VOLUMES, decoding, split_volume
 from bids_painpredict.study import Array
-from bids_painpredict.study.spaces import GrayordinateAtlas, Grayordinates
+from bids_painpredict.study.spaces import GrayordinateAtlas, Grayordinates, is_mni
 
 BYTES_PER_BLOCK = 2**20  # stays in the CPU's cache
+XML_CODE = 32  # of the header's extension
 # What the two dimensions of each type of file stand for.
 TYPES = {
     "dtseries": ("SERIES", "BRAIN_MODELS"),
@@ -31,12 +36,13 @@ class Cifti:
     """A file's header. On disk, each grayordinate's or parcel's values follow one another."""
 
     path: Path
-    _image: Any
+    _matrix: Any  # what its XML says of each dimension
+    _proxy: Any
 
     @property
     def count(self) -> int:
         """Of volumes, or of maps."""
-        return int(self._image.shape[0])
+        return int(self._proxy.shape[4])
 
     @property
     def tr(self) -> float | None:
@@ -87,7 +93,7 @@ class Cifti:
 
     def blocks(self, size: int = BYTES_PER_BLOCK) -> Iterator[tuple[int, Array]]:
         """Each block's first row, and its float32 values (rows, volumes) until the next block."""
-        proxy, rows = self._image.dataobj, int(self._image.shape[1])
+        proxy, rows = self._proxy, int(self._proxy.shape[5])
         step = max(1, size // (self.count * proxy.dtype.itemsize))
         buffer = np.empty((step, self.count), proxy.dtype)
         with decoding(self.path), self.path.open("rb") as file:
@@ -112,33 +118,65 @@ class Cifti:
         return np.nan_to_num(self.values()[:, 0], posinf=0, neginf=0)
 
     def _dimension(self, number: int) -> Any:
-        return self._image.header.matrix.get_index_map(number)
+        return self._matrix.get_index_map(number)
 
 
 def is_cifti(path: Path | str) -> bool:
-    return split_volume(str(path))[0].endswith(tuple(f".{name}.nii" for name in TYPES))
+    return split_volume(str(path))[0].lower().endswith(tuple(f".{name}.nii" for name in TYPES))
+
+
+def _read_header(path: Path) -> tuple[Any, Any]:
+    """The NIfTI header, and the extension with the XML, if the file has one.
+
+    nibabel's own loader refuses the voxel size of 0 that older versions of Workbench write.
+    """
+    if not nib.Cifti2Image.path_maybe_image(path)[0]:
+        return nib.load(path).header, None
+    with path.open("rb") as file:
+        header = nib.Nifti2Header.from_fileobj(file, check=False)
+    return header, next((one for one in header.extensions if one.get_code() == XML_CODE), None)
+
+
+def series_start(path: Path) -> float:
+    """The time of the first volume in seconds, for a file that `open_cifti` has accepted."""
+    with decoding(path):
+        xml = io.BytesIO(_read_header(path)[1].content)
+    # To parse all of it would take as long as to read the scan.
+    elements = (element.attrib for _, element in ElementTree.iterparse(xml, ["start"]))
+    series = next(attributes for attributes in elements if "SeriesStep" in attributes)
+    start = float(series.get("SeriesStart", 0)) * 10.0 ** int(series["SeriesExponent"])
+    return round(start, 6) if series["SeriesUnit"] == "SECOND" else 0.0
 
 
 def open_cifti(path: Path, expected: str) -> Cifti:
     with decoding(path):
         try:
-            image: Any = nib.load(path)
+            header, xml = _read_header(path)
+            matrix = xml and xml.get_content().matrix
         except (ExpatError, nib.cifti2.Cifti2HeaderError, ValueError) as error:
             raise damaged(path, error) from error
     found: tuple[str, ...] = ()
-    if isinstance(image, nib.Cifti2Image):
-        maps = map(image.header.matrix.get_index_map, range(image.ndim))
+    if xml:
+        maps = map(matrix.get_index_map, range(len(header.get_data_shape()[4:])))
         found = tuple(m.indices_map_to_data_type.removeprefix("CIFTI_INDEX_TYPE_") for m in maps)
     if found != TYPES[expected]:
         holds = f"holds {listed(found).lower()}" if found else "is no CIFTI-2 file"
         raise DataError(f"{path} {holds}. Give a CIFTI-2 *.{expected}.nii file here.")
-    if image.shape[0] > MAX_VOLUMES:
+    file = Cifti(path, matrix, nib.arrayproxy.ArrayProxy(path, header))
+    if file.count > MAX_VOLUMES:
         raise DataError(f"{path} is past the limit of {MAX_VOLUMES:,} volumes. Split the run.")
-    return Cifti(path, image)
+    return file
 
 
 def read_dlabel(path: Path, name: str, space: str | None) -> GrayordinateAtlas:
     """The labels that the file uses, in the order of their keys."""
+    drawn_in = named_space(path)
+    # Meshes of two surfaces may have the same size. An MNI name speaks only of the voxels.
+    if len({_surface(one) for one in (drawn_in, space) if one and not is_mni(one)}) > 1:
+        raise DataError(
+            f"{path} is in space {drawn_in}, but the scans are in {space}. Give an atlas in their "
+            "space, as wb_command -cifti-resample makes it."
+        )
     with opening(path):
         return _read_dlabel(path.absolute(), name, space, path.stat().st_mtime_ns)
 
@@ -162,6 +200,11 @@ def structures_atlas(file: Cifti, space: str | None) -> GrayordinateAtlas:
     places = file.places
     regions = tuple(map(_short, places.structures.tolist()))
     return GrayordinateAtlas("structures", regions, places.owners + 1, space=space, places=places)
+
+
+def _surface(space: str) -> str:
+    """A space's name without its density, as in fsLR32k."""
+    return re.sub(r"\d+k?$", "", space.lower())
 
 
 def _short(structure: str) -> str:

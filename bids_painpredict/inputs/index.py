@@ -49,7 +49,7 @@ class Index(Dataset):
         files = list(super().files_of(participant, datatype))
         if not files:
             list(Dataset(self.root).files_of(participant, datatype))  # pybids hides closed folders
-        return [file for file in files if query.matches(file.entities, FILTERED_ENTITIES)]
+        return [file for file in files if query.matches_file(file, FILTERED_ENTITIES)]
 
     def inherited(
         self,

@@ -30,6 +30,12 @@ def parse_name(path: Path) -> BidsFile:
     return BidsFile(path, entities, parts[-1], dot + extension)
 
 
+def named_space(path: Path) -> str | None:
+    """The space or the template that a file's name gives."""
+    entities = parse_name(path).entities
+    return entities.get("space") or entities.get("tpl")
+
+
 def in_session(file: BidsFile) -> BidsFile:
     """A file in a folder such as func. If its name omits the session, the folder above gives it."""
     above = file.path.parent.parent.name

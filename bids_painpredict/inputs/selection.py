@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bids_painpredict.errors import NothingSelectedError, UsageError
-from bids_painpredict.inputs.layout import RUN_ENTITIES, Entities, canonical
+from bids_painpredict.inputs.layout import RUN_ENTITIES, BidsFile, Entities, canonical
 from bids_painpredict.inputs.reading import listed, read_json
 from bids_painpredict.settings import Selection
 
@@ -22,8 +22,9 @@ LONG_NAMES = {
     "segmentation": "seg",
 }
 VERSION_ENTITIES = ("echo", "part", "space", "res", "den", "desc", "seg", "atlas", "stat", "cohort")
+VERSION_ENTITIES += ("extension",)
 FILTERED_ENTITIES = RUN_ENTITIES + VERSION_ENTITIES
-IMPLIED = ("datatype", "suffix", "extension")
+IMPLIED = ("datatype", "suffix")
 QUERIES = ("bold", "t1w", "t2w", "flair", "fmap", "sbref", "roi", "pet")
 
 # An entity, and the labels that it may have: None stands for absent, and "*" for any label.
@@ -37,6 +38,9 @@ class Query:
     def matches_run(self, entities: Entities) -> bool:
         """Whether a run is selected, whichever version of it the filter asks for."""
         return self.matches(entities, RUN_ENTITIES)
+
+    def matches_file(self, file: BidsFile, keys: Collection[str]) -> bool:
+        return self.matches({**file.entities, "extension": file.extension.lstrip(".")}, keys)
 
     def without(self, keys: Collection[str]) -> "Query":
         return Query(tuple(one for one in self.conditions if one[0] not in keys))
@@ -82,7 +86,7 @@ def _condition(path: Path, name: str, value: object) -> Condition:
         raise UsageError(f'{path} filters on "{name}". Use one of: {listed(known, 30)}.')
     values = value if isinstance(value, list) else [value]
     return key, frozenset(
-        None if item is None else canonical(key, str(item).removeprefix(f"{key}-"))
+        None if item is None else canonical(key, str(item).removeprefix(f"{key}-").lstrip("."))
         for item in values
     )
 

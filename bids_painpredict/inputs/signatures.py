@@ -13,9 +13,9 @@ from bids_painpredict.inputs.reading import opening
 from bids_painpredict.inputs.scans.discovery import STANDARD_SPACES
 from bids_painpredict.inputs.scans.images import (
     IMAGE_ENDING,
+    Image,
     files_of_image,
     open_image,
-    read_volume,
     split_volume,
 )
 from bids_painpredict.models.features.prior import BUNDLED, pain_map_path
@@ -58,14 +58,14 @@ class Signature:
 
 
 class VolumeSignature(Signature):
-    def __init__(self, path: Path, volume: Array, affine: Array) -> None:
-        super().__init__(path, volume, affine)
-        self.affine = affine
+    def __init__(self, path: Path, volume: Array, image: Image) -> None:
+        super().__init__(path, image.with_exact_zeros(volume), image.affine)
+        self.image = image
 
     def on_grid(
         self, shape: tuple[int, ...], affine: Array, space: str | None
     ) -> tuple[Array, Array]:
-        to_map = np.linalg.solve(self.affine, affine)
+        to_map = np.linalg.solve(self.image.affine, affine)
         voxels = np.array(np.nonzero(self.weights))
         sizes = np.abs(self.weights[tuple(voxels)])
         from_map = np.linalg.inv(to_map)
@@ -76,13 +76,13 @@ class VolumeSignature(Signature):
         return interpolate_linearly(self.weights, to_map, shape).ravel(order="F"), shares
 
 
-class PainSignature(Signature):
-    """The bundled map. It has a file for each MNI template, and one digest for both."""
+class PainSignature(VolumeSignature):
+    """The bundled map. It has a file for each MNI template, and goes by the digest of the first."""
 
-    def __init__(self) -> None:
-        self.path, self.name = Path(BUNDLED), BUNDLED
-        files = map(pain_map_path, STANDARD_SPACES)
-        self.digest = short_digest(b"".join(file.read_bytes() for file in files))
+    def __init__(self, space: str | None = STANDARD_SPACES[0]) -> None:
+        image = open_image(pain_map_path(space))
+        (volume,) = image.volumes()
+        super().__init__(Path(BUNDLED), volume, image)
 
     def on_grid(
         self, shape: tuple[int, ...], affine: Array, space: str | None
@@ -93,8 +93,7 @@ class PainSignature(Signature):
                 f"{f'space {space}' if space else 'no named space'}. Give normalised data, with "
                 "the template in their names or, for images, in --space."
             )
-        version = VolumeSignature(self.path, *read_volume(pain_map_path(space)))
-        return version.on_grid(shape, affine, space)
+        return VolumeSignature.on_grid(PainSignature(space), shape, affine, space)
 
 
 class SurfaceSignature(Signature):
@@ -120,7 +119,7 @@ def _read_maps(option: Path) -> list[Signature]:
     image = open_image(Path(name))
     paths = _chosen(name, index, image.count)
     return [
-        VolumeSignature(paths[place], volume, image.affine)
+        VolumeSignature(paths[place], volume, image)
         for place, volume in enumerate(image.volumes())
         if place in paths
     ]
@@ -153,9 +152,7 @@ class Signatures:
     def __bool__(self) -> bool:
         return bool(self.maps)
 
-    def on_grid(
-        self, shape: tuple[int, ...], affine: Array, space: str | None = STANDARD_SPACES[1]
-    ) -> PlacedMaps:
+    def on_grid(self, shape: tuple[int, ...], affine: Array, space: str | None) -> PlacedMaps:
         key = shape, affine.tobytes(), space
         with self._lock:
             if key not in self._grids:

@@ -16,6 +16,7 @@ AS_DICOM = ".dcm"  # stands for the name of a file that shows its format only in
 ARCHIVE = r"\.(zip|tar|tgz|tar\.gz|7z)$"
 
 TO_BIDS = "Convert them to NIfTI files with BIDS names, as dcm2bids and HeuDiConv do."
+NO_CIFTI_MAPS = "They are not supported: give effect maps that are volumes, or the time series."
 TO_TABLE = "List the beta or contrast images in a table, and give it with --images."
 
 
@@ -42,6 +43,7 @@ FORMATS = (
     Format(r"\.(brik|head)(\.gz|\.bz2)?$", "AFNI data", "Convert them with 3dAFNItoNIFTI."),
     Format(r"\.g?feat/", "FSL FEAT results", TO_TABLE),
     Format(r"/spm\.mat$|/(beta|con)_\d{4}\.(nii|img)", "SPM results", TO_TABLE),
+    Format(r"_statmap\.dscalar\.nii$", "CIFTI effect maps", NO_CIFTI_MAPS),
     Format(
         r"_statmap\.", "statistical maps", f"Only stat-effect maps are found unaided. {TO_TABLE}"
     ),

@@ -17,6 +17,8 @@ from bids_painpredict.outputs.writing import (
     write_table,
     write_text,
 )
+from bids_painpredict.preprocessing.template import bundled
+from bids_painpredict.preprocessing.volume import Volume
 from bids_painpredict.study import Array
 from bids_painpredict.study.spaces import nifti_image
 
@@ -35,6 +37,13 @@ def write_confounds(prefix: Path, confounds: pd.DataFrame) -> Path:
         sidecar[name] = {"Method": "aCompCor", "Mask": "combined", "Retained": True}
     write_table(path, confounds, sidecar)
     return path
+
+
+def write_reference(prefix: Path, volume: Array, affine: Array) -> None:
+    """The image that the transforms call boldref."""
+    image, text = nifti_image(volume, affine, None), "The realigned mean, in the scan's own space."
+    path = run_file(prefix, "desc-coreg_boldref.nii.gz")
+    write_map(path, image, None, Description=text, SkullStripped=False)
 
 
 def write_transform(prefix: Path, source: str, target: str, transforms: Array) -> None:
@@ -58,10 +67,20 @@ def warp_files(linear: Array, forward: Array, inverse: Array, affine: Array) -> 
 
     The displacements (x, y, z, 3) lie on the grid `affine`, and `linear` follows the forward one.
     """
+    # nitransforms needs a field all over the grid onto which it resamples.
+    grid = bundled("T1w")
+    there_field = _itk_field(_on_whole_grid(forward, affine, grid), grid.affine)
     # ITK applies the last transform of a list first.
-    there = [_itk_affine(linear), _itk_field(forward, affine)]
+    there = [_itk_affine(linear), there_field]
     back = [_itk_field(inverse, affine), _itk_affine(np.linalg.inv(linear))]
     return _hdf5(there), _hdf5(back)
+
+
+def _on_whole_grid(shifts: Array, affine: Array, grid: Volume) -> Array:
+    """The displacements of a box of `grid`, with zero around them, as ITK takes it to be."""
+    before = np.rint(np.linalg.solve(grid.affine, affine)[:3, 3]).astype(int)
+    after = np.array(grid.data.shape) - shifts.shape[:3] - before
+    return np.pad(shifts, [*zip(before, after, strict=True), (0, 0)])
 
 
 def _itk_affine(matrix: Array) -> sitk.Transform:

@@ -131,8 +131,14 @@ def write_image_regions(prefix: Path, run: Run) -> None:
     IMAGE_REGIONS.write(prefix, pd.concat([run.samples, regions], axis=1))
 
 
-def write_mean(prefix: Path, mean: Array, affine: Array, space: str | None) -> None:
-    MEAN.write_map(prefix, nifti_image(mean, affine, space), space, SkullStripped=False)
+def mean_in(space: str | None) -> RunFile:
+    """A raw run's mean names its space, since its transforms start from another boldref."""
+    return RunFile(f"space-{space}_{MEAN.ending}", MEAN.description)
+
+
+def write_mean(prefix: Path, mean: Array, affine: Array, space: str | None, is_raw: bool) -> None:
+    file = mean_in(space) if is_raw else MEAN
+    file.write_map(prefix, nifti_image(mean, affine, space), space, SkullStripped=False)
 
 
 def write_clusters(

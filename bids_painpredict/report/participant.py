@@ -150,7 +150,7 @@ def _registration(page: Page, runs: Sequence[SavedRun], output_dir: Path) -> Non
         images[Path(path).name] = output_dir / path
     # A mean in the T1w's own space has no place beside the template.
     for saved in [saved for saved in runs if is_mni(saved.run.atlas.space)][:1]:
-        images[f"Mean BOLD, {saved.label}"] = saved.path(run_tables.MEAN)
+        images[f"Mean BOLD, {saved.label}"] = saved.mean_path
     page.section("Registration")
     if doubts := joined(dict.fromkeys(doubt for entry in entries for doubt in entry.doubtful)):
         page.text(f"This fit is doubtful: {doubts}.", "warning")

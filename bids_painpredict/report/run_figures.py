@@ -50,12 +50,17 @@ class SavedRun:
         return "duration" in self.run.samples
 
     @property
+    def mean_path(self) -> Path:
+        named = run_tables.mean_in(self.record.done.space)
+        return self.path(named if named.ending in self.record.done.files else run_tables.MEAN)
+
+    @property
     def has_mean(self) -> bool:
-        return self.path(run_tables.MEAN).is_file()
+        return self.mean_path.is_file()
 
     @cached_property
     def mean(self) -> tuple[Array, Array]:
-        return read_volume(self.path(run_tables.MEAN))
+        return read_volume(self.mean_path)
 
     @cached_property
     def cluster_signals(self) -> pd.DataFrame:

@@ -87,6 +87,19 @@ def test_itk_takes_the_saved_warp_there_and_back(study):
     assert np.percentile(np.abs(difference), 99) < 5  # of 1000
 
 
+def test_the_transforms_start_from_a_saved_reference(study):
+    reference = nib.load(study[1] / RUN.format(1, "desc-coreg_boldref.nii.gz"))
+    bold = nib.load(next(study[0].rglob("*run-1_bold.nii*")))
+    np.testing.assert_allclose(reference.affine, bold.affine, atol=1e-4)
+    assert np.corrcoef(reference.get_fdata().ravel(), bold.dataobj[..., 0].ravel())[0, 1] > 0.95
+
+
+def test_the_saved_warp_covers_the_templates_grid(study):
+    path = study[1] / f"sub-01/anat/sub-01_from-T1w_to-{heads.SPACE}_mode-image_xfm.h5"
+    warp = sitk.CompositeTransform(sitk.ReadTransform(path)).GetNthTransform(1)
+    assert warp.GetFixedParameters()[:3] == heads.atlas().data.shape
+
+
 def test_a_second_t1w_stands_in_for_an_unusable_first(study, tmp_path):
     blank, good = tmp_path / "sub-01_run-1_T1w.nii.gz", study[0] / "sub-01/anat/sub-01_T1w.nii.gz"
     heads.save(blank, np.zeros((40, 40, 40)), np.diag([4, 4, 4, 1]))
@@ -129,7 +142,7 @@ def test_motion_and_fit_are_recorded(study):
     assert min(entry["BoldFit"]["interior"], entry["T1wFit"]["interior"]) > 0.8
     assert (entry["Method"], entry["Doubtful"]) == ("nonlinear", [])
     assert entry["SmallestJacobian"] >= 0.1
-    for path in (entry["T1w"], RUN.format(1, "desc-mean_boldref.nii.gz")):
+    for path in (entry["T1w"], RUN.format(1, f"space-{heads.SPACE}_desc-mean_boldref.nii.gz")):
         np.testing.assert_array_equal(nib.load(study[1] / path).affine, heads.atlas().affine)
 
 

@@ -16,6 +16,7 @@ import pandas as pd
 
 from bids_painpredict.errors import DataError, NothingSelectedError, SkippedRun, UsageError
 from bids_painpredict.inputs import layout
+from bids_painpredict.inputs.cifti import is_cifti
 from bids_painpredict.inputs.layout import BidsFile, Dataset, Entities, participant_of
 from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
 from bids_painpredict.inputs.ratings.events import Events
@@ -31,6 +32,7 @@ from bids_painpredict.inputs.tables import (
     read_table,
     same_label,
 )
+from bids_painpredict.inputs.unreadable import NO_CIFTI_MAPS
 from bids_painpredict.settings import Ratings, Selection
 from bids_painpredict.study import Array
 
@@ -163,6 +165,7 @@ def read_image_table(paths: tuple[Path, ...], task: str | None) -> Listing:
         raise DataError(f"{path} lists no image. Give it a row for each.")
     labels = {"sub": entity_labels(cells, "participant_id").str.removeprefix("sub-")}
     labels["sub"] = _as_labels(labels["sub"], "sub", path, numbered=False)
+    _refuse_two_spellings(labels["sub"], path)
     labels["task"] = pd.Series(task or DEFAULT_TASK, cells.index)
     if task and (column := find_column(cells, "task")):
         labels["task"] = _as_labels(cells[column].fillna(DEFAULT_TASK), "task", path)
@@ -174,6 +177,18 @@ def read_image_table(paths: tuple[Path, ...], task: str | None) -> Listing:
     locations = _volumes(stack[0], cells, path) if stack else _files(cells, path)
     sidecar = path.with_suffix(".json")
     return Listing(path, cells, entities, locations, read_json(sidecar) if sidecar.exists() else {})
+
+
+def _refuse_two_spellings(people: pd.Series, path: Path) -> None:
+    """One person who counted as two would be trained on, and then tested on."""
+    first: dict[str, str] = {}
+    for label in people.unique():
+        unpadded = re.sub(r"\d+", lambda digits: str(int(digits[0])), label.casefold())
+        if first.setdefault(unpadded, label) != label:
+            raise DataError(
+                f"{path} has the participants {first[unpadded]} and {label}, which differ only in "
+                "leading zeros. Spell each person alike in every row, or rename one of two people."
+            )
 
 
 def _as_labels(cells: pd.Series, key: str, path: Path, numbered: bool = True) -> pd.Series:
@@ -217,6 +232,8 @@ def _files(cells: pd.DataFrame, table: Path) -> list[Location]:
         if cell is None:
             raise DataError(f"Line {line} of {table} names no image. Fill it in, or remove it.")
         name, volume = split_volume(cell.replace("\\", "/"))  # Windows has backslashes
+        if is_cifti(name):
+            raise DataError(f"{table} lists CIFTI effect maps, such as {name}. {NO_CIFTI_MAPS}")
         locations.append(Location(table.parent / name, volume))
     return locations
 
@@ -236,19 +253,24 @@ def _datasets(folder: Path, depth: int) -> list[Path]:
     dataset = Dataset(folder)
     if is_our_output(folder):
         return []
-    if people := dataset.participants():
-        return [folder] if any(_maps_of(folder, person) for person in people[:PEOPLE_TRIED]) else []
+    people = dataset.participants()
+    if _maps_of(folder, people[:PEOPLE_TRIED]):
+        return [folder]
+    if people:
+        return []
     inside = [folder / name for name in dataset.names_in(folder)] if depth else []
     return [root for each in inside if each.is_dir() for root in _datasets(each, depth - 1)]
 
 
-def _maps_of(root: Path, participant: str) -> list[BidsFile]:
-    files = map(layout.parse_in_session, sorted((root / participant).rglob(PATTERN)))
+def _maps_of(root: Path, people: list[str]) -> list[BidsFile]:
+    """Those in these people's folders, and in `root` itself."""
+    paths = [path for person in people for path in (root / person).rglob(PATTERN)]
+    files = map(layout.parse_in_session, sorted([*paths, *root.glob(PATTERN)]))
     return [file for file in files if file.extension in layout.IMAGE_EXTENSIONS]
 
 
 def _listing(root: Path, selection: Selection) -> Listing:
-    maps = [file for person in Dataset(root).participants() for file in _maps_of(root, person)]
+    maps = _maps_of(root, Dataset(root).participants())
     task = {"task": selection.task or DEFAULT_TASK}
     query = bold_query(selection)
     files = [file for file in maps if query.matches_run({**task, **file.entities})]
@@ -259,7 +281,7 @@ def _listing(root: Path, selection: Selection) -> Listing:
         files = _in_space(files, next((s for s in STANDARD_SPACES if s in spaces), ""))
     if not files:
         raise nothing_selected(root, [file.entities for file in maps])
-    files = _without_summaries(files)
+    files = _without_summaries(files, maps)
     rows = [
         {key: label for key, label in file.entities.items() if key not in NO_COLUMN}
         | {"image": file.path.relative_to(root).as_posix()}
@@ -276,16 +298,32 @@ def _in_space(files: list[BidsFile], space: str) -> list[BidsFile]:
     return [file for file in files if file.entities.get("space") == space]
 
 
-def _without_summaries(files: list[BidsFile]) -> list[BidsFile]:
-    """A map over several runs would count them again."""
+def _without_summaries(files: list[BidsFile], maps: list[BidsFile]) -> list[BidsFile]:
+    """The selected `files`, less the fixed-effects maps, which would count their runs again.
 
-    def without_run(file: BidsFile) -> frozenset[tuple[str, str]]:
-        return frozenset(item for item in file.entities.items() if item[0] != "run")
+    Such a map's name keeps only the entities that its parts among `maps` share.
+    """
+    selected, run_keys = {file.path for file in files}, set(layout.RUN_ENTITIES)
+    maps_of: dict[str, list[BidsFile]] = {}
+    for file in maps:
+        maps_of.setdefault(participant_of(file.entities), []).append(file)
 
-    by_run = {without_run(file) for file in files if "run" in file.entities}
-    kept = [file for file in files if "run" in file.entities or without_run(file) not in by_run]
+    def is_summary(file: BidsFile) -> bool:
+        added = {
+            other.path: other.entities.keys() - file.entities.keys()
+            for other in maps_of[participant_of(file.entities)]
+            if layout.applies_to(file.entities, other.entities)
+        }
+        parts = {path: keys for path, keys in added.items() if keys and keys <= run_keys}
+        # A single other acquisition, such as acq-fast, is a sibling and no part.
+        is_sum = len(parts) > 1 or any("run" in keys for keys in parts.values())
+        return is_sum and not selected.isdisjoint(parts)
+
+    kept = [file for file in files if not is_summary(file)]
     if len(kept) < len(files):
-        log.warning("%d maps that sum up a person's runs are left out.", len(files) - len(kept))
+        log.warning(
+            "%d maps that sum up a person's runs or sessions are left out.", len(files) - len(kept)
+        )
     return kept
 
 

@@ -12,6 +12,7 @@ from bids_painpredict.errors import DataError, UserError
 from bids_painpredict.inputs.digests import digest_of
 from bids_painpredict.inputs.images.listing import ImageRun, Location
 from bids_painpredict.inputs.layout import BidsFile, parse_name
+from bids_painpredict.inputs.native_space import refuse_native
 from bids_painpredict.inputs.scans.atlases import BUNDLED, DATA, Atlases
 from bids_painpredict.inputs.scans.images import Image, open_image, read_volume
 from bids_painpredict.inputs.scans.input_kind import refuse_oversized
@@ -31,6 +32,8 @@ USUAL_CENTRE = np.array([0.0, -20.0, 13.0])
 MAX_OFFSET_MM = 20.0
 MIN_ON_BRAIN = 0.97
 MIN_COVERED = 0.5
+USUAL_FLOOR_MM = -50.0  # the lowest slice of SPM's box
+MIN_FILLED = 0.9  # of its slices, by an image with no mask
 
 
 @cache
@@ -72,7 +75,12 @@ class Placement:
         if not seen.any() or (on_brain := self._near[seen].mean()) >= MIN_ON_BRAIN:
             return None
         covered = min(1, np.count_nonzero(self._brain & seen) * self._share_per_point)
-        offset = np.linalg.norm(self._points @ seen / seen.sum() - USUAL_CENTRE)
+        shift = self._points @ seen / seen.sum() - USUAL_CENTRE
+        floor = self._points[2, seen].min()
+        if seen[self._points[2] >= floor].mean() >= MIN_FILLED:
+            # A box that lacks the cerebellum has its centre higher, by half of what it lacks.
+            shift[2] -= np.clip(shift[2], 0, max(floor - USUAL_FLOOR_MM, 0) / 2)
+        offset = np.linalg.norm(shift)
         if covered >= MIN_COVERED and offset <= MAX_OFFSET_MM:
             return None
         return (
@@ -119,6 +127,9 @@ class ImageAtlases:
         atlas = atlases.for_file(file, ASSUMED_SPACE)
         elsewhere = Placement(atlas.labels.shape, atlas.grid.affine).fault(atlas.labels > 0)
         return replace(atlas, space=None) if elsewhere else atlas
+
+    def refuse_native(self, image: Image, run: ImageRun, signatures: Signatures) -> None:
+        refuse_native(image, self._space, self.for_run(run), self._atlases, signatures)
 
     def expects_template(self, atlas: Atlas, grid: Grid) -> bool:
         """An atlas that the user made on the images' own grid vouches for them."""
@@ -188,24 +199,28 @@ class Sampler:
             )
         if any(not 0 <= (volume or 0) < image.count for volume in wanted):
             raise DataError(f"{image.path} has only the volumes 1 to {image.count}. Name those.")
-        refuse_oversized(image.path, len(wanted), self.atlases.for_run(next(iter(wanted.values()))))
+        first_run = next(iter(wanted.values()))
+        self.atlases.refuse_native(image, first_run, self.signatures)
+        refuse_oversized(image.path, len(wanted), self.atlases.for_run(first_run))
         grid, sampled = Grid.of(image.shape, image.affine), {}
         for index, volume in enumerate(image.volumes(self._threads if image.count > 1 else 1)):
             for key in {index, index or None} & wanted.keys():
-                sampled[key] = self._sample(volume, grid, self.atlases.for_run(wanted[key]))
+                sampled[key] = self._sample(image, volume, grid, self.atlases.for_run(wanted[key]))
         return sampled
 
-    def _sample(self, volume: Array, grid: Grid, atlas: Atlas) -> Sampled:
+    def _sample(self, image: Image, volume: Array, grid: Grid, atlas: Atlas) -> Sampled:
         with self._preparing:
             resample, placement = self._prepare(atlas, self.atlases.whole_brain(atlas), grid)
         finite = np.isfinite(volume)
         if not finite.all():
             volume = np.where(finite, volume, 0)
-        present, digest = volume != 0, digest_of([volume])
+        digest = digest_of([volume])  # of the values as stored, by which saved models know them
+        volume = image.with_exact_zeros(volume)
+        present = volume != 0
         volume = smoothed(volume, grid.affine, self._fwhm)
         projections = None
         if self.signatures:
-            maps = self.signatures.on_grid(grid.shape, grid.affine)
+            maps = self.signatures.on_grid(grid.shape, grid.affine, atlas.space)
             projections = maps.project_image(volume, present)
         values = resample(volume)
         values[~resample.inside] = 0

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,13 @@ from bids_painpredict.inputs.layout import (
     BidsFile,
     applies_to,
     canonical,
+    named_space,
     parse_name,
     participant_of,
 )
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.discovery import STANDARD_SPACES, Source
-from bids_painpredict.inputs.scans.images import read_volume
+from bids_painpredict.inputs.scans.images import IMAGE_ENDING, open_image, read_volume
 from bids_painpredict.inputs.tables import find_column, numbers, read_table, require_column
 from bids_painpredict.notes import note
 from bids_painpredict.study import Atlas, GridAtlas
@@ -65,7 +67,14 @@ class Atlases:
     @property
     def space(self) -> str | None:
         """The space that the atlas asks for, if it names one."""
-        return self.model_atlas.space if self.model_atlas else _named_space(Path(self.option))
+        return self.model_atlas.space if self.model_atlas else named_space(Path(self.option))
+
+    @cached_property
+    def declared_space(self) -> str | None:
+        """The space of an atlas that everyone shares, by its file's name or header."""
+        if self.personal or self.model_atlas:
+            return None
+        return open_image(Path(self.option)).space if self._is_path else STANDARD_SPACES[0]
 
     def check(self, spaces: Collection[str | None]) -> None:
         """Fail before any older output is replaced, if the fault would strike every run."""
@@ -121,14 +130,9 @@ class Atlases:
 
     def _load(self, path: Path) -> Atlas:
         if path not in self._loaded:
-            name = re.sub(r"\.nii(\.gz)?$", "", Path(self.option).name)
+            name = re.sub(r"(?i)\.nii(\.gz)?$", "", Path(self.option).name)
             self._loaded = {path: read_atlas(path, name)}
         return self._loaded[path]
-
-
-def _named_space(path: Path) -> str | None:
-    entities = parse_name(path).entities
-    return entities.get("space") or entities.get("tpl")
 
 
 def _personal_path(option: str, scan: BidsFile) -> Path:
@@ -178,12 +182,12 @@ def read_atlas(path: Path, name: str) -> GridAtlas:
         steps = np.maximum(1, np.rint(FINEST_MM / np.linalg.norm(affine[:3, :3], axis=0)))
         labels = labels[tuple(slice(None, None, int(step)) for step in steps)].copy()
         affine = affine @ np.diag([*steps, 1])
-    return GridAtlas(name, tuple(names.values()), labels, affine, space=_named_space(path))
+    return GridAtlas(name, tuple(names.values()), labels, affine, space=named_space(path))
 
 
 def find_table(image: Path) -> Path:
     """The table of the same name, or else the most specific one that the image inherits."""
-    beside = image.with_name(image.name.removesuffix(".gz")).with_suffix(".tsv")
+    beside = image.with_name(IMAGE_ENDING.sub("", image.name) + ".tsv")
     if beside.exists() or beside.is_symlink():
         return beside
     entities = parse_name(image).entities
@@ -197,7 +201,7 @@ def find_table(image: Path) -> Path:
         ]
         if fitting:
             return max(fitting, key=lambda table: len(table.entities)).path
-        if not folder.name.startswith(("sub-", "ses-", "anat", "func")):
+        if not folder.name.startswith(("sub-", "ses-", "tpl-", "cohort-", "anat", "func")):
             break
     raise MissingInputError(
         f"{beside} does not exist. Write it, with the columns index and name for each region."

@@ -15,6 +15,7 @@ import numpy as np
 from isal import igzip, isal_zlib
 
 from bids_painpredict.errors import DataError, MissingInputError
+from bids_painpredict.inputs.layout import named_space
 from bids_painpredict.inputs.reading import damaged, opening
 from bids_painpredict.inputs.unreadable import refuse_other_format
 from bids_painpredict.study import Array
@@ -23,6 +24,8 @@ MAX_VOLUMES = 20_000
 MAX_GRID_VOXELS = 100_000_000
 DAMAGE: Any = (zlib.error, isal_zlib.error, nib.spatialimages.HeaderDataError)
 SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
+SCANNER = "scanner"
+SPACE_OF_CODE = {1: SCANNER, 4: "MNI152"}  # the other codes of an sform name no particular space
 IMAGE_ENDING = re.compile(r"(\.dscalar)?\.(nii|img|hdr)(\.gz)?$", re.I)
 
 
@@ -35,6 +38,7 @@ class Image:
     count: int
     affine: Array
     tr: float | None
+    space: str | None  # as its name says, or else its header
     _proxy: Any
 
     def volumes(self, threads: int = 1) -> Iterator[Array]:
@@ -52,6 +56,12 @@ class Image:
                 yield self._decode(data)
             # The checksum is verified only by reading past the end.
             _ = ahead.result() if ahead else file.read(size)
+
+    def with_exact_zeros(self, volume: Array) -> Array:
+        """One of its volumes. Zero means no data, and integers with an intercept just miss it."""
+        if not self._proxy.inter or self._proxy.dtype.kind == "f":
+            return volume
+        return np.where(np.abs(volume) <= abs(self._proxy.slope) / 2, np.float32(0), volume)
 
     def _decode(self, data: bytes) -> Array:
         volume = np.frombuffer(data, self._proxy.dtype).reshape(self.shape, order="F")
@@ -79,9 +89,9 @@ def open_image(path: Path) -> Image:
         path.stat()  # or a missing half of a pair would be blamed on the other
         _refuse_half_a_pair(path)
         refuse_other_format(path)
+        if nib.Cifti2Image.path_maybe_image(path)[0]:
+            raise DataError(f"{path} is a CIFTI file, but a NIfTI volume is needed here. Give one.")
         image: Any = nib.load(files_of_image(path)[0])
-    if isinstance(image, nib.Cifti2Image):
-        raise DataError(f"{path} is a CIFTI file, but a NIfTI volume is needed here. Give one.")
     if isinstance(image, nib.AnalyzeImage) and not isinstance(image, nib.Nifti1Pair):
         raise DataError(
             f"{path} is an Analyze 7.5 image, whose header does not tell left from right. "
@@ -98,15 +108,17 @@ def open_image(path: Path) -> Image:
             f"{path} has the shape {image.shape}, past the limit of {MAX_VOLUMES:,} volumes of "
             f"{MAX_GRID_VOXELS:,} voxels. Split the run, or resample it."
         )
-    if not (image.header["sform_code"] or image.header["qform_code"]):
+    code = int(image.header["sform_code"] or image.header["qform_code"])
+    if not code:
         raise DataError(
             f"{path} has neither an sform nor a qform, so its position, and which side is left, "
             "are unknown. Export it again with its orientation."
         )
     if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
         raise DataError(f"{path} has no usable affine. Correct the sform in its header.")
-    data = files_of_image(path)[-1]
-    return Image(data, (x, y, z), count, image.affine, _header_tr(image.header), image.dataobj)
+    data, tr = files_of_image(path)[-1], _header_tr(image.header)
+    space = named_space(path) or SPACE_OF_CODE.get(code)
+    return Image(data, (x, y, z), count, image.affine, tr, space, image.dataobj)
 
 
 def files_of_image(path: Path) -> list[Path]:
@@ -155,4 +167,4 @@ def read_volume(path: Path) -> tuple[Array, Array]:
     if image.count != 1:
         raise DataError(f"{path} has {image.count} volumes. Give an image with one.")
     (volume,) = image.volumes()
-    return volume, image.affine
+    return image.with_exact_zeros(volume), image.affine

@@ -85,6 +85,8 @@ class ParcelSeries(InputKind):
 
     def preference(self, file: BidsFile, wanted: Wanted) -> Preference:
         fits = wanted.atlas in (None, parcellation_of(file)) and not wanted.signatures
+        if fits and wanted.selection.space_name == file.entities.get("space") == CIFTI_SPACE:
+            return Preference.ASKED_FOR  # as much as the dense series beside them
         return Preference.PARCELLATED if fits else Preference.UNFIT
 
     def is_denoised(self, file: BidsFile) -> bool:

@@ -143,7 +143,7 @@ def derivative_kind(dataset: Dataset, wanted: Wanted) -> InputKind | None:
 
     def rank(offer: tuple[InputKind, BidsFile]) -> tuple[bool, int]:
         kind, file = offer
-        return not query.matches(file.entities, VERSION_ENTITIES), kind.preference(file, wanted)
+        return not query.matches_file(file, VERSION_ENTITIES), kind.preference(file, wanted)
 
     for participant in dataset.participants():
         offers = [

@@ -13,6 +13,7 @@ import numpy as np
 
 from bids_painpredict.errors import DataError, UserError
 from bids_painpredict.inputs import layout
+from bids_painpredict.inputs.cifti import is_cifti, series_start
 from bids_painpredict.inputs.layout import IMAGE_EXTENSIONS, BidsFile
 from bids_painpredict.inputs.reading import generator_of, json_number, read_json
 from bids_painpredict.inputs.scans.confounds import FMRIPREP_ENDINGS
@@ -43,10 +44,12 @@ def _is_from_fmriprep(source: Source) -> bool:
 
 
 def recorded_metadata(source: Source) -> dict[str, Any]:
-    """The scan's own sidecars, and what its pipeline keeps elsewhere."""
+    """The scan's own sidecars and CIFTI header, and what its pipeline keeps elsewhere."""
     metadata = source.metadata()
     if source.is_denoised and (sidecar := source.companion(*DENOISED_SIDECARS)):
         metadata = read_json(sidecar) | metadata
+    if is_cifti(source.file.path) and (start := series_start(source.file.path)):
+        metadata = {"StartTime": start} | metadata
     if "StartTime" not in metadata and _is_from_fmriprep(source):
         for file in _preprocessed_files(source):
             if file.path.name.endswith("desc-preproc_bold.json") and file.path.exists():
