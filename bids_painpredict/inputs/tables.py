@@ -24,6 +24,8 @@ MAX_TITLE_LINES = 30
 MISSING = frozenset({"", "n/a", "N/A", "N/a", "#N/A", "NaN", "nan", "NAN"})
 # Among text these may be meant: NA can name the nucleus accumbens, and None a condition.
 MISSING_AMONG_NUMBERS = frozenset({"NA", "na", "NULL", "null", "None", "none", "-", "."})
+NOT_AVAILABLE = ("NA", "na", "<NA>", "N.A.", "n.a.")
+SUMMARY_ROW = re.compile("(grand )?total|sum|mean|average|median|sd|std", re.I)
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 PREFIXES = {"participant_id": "sub-", "session_id": "ses-"}
@@ -100,6 +102,19 @@ def _mark_missing(cells: list[str]) -> list[str | None]:
         if all(map(NUMBER.fullmatch, rest)):
             missing = MISSING | MISSING_AMONG_NUMBERS
     return [None if cell in missing else cell for cell in cells]
+
+
+def with_na_missing(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of people or samples, with None for NA, which R writes for a missing class."""
+    is_na = table.isin(NOT_AVAILABLE)
+    unit = "" if any(table.index.names) else "line "
+    for name in table.columns[is_na.any()]:
+        note(
+            f'{path_of(table)} has NA in column "{name}", for {unit}'
+            f"{listed(table.index[is_na[name]])}. It is read as missing. If it names a class, "
+            "rename it."
+        )
+    return table.mask(is_na, None) if is_na.any(axis=None) else table
 
 
 def path_of(table: pd.DataFrame | pd.Series) -> str:
@@ -257,7 +272,17 @@ def _index_by(table: pd.DataFrame, keys: list[str], columns: Sequence[str] | Non
     # A row that names nobody and gives no value, such as a footnote, is of no consequence.
     named = table[key_columns].map(lambda cell: bool(LABEL.fullmatch(cell or ""))).all(axis=1)
     rows = table[named | values.notna().any(axis=1)]
+    for line, label in rows[key_columns[0]].dropna().items():
+        if SUMMARY_ROW.fullmatch(label.rstrip(":")):
+            note(f'Line {line} of {path}, "{label}", sums up the other rows, and is left out.')
+            rows = rows.drop(line)
     values = values.loc[rows.index].set_index([entity_labels(rows, key) for key in keys])
+    # Only the columns that were asked for are worth a remark.
+    values = (
+        values.mask(values.isin(NOT_AVAILABLE), None)
+        if columns is None
+        else with_na_missing(values)
+    )
     groups = values.groupby(level=keys, sort=False)
     for name in values if values.index.has_duplicates else ():
         if (clashes := groups[name].nunique() > 1).any():

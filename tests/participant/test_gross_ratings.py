@@ -23,6 +23,9 @@ VAS, NRS, FLOOR = [47, 51, 75, 33, 14, 99, 82], [3, 5, 2, 7, 6, 4], [0] * 9
         ([-2, 0, 120, 200], [-99]),
         (VAS, [-999, 999, 5500]),
         (NRS, [-99, -9]),
+        (VAS, [-1, -999]),
+        ([0, 0.4, 1], [-1]),
+        ([], [-1, -1]),
         ([-3, 2, -1, 4, 0], [-99]),
         ([*FLOOR, 90], [-999, 999]),
         ([], [-999, -999]),
@@ -43,7 +46,10 @@ def test_gross_values_are_named_and_left_out(caplog, true, gross):
         ([40, 60, 50, 600, 700, 650], DeclaredScale()),
         ([120, 640, 888, 999], DeclaredScale()),
         ([-99, -60, -9, 20, 99], DeclaredScale()),
-        ([-1, 0, 3, 8], DeclaredScale()),
+        ([-1, 0, 3, 8], DeclaredScale(-10, 10)),
+        ([-1, -2, 3, 8], DeclaredScale()),
+        ([-1, 0, 1, 1], DeclaredScale()),
+        ([-1, 1, 1, -1], DeclaredScale()),
         ([*NRS, 999, -999], DeclaredScale(-1000, 1000)),
     ],
 )
@@ -64,6 +70,26 @@ def test_a_code_in_a_recording_does_not_enter_the_mean(study, caplog):
     assert run.ratings() == {0: 30, 2: 30}
     assert "-999" in caplog.text
     assert run.status["GrossRatings"] == 25
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_kept"),
+    [("4 7", "0 9", False), ("4 7", "-3 2", True), ("4 7", "-999 2", False), ("0 1", "3 9", False)],
+)
+def test_other_runs_tell_whether_minus_one_is_a_rating(study, caplog, first, second, is_kept):
+    events = "onset duration trial_type vas / 10 4 a -1 / 40 4 a {} / 70 4 a {}"
+    run = study.add_parcels(events=rows(events.format(*first.split())))
+    study.add_parcels("sub-02_task-pain", events=rows(events.format(*second.split())))
+    study.add_parcels("sub-02_task-mood", events=rows(events.format(-5, 5)))
+    assert study.run("--participant-label", "01") == 0
+    assert (10 in run.ratings(), run.status["GrossRatings"]) == (is_kept, 1 - is_kept)
+    assert is_kept or "no negative value but -1" in caplog.text
+
+
+def test_minus_one_in_a_recording_does_not_enter_the_mean(study):
+    run = add_recording(study, "stim.tsv.gz", [30] * 15 + [-1] * 5)
+    assert study.run("--lag", "0") == 0
+    assert run.ratings() == {0: 30}
 
 
 def test_a_code_among_the_participants_scores(tmp_path, caplog):

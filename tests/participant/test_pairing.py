@@ -1,7 +1,8 @@
-"""Pairing from a file's structure, under names that say nothing. Suggestions are run."""
+"""Each stimulus gets its own rating or none. The options that messages suggest are run."""
 
 import re
 import shlex
+from math import nan
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -104,22 +105,36 @@ def test_kinds_that_only_their_columns_tell_apart(read):
 @pytest.mark.parametrize(
     "cycle",
     [
-        "a 10, x 2, y 5, rating 4*",
+        "a 10, RampDown 2, delay_2 5, PainRating 4*",
+        "fixation 0, a 10, fixation 3, Urteil 4*",
         "a 10, 5, isi 10, prompt 1, rating 4*",
-        "a 10, x 3, other_rating 4, r 4*, y 12",
-        "a 10, x 3, x 3, rating 4*, x 3",
+        "a 10, a_offset 3, other_rating 4, r 4*, y 12",
+        "cue 0, a 10, cue 3, fixation 3, outcomerating 4*, x 3",
     ],
 )
-def test_a_trials_own_phases_are_passed_over(read, cycle):
+def test_pauses_and_other_scales_are_passed_over(read, cycle):
     explicit = ["--rating-events", "trial_type=r"] if " r " in cycle else []
     assert read(events(cycle), *only("a"), *explicit) == trials_at(0)
+
+
+@pytest.mark.parametrize(
+    ("cycle", "option"),
+    [
+        ("a 10, x 2, y 5, rating 4*, z 9, rating 4+", "--pause-events trial_type=x,y"),
+        ("a 10, x 3, x 3, rating 4*, x 3", "--pause-events trial_type=x"),
+        ("a 10, r 10*", "--rating-events trial_type=r"),
+    ],
+)
+def test_rows_that_may_be_stimuli_need_an_option(read, cycle, option):
+    assert re.search(rf"add {option}(\.|$)", read(events(cycle), *only("a")))
+    assert read(events(cycle), *only("a"), *option.split()) == trials_at(0)
 
 
 @pytest.mark.parametrize(
     ("cycle", "header", "onset"),
     [
         ("fixation 9, cue 2, it's,hot 10, isi 4, rating 4*", "trial_type", 11),
-        ("x n/a 2, a 4# 10, y n/a 3, rating n/a 4*", "trial_type level", 2),
+        ("x n/a 2, a 4# 10, delay n/a 3, rating n/a 4*", "trial_type level", 2),
         ("a 10, r 4*", "trial_type", 0),
         ("cue 2*, a 10*, rating 4*, recovery 9*", "trial_type", 2),
         ("c cue 2*, c a 10*, c rating 4*", "trial_type phase", 2),
@@ -141,7 +156,7 @@ def test_a_suggestion_gives_the_right_trials(read, cycle, header, onset):
         ("# 2*, # 8*, # 4*", "trial"),
     ],
 )
-def test_no_filter_is_guessed(read, cycle, header):
+def test_doubtful_stimuli_are_asked_for(read, cycle, header):
     assert re.search(r"--stimulus-events \w+=KIND", read(events(cycle, header)))
 
 
@@ -160,6 +175,65 @@ def test_names_and_lengths_do_not_matter(read, names, first, second):
     text = events(f"{cue} 2, {control} {first}, fixation 9, {cue} 2, {rated} {second}, rating 4*")
     assert "no rating" in read(text, *only(control))
     assert read(text, "--design", "trials", *suggestion(read(text))) == trials_at(first + 13)
+
+
+STIMULI = [
+    "vibrating",
+    "pulsating heat",
+    "offset_analgesia",
+    "high_rate",
+    "Kälte",
+    "rescue",
+    "bite",
+]
+TRIAL = st.tuples(st.booleans(), st.sampled_from(["answered", "n/a", "no row"]))
+
+
+@settings(
+    max_examples=150,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(
+    trials=st.lists(TRIAL, max_size=8),
+    kinds=st.permutations([*STIMULI, "heat"]),
+    seconds=st.lists(st.integers(0, 12), min_size=2, max_size=2),
+    before=st.lists(st.sampled_from(["fixation", "cue_high", "Hinweis"]), max_size=2),
+    between=st.lists(st.sampled_from(["ramp_down", "delay", "isi", "unp_rating"]), max_size=3),
+    rating_row=st.sampled_from([None, "rating", "pain_rating", "VAS", "response"]),
+)
+def test_the_pairing_is_the_true_one(read, trials, kinds, seconds, before, between, rating_row):
+    """Two kinds of stimulus, of which one is selected. Each rating is its trial's number."""
+    lines, truth = ["onset\tduration\ttrial_type\tvas"], {}
+    for number, (is_other, answer) in enumerate([*trials, (True, "answered")]):
+        rating = number if answer == "answered" else "n/a"
+        trial = [(name, 1, "n/a") for name in before]
+        trial.append((kinds[is_other], seconds[is_other], "n/a" if rating_row else rating))
+        trial += [(name, 2, "n/a") for name in between]
+        trial += [(rating_row or "rating", 3, rating if rating_row else "n/a")] * (
+            answer != "no row"
+        )
+        onset = 40 * number
+        for name, duration, value in trial:
+            lines.append(f"{onset}\t{duration}\t{name}\t{value}")
+            onset += duration
+        if not is_other and answer == "answered":
+            truth[40 * number + len(before)] = number
+    paired = read("\n".join(lines), *only(kinds[0]))
+    if truth:
+        assert {onset: value for onset, value in paired.items() if value >= 0} == truth
+    else:
+        assert re.search("No event|no rating", paired)
+
+
+def test_a_stimulus_named_like_a_pause_keeps_its_rating(read):
+    text = (
+        "onset duration trial_type vas / 0 4 heat n/a / 5 3 rating 1 / 20 4 heat_cue n/a / "
+        "25 3 rating 2 / 40 4 heat n/a / 60 4 heat_cue n/a / 65 3 rating 3 / 80 4 heat n/a / "
+        "85 3 rating 4"
+    )
+    assert read(rows(text), *only("heat")) == pytest.approx({0: 1, 40: nan, 80: 4}, nan_ok=True)
 
 
 def test_events_in_beh_are_pointed_at(study, caplog):

@@ -82,6 +82,32 @@ def test_an_unreadable_or_ambiguous_table_names_the_cause(tmp_path, content, wor
     assert "t.tsv" in str(caught.value)
 
 
+def test_na_among_classes_is_missing_and_named(study, caplog):
+    text = rows("participant_id outcome / 01 good / 02 NA / 03 None")
+    people = read_participant_table(write(study.bids / "participants.tsv", text), ["outcome"])
+    assert people["outcome"].dropna().to_dict() == {"sub-01": "good", "sub-03": "None"}
+    assert 'participants.tsv has NA in column "outcome", for sub-02' in caplog.text
+
+    run = study.add_parcels(events=rows("onset duration kind / 10 4 hot / 40 4 NA / 70 4 warm"))
+    assert study.run("--target-column", "kind") == 0
+    assert run.status["Samples"] == 2
+    assert 'NA in column "kind", for line 3' in caplog.text
+
+
+def test_a_row_of_dashes_is_no_event(study, caplog):
+    run = study.add_parcels(events=rows("onset duration vas / - - - / 10 4 1 / 40 4 2"))
+    assert study.run("--design", "trials") == 0
+    assert run.ratings() == {10: 1, 40: 2}
+    assert "no onset" not in caplog.text
+
+
+def test_a_row_of_totals_is_nobody(tmp_path, caplog):
+    text = rows("participant_id age / sub-01 20 / sub-total 30 / Total 50 / Mean: 25")
+    people = read_participant_table(write(tmp_path / "participants.tsv", text))
+    assert list(people.index) == ["sub-01", "sub-total"]
+    assert '"Total"' in caplog.text
+
+
 def test_a_participant_may_have_only_one_row(tmp_path):
     path = write(tmp_path / "participants.tsv", rows("participant_id age / sub-01 20 / 01 21"))
     with pytest.raises(DataError, match="more than one row for sub-01"):

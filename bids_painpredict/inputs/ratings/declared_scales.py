@@ -80,22 +80,24 @@ class DeclaredScale:
     def ends(self) -> tuple[float, float]:
         return self.low, self.high
 
-    def count_faults(self, values: Array) -> int:
-        """How many values `screen` sets aside, apart from the codes for no answer."""
-        return int(np.sum(self._faults(values)))
+    def count_faults(self, values: Array, screened: Array) -> int:
+        """How many values `screen` has set aside, apart from the declared codes for no answer."""
+        return int(
+            np.sum(np.isnan(screened) & ~np.isnan(values) & ~np.isin(values, self.unanswered))
+        )
 
-    def _faults(self, values: Array) -> tuple[Array, Array]:
-        """The values that lie outside the scale, and the gross ones among the rest."""
+    def screen(
+        self, values: Array, owner: object, study_ratings: Callable[[], Array] = lambda: np.zeros(0)
+    ) -> Array:
+        """`values` with NaN for each that is no rating on this scale.
+
+        `study_ratings` reads the other runs' ratings, and is called only to judge a lone -1.
+        """
         values = np.where(np.isin(values, self.unanswered), np.nan, values)
         outside = (values < self.low) | (values > self.high)
         # An end of the scale that is declared vouches for all the values on its side.
         open_ended = np.isinf(np.where(values < 0, self.low, self.high))
-        return outside, gross_values(np.where(outside, np.nan, values)) & open_ended
-
-    def screen(self, values: Array, owner: object) -> Array:
-        """`values` with NaN for each that is no rating on this scale."""
-        values = np.where(np.isin(values, self.unanswered), np.nan, values)
-        outside, gross = self._faults(values)
+        outliers = outlying_values(np.where(outside, np.nan, values)) & open_ended
         if outside.any():
             shown = (f"{value:g}" for value in np.unique(values[outside]))
             fault = (
@@ -106,19 +108,31 @@ class DeclaredScale:
                 raise DataError(f"{fault} None is left. Correct the ratings or the sidecar.")
             note(f"{fault} They are left out.")
         advice = "declare Minimum and Maximum in the sidecar."
-        if gross.any():
-            shown = (f"{value:g}" for value in np.unique(values[gross]))
+        if outliers.any():
+            shown = (f"{value:g}" for value in np.unique(values[outliers]))
             note(
-                f"{owner} has {gross.sum()} value(s) far from any rating: {listed(shown)}. They "
+                f"{owner} has {outliers.sum()} value(s) far from any rating: {listed(shown)}. They "
                 f"are left out as missing. If they are true, {advice}"
             )
-        values = np.where(outside | gross, np.nan, values)
-        if np.isinf(self.low) and np.unique(values[values < 0]).tolist() in ([-1], [-9]):
-            note(
-                f"{owner} has no negative value but {np.nanmin(values):g}, which is kept. If "
-                f"it means no answer, {advice}"
-            )
-        return values
+        values = np.where(outside | outliers, np.nan, values)
+        negatives = np.unique(values[values < 0]).tolist()
+        if np.isfinite(self.low) or negatives not in ([-1], [-9]):
+            return values
+        lone = f"{owner} has no negative value but {negatives[0]:g}"
+        if negatives == [-9] or _is_bipolar(np.append(values, study_ratings())):
+            note(f"{lone}, which is kept. If it means no answer, {advice}")
+            return values
+        count = np.sum(values == -1)
+        note(
+            f"{lone}, so these {count} value(s) are left out as missing. If they are true, {advice}"
+        )
+        return np.where(values == -1, np.nan, values)
+
+
+def _is_bipolar(values: Array) -> bool:
+    """Whether -1 lies on the scale: other values are negative too, or all are -1, 0 and 1."""
+    distinct = set(values[np.isfinite(values) & ~outlying_values(values)].tolist()) - {-1}
+    return min(distinct, default=0) < 0 or distinct in ({1}, {0, 1})
 
 
 def screen_scores(cells: pd.Series, bids_dir: Path) -> pd.Series:
@@ -130,7 +144,7 @@ def screen_scores(cells: pd.Series, bids_dir: Path) -> pd.Series:
     return cells.mask(np.isfinite(values) & np.isnan(screened), None)
 
 
-def gross_values(values: Array) -> Array:
+def outlying_values(values: Array) -> Array:
     """Which values are missing codes, or slips such as 5500 among ratings from 0 to 100."""
     slips = np.abs(values) >= _smallest_slip(values[_ordinary(values)])
     return slips | missing_codes(np.where(slips, np.nan, values))

@@ -2,15 +2,22 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.errors import DataError, SkippedRun
-from bids_painpredict.inputs.ratings.declared_scales import describe_column, rating_column
+from bids_painpredict.errors import DataError, SkippedRun, UserError
+from bids_painpredict.inputs.layout import Dataset
+from bids_painpredict.inputs.ratings.declared_scales import (
+    DeclaredScale,
+    describe_column,
+    rating_column,
+)
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.tables import (
@@ -20,6 +27,7 @@ from bids_painpredict.inputs.tables import (
     read_table,
     require_column,
     same_label,
+    with_na_missing,
 )
 from bids_painpredict.signals.alignment import JITTER, Timing
 from bids_painpredict.study import Array
@@ -35,6 +43,7 @@ class Events:
     onsets: Array
     durations: Array
     sidecar: Mapping[str, Any]
+    task: tuple[Dataset, str | None] | None = None  # where the other runs' events are
 
     def column(self, name: str) -> str:
         """The file's spelling of a column without which the run is skipped."""
@@ -55,6 +64,12 @@ class Events:
         cells = self.table[column].dropna()
         return len(cells) > 0 and np.isnan([as_number(cell) for cell in cells]).all().item()
 
+    def screen(self, ratings: Array, column: str, scale: DeclaredScale) -> Array:
+        """One run cannot always tell a code from a rating, so the task's other runs have a say."""
+        if not (task := self.task):
+            return scale.screen(ratings, self.path)
+        return scale.screen(ratings, self.path, lambda: _ratings_of_task(*task, column))
+
     def matching(self, filters: Sequence[str]) -> Array:
         """The rows for which every COLUMN or COLUMN=VALUE[,VALUE] holds."""
         rows = np.ones(len(self.table), bool)
@@ -63,7 +78,7 @@ class Events:
             rows &= cells.notna().to_numpy()
             if equals:
                 wanted = _named_values(values)
-                rows &= [same_label(str(cell)) in wanted for cell in cells]
+                rows &= np.array([same_label(str(cell)) in wanted for cell in cells], bool)
         return rows
 
     def offers(self, filters: Sequence[str]) -> str:
@@ -143,10 +158,25 @@ def read_events(source: Source) -> Events | None:
         ):
             raise DataError(f"{path} and {twin.path.name} both apply to one run. Remove one.")
     entities = {**files[-1].entities, **source.entities}
-    return parse_events(path, table, dataset.metadata(entities, "events"))
+    events = parse_events(path, table, dataset.metadata(entities, "events"))
+    return replace(events, task=(dataset, source.entities.get("task")))
+
+
+@lru_cache(maxsize=16)  # a Dataset lasts for one command
+def _ratings_of_task(dataset: Dataset, task: str | None, column: str) -> Array:
+    """The numbers in this column of everyone's events, whoever is selected."""
+    ratings: list[float] = []
+    whole = Dataset(dataset.root)  # an index holds only the selected people
+    for file in (file for person in whole.participants() for file in whole.files_of(person)):
+        if (file.suffix, file.extension, file.entities.get("task")) == ("events", ".tsv", task):
+            with suppress(UserError):  # that file's own run names its fault
+                table = read_table(file.path)
+                ratings += map(as_number, table[require_column(table, column)])
+    return np.array(ratings)
 
 
 def parse_events(path: Path, table: pd.DataFrame, sidecar: Mapping[str, Any]) -> Events:
+    table = with_na_missing(table).dropna(how="all")  # as a row of dashes for units is
     if table.empty:
         return Events(path, table, np.zeros(0), np.zeros(0), sidecar)
     for name in ("onset", "duration"):

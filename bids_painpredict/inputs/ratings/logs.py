@@ -4,8 +4,8 @@ import numpy as np
 
 from bids_painpredict.errors import DataError, SkippedRun
 from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
+from bids_painpredict.inputs.ratings.pairing import refuse_phases, select_stimuli
 from bids_painpredict.inputs.ratings.rows import Rows
-from bids_painpredict.inputs.ratings.stimuli import refuse_phases, select_stimuli
 from bids_painpredict.inputs.tables import find_column, numbers
 from bids_painpredict.signals import alignment
 from bids_painpredict.signals.alignment import Timing
@@ -45,7 +45,7 @@ def continuous_ratings(rows: Rows, scale: DeclaredScale, timing: Timing) -> tupl
         raise SkippedRun(DataError(f"No rated row of {events.path} matches --rating-events."))
     events.refuse_outside(log & rows.valued, timing)
     logged = numbers(events.table[rows.column][log])
-    values = scale.screen(logged, events.path)
+    values = events.screen(logged, str(rows.column), scale)
     onsets, durations = events.onsets[log], events.durations[log]
     clashes = (np.diff(onsets) == 0) & (np.abs(np.diff(values)) > 0)
     scales = set(rows.kinds[log & rows.named_rating])
@@ -58,4 +58,4 @@ def continuous_ratings(rows: Rows, scale: DeclaredScale, timing: Timing) -> tupl
     events.refuse_overlapping(log, timing)
     times = timing.times - rows.options.lag
     ratings = alignment.ratings_at(times, onsets, durations, values, timing.tr)
-    return (ratings, scale.count_faults(logged))
+    return ratings, scale.count_faults(logged, values)

@@ -1,20 +1,26 @@
-"""Which rating belongs to each stimulus.
+"""Which rows are the stimuli, and which rating belongs to each.
 
-A stimulus that was never rated must not take the rating of another, even of one that the filters
-leave out. So the search for a rating stops at any row that may be a stimulus.
+Ratings stand either on the stimuli's rows or on rating rows. A stimulus takes the first rating row
+after it, if only pauses and other scales lie between. Any other row may be a stimulus, selected or
+not, so it ends the search. What these rules leave open is refused.
 """
 
-from collections import Counter
+import shlex
 from dataclasses import dataclass
 
 import numpy as np
 
-from bids_painpredict.inputs.ratings.rows import Rows, most
+from bids_painpredict.errors import DataError, SkippedRun
+from bids_painpredict.inputs.ratings.rows import CUE_NAME, PAUSE_NAME, RATING_NAME, Rows, most
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.tables import find_column
 from bids_painpredict.study import Array
 
 NONE = -1
-LONGEST_JOIN = 2.0  # seconds between the end of a stimulus and a phase that goes on from it
-SHORTEST_BLOCK = 10.0  # seconds; a ramp or a wait for the rating is hardly ever this long
+# Rows that only hold ratings follow a stimulus all but always. Stimuli follow each other by chance.
+MIN_SHARE_THAT_FOLLOWS = 0.8
+MIN_CHANGES = 2  # of the rating, to see that it changes only from trial to trial
+EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -24,141 +30,240 @@ class Trials:
     stimuli: Array
     answers: Array  # holds the rating, if the trial was answered; may be the stimulus itself
     movements: Array  # the first later row at which any rating was made
-    unclaimed: int  # ratings on rows of their own that belong to none of these trials
-    choices: list[Array]  # for each trial, all the later rows that may hold its rating
+    unclaimed: Array  # a mask of the ratings on rating rows that belong to none of these trials
+
+
+def select_stimuli(rows: Rows, target_column: str | None = None) -> Array:
+    """The rows that the filters pick or, with no filter, the kinds that hold ratings."""
+    events = rows.events
+    filters = rows.options.stimulus_events + ((target_column,) if target_column else ())
+    chosen = events.matching(filters)
+    if not chosen.any():
+        raise SkippedRun(
+            DataError(
+                f"No event in {events.path} matches {' '.join(filters)}. It has "
+                f"{events.offers(filters)}. Correct --stimulus-events if this run should count."
+            )
+        )
+    if target_column:
+        return chosen
+    rated = chosen & rows.valued
+    refuse_phases(rows, rated)
+    if rows.kind_column in events.valued_filters(filters):
+        return chosen
+    if not rated.any():
+        return chosen & ~rows.named_rating if (chosen & ~rows.named_rating).any() else chosen
+    _refuse_rating_rows(rows, chosen)
+    if filters or not rows.kind_column:
+        return chosen
+    return rows.same_kind_as(rated) | (rows.shaped_like(rated) & rows.may_be_stimuli)
 
 
 def pair_trials(rows: Rows, stimuli: Array) -> Trials:
-    asked = answer_rows(rows, stimuli)
-    moving = asked | (rows.named_rating & ~rows.like_stimuli(stimuli))
-    starts, spans = np.flatnonzero(stimuli), _spans(rows, stimuli, asked, moving)
-    own = rows.valued & stimuli & rows.events.matching(rows.options.rating_events)
-    later = np.array([_first(span, asked) for span in spans], int)
-    return Trials(
-        starts,
-        answers=np.where(own[starts], starts, later),
-        movements=np.array([_first(span, moving) for span in spans], int),
-        unclaimed=0 if own.any() else len(np.setdiff1d(np.flatnonzero(asked & rows.valued), later)),
-        choices=[span[asked[span] & rows.valued[span]] for span in spans],
+    starts = np.flatnonzero(stimuli)
+    is_rated = rows.valued & stimuli & rows.events.matching(rows.options.rating_events)
+    asked = np.zeros_like(stimuli) if is_rated.any() else _rating_rows(rows, stimuli)
+    stops = ~asked & rows.like_stimuli(stimuli)
+    if is_rated.any():  # only the time of the rating is sought, so unrated kinds may be passed
+        stops |= rows.same_kind_as(rows.valued) & rows.may_be_stimuli
+    else:
+        stops |= ~asked & (rows.may_be_stimuli | _misnamed_stimuli(rows, stops, asked))
+    answers = _first_after(starts, asked, stops)
+    movements = _first_after(starts, (asked | rows.named_rating) & ~stops, stops)
+    unclaimed = asked & rows.valued & ~np.isin(np.arange(len(asked)), answers)
+    if not rows.options.rating_events:
+        seconds = _first_after(answers[answers != NONE], asked, stops)
+        _refuse_several_ratings(rows, stimuli, asked, seconds)
+    return Trials(starts, starts if is_rated.any() else answers, movements, unclaimed)
+
+
+def _first_after(starts: Array, wanted: Array, stops: Array) -> Array:
+    """For each start, the next wanted row, or NONE if one of `stops` comes first."""
+    candidates = np.append(np.flatnonzero(wanted | stops), NONE)
+    nearest = candidates[np.searchsorted(candidates[:-1], starts, "right")]
+    return np.where(wanted[nearest], nearest, NONE)
+
+
+def _last_before(rows: Array, wanted: Array) -> Array:
+    """For each of the masked `rows`, the last wanted row before it, or NONE."""
+    candidates = np.append(np.flatnonzero(wanted), NONE)
+    return np.asarray(candidates[np.searchsorted(candidates[:-1], np.flatnonzero(rows)) - 1])
+
+
+def _rating_rows(rows: Rows, stimuli: Array) -> Array:
+    """The rows at which the rating is asked for, where the stimuli do not hold it."""
+    if rows.options.rating_events:
+        return rows.events.matching(rows.options.rating_events) & ~stimuli
+    like = rows.like_stimuli(stimuli)
+    valued = rows.valued & ~like
+    if (rows.named_rating & ~like).any():
+        return rows.same_kind_as(valued & rows.named_rating)
+    # Under another name, they may be stimuli with their own ratings. These look like the selected
+    # ones, have their cue, or come with no stimulus before them.
+    asked = rows.same_kind_as(valued) & ~like
+    cues = rows.same_kind_as(np.append(stimuli[1:], False) & rows.named(CUE_NAME, rows.kind_column))
+    alike = rows.shaped_like(stimuli) | np.append(False, cues[:-1])
+    are_stimuli = most(alike[valued]) or not _are_answers(rows, ~asked & ~rows.pauses, valued)
+    return asked & (not are_stimuli)
+
+
+def _are_answers(rows: Rows, stimuli: Array, rated: Array) -> bool:
+    """Whether the rated rows follow the stimuli one by one, as their answers would."""
+    follows, kinds = np.diff(np.cumsum(stimuli)[rated], prepend=0) > 0, rows.kinds[rated]
+    # Where several scales share the column, only the first of them follows the stimulus.
+    groups = [follows[kinds == kind] for kind in set(kinds) if np.mean(kinds == kind) > 0.3]
+    return any(g.sum() >= MIN_SHARE_THAT_FOLLOWS * len(g) for g in [follows, *groups])
+
+
+def _misnamed_stimuli(rows: Rows, stimuli: Array, asked: Array) -> Array:
+    """The kinds that are rated in place of a stimulus, though named like a pause or a scale."""
+    cycles = np.cumsum(asked) - asked  # each ends with a rating row
+    usual = np.unique(cycles[(stimuli | rows.may_be_stimuli) & ~asked])
+    alone = ~np.isin(cycles, usual) & (cycles < asked.sum())
+    kinds = set(rows.kinds[alone])
+    rare = [kind for kind in kinds if not most(np.isin(usual, cycles[rows.kinds == kind]))]
+    return np.isin(rows.kinds, rare)
+
+
+def describe_pairing(rows: Rows, trials: Trials) -> str:
+    """For the log: which rows were read as what, and the first pairs."""
+    events, places = rows.events, np.arange(len(rows.valued))
+    rated = (trials.answers != NONE) & rows.valued[trials.answers]
+    stimuli, answers = trials.stimuli[rated], trials.answers[rated]
+    kinds = rows.describe(np.isin(places, trials.stimuli))
+    text = f"Pairing in {events.path.name}: the {len(trials.stimuli)} stimuli are {kinds}."
+    if not rated.any():
+        return f"{text} None is rated."
+    source, pair = "their own rows", "{:g} s is rated {}"
+    if (stimuli != answers).any():
+        names = f" ({rows.describe(np.isin(places, answers))})" if rows.kind_column else ""
+        source, pair = f"later rows{names}", pair + " at {:g} s"
+    values = events.table[rows.column].iloc[answers]
+    pairs = map(pair.format, events.onsets[stimuli[:EXAMPLES]], values, events.onsets[answers])
+    return (
+        f'{text} {rated.sum()} take "{rows.column}" from {source}. The stimulus at '
+        f"{'; that at '.join(pairs)}."
     )
 
 
-def answer_rows(rows: Rows, stimuli: Array) -> Array:
-    """The rows, other than stimuli, at which the chosen rating is asked for."""
-    if rows.options.rating_events:
-        return rows.events.matching(rows.options.rating_events) & ~stimuli
-    valued = rows.valued & ~rows.like_stimuli(stimuli)
-    if not rows.kind_column:
-        return rows.filled_like(valued) & ~rows.like_stimuli(stimuli)
-    if rows.valued[stimuli].any() or (valued & rows.named_rating).any():
-        # Any other row with a value is a stimulus of another kind, with its own rating.
-        return rows.same_kind_as(valued & rows.named_rating)
-    # So is one that looks like the stimuli, has their cue, or comes just before a rating screen.
-    before_screen = np.append(rows.named_rating[1:], False)
-    if most((_cued_like(rows, stimuli) | before_screen)[valued]):
-        return np.zeros_like(valued)
-    return rows.same_kind_as(valued & ~rows.shaped_like(stimuli))
+def describe_unclaimed(rows: Rows, trials: Trials) -> str:
+    followed = _followed(rows, rows.may_be_stimuli & ~rows.valued, trials.unclaimed)
+    text = f"{trials.unclaimed.sum()} rating(s) belong to no selected stimulus, and are unused."
+    return f"{text} They follow {rows.describe(followed)}." if followed.any() else text
 
 
-def _cued_like(rows: Rows, stimuli: Array) -> Array:
-    """The rows that come just after the stimuli's usual cue."""
-    cues = rows.leading_into(stimuli) & ~(rows.named_pause | rows.named_rating | rows.valued)
-    return np.append(False, (cues & ~rows.like_stimuli(stimuli))[:-1])
+def why_unrated(rows: Rows, trials: Trials) -> str:
+    """What to do where none of the selected stimuli has a rating, though the file has some."""
+    places = np.arange(len(rows.valued))
+    stimuli = np.isin(places, trials.stimuli)
+    others = rows.may_be_stimuli & ~rows.same_kind_as(stimuli | trials.unclaimed)
+    if (followed := _followed(rows, others, trials.unclaimed)).any():
+        # The shortest way from a stimulus to a rating is the least likely to span two trials.
+        ways = zip(_last_before(trials.unclaimed, stimuli), places[trials.unclaimed], strict=True)
+        way = min((places[a:b] for a, b in ways if a != NONE), key=len, default=places[:0])
+        phases = others & rows.same_kind_as(way)
+        option = shlex.join(["--pause-events", rows.filter_for(phases)])
+        pause = (
+            f" If these are only phases of the selected trials, add {option}." * phases.any().item()
+        )
+        return (
+            f" Its ratings follow {rows.describe(followed)}.{pause} If they are stimuli, and you "
+            f"want them, give {_stimulus_option(rows, followed)}"
+        )
+    if rows.options.rating_events or not rows.valued.any() or trials.unclaimed.any():
+        return ""
+    return (
+        f" Its values stand on {rows.describe(rows.valued)}, which may be other stimuli. If they "
+        f"are rating rows, add {shlex.join(['--rating-events', rows.filter_for(rows.valued)])}"
+    )
 
 
-def _first(span: Array, wanted: Array) -> int:
-    return int(next(iter(span[wanted[span]]), NONE))
+def _followed(rows: Rows, others: Array, answers: Array) -> Array:
+    """The kinds among `others` that are the last before an answer."""
+    last = _last_before(answers, others)
+    return others & rows.same_kind_as(last[last != NONE])
 
 
-def _spans(rows: Rows, stimuli: Array, asked: Array, moving: Array) -> list[Array]:
-    """For each stimulus, the later rows that surely belong to its trial."""
-    like = rows.like_stimuli(stimuli) & ~asked
-    stops = np.append(np.flatnonzero(like), len(like))
-    starts = np.flatnonzero(stimuli)
-    spans = [np.arange(s + 1, stops[np.searchsorted(stops, s, "right")]) for s in starts]
-    waits = [
-        np.arange(start, _first(span, moving) + 1)
-        for start, span in zip(starts, spans, strict=True)
-        if moving[span].any()
-    ]
-    others = ~moving & ~like
-    phases = _usual_kinds(rows, waits, like, asked, others)
-    rivals = np.zeros_like(others)
-    for kind in set(rows.kinds[others]):
-        own = others & (rows.kinds == kind)
-        rivals |= own & _may_be_stimuli(rows, own, kind in phases, stimuli, waits)
-    if rows.valued[stimuli].any():
-        rivals |= others & rows.valued & ~rows.named_pause
-    once = others & ~rows.named_pause & ~rows.leading_into(stimuli)
-    return [_until_next_trial(span, rivals, once, rows.kinds) for span in spans]
+def _stimulus_option(rows: Rows, stimuli: Array, *kept: str) -> str:
+    return shlex.join(["--stimulus-events", *kept, rows.filter_for(stimuli)])
 
 
-def _usual_kinds(
-    rows: Rows, waits: list[Array], like: Array, asked: Array, others: Array
-) -> set[str]:
-    """The kinds of row that stand between stimulus and rating as a rule."""
-    counts = Counter(kind for wait in waits for kind in set(rows.kinds[wait[1:-1]]))
-    usual = {kind for kind, count in counts.items() if 2 * count > len(waits)}
-    # But not those that are ever rated with no other stimulus in sight.
-    for cycle in np.split(np.arange(len(like)), np.flatnonzero(asked) + 1)[:-1]:
-        kinds = set(rows.kinds[cycle[others[cycle] & ~rows.named_pause[cycle]]])
-        if kinds <= usual and not like[cycle].any():
-            usual -= kinds
-    return usual
+def refuse_phases(rows: Rows, rated: Array) -> None:
+    """A rating that is repeated on each phase of its trial must count once."""
+    if not rows.column or not rated.any():
+        return
+    events, filters = rows.events, rows.options.stimulus_events
+    values = events.table[rows.column].to_numpy()[rated]
+    changes = np.flatnonzero(values[1:] != values[:-1]) + 1
+    if len(changes) < MIN_CHANGES or not most(np.diff(changes, prepend=0) > 1):
+        return
+    filtered = events.valued_filters(filters + rows.options.rating_events)
+    # Phases that have no names still differ in length.
+    lengths = find_column(events.table, "duration")
+    if len(np.unique(events.durations[rated])) > len(values) / 2:
+        lengths = None
+    for name in dict.fromkeys([rows.kind_column, *rows.phase_columns, lengths]):
+        if name is None or name in filtered:
+            continue
+        labels = rows.labels(name)[rated]
+        # The rating changes only from a last phase to a first one, and phases never repeat.
+        firsts, lasts = set(labels[changes]), set(labels[changes - 1])
+        if firsts.isdisjoint(lasts) and (labels[1:] != labels[:-1]).all():
+            left = rated & ~rows.named(RATING_NAME, name) & ~rows.named(PAUSE_NAME, name)
+            is_clear = left.any() and not (left[rated][1:] & left[rated][:-1]).any()
+            choice = rows.filter_for(left, name) if is_clear else f"{name}=KIND"
+            raise DataError(
+                f'{events.path} repeats each trial\'s "{rows.column}" on several rows: '
+                f"{listed(events.table[name][rated].unique())}. Pick the stimuli with "
+                + shlex.join(["--stimulus-events", *filters, choice])
+            )
 
 
-def _may_be_stimuli(
-    rows: Rows, own: Array, usual: bool, stimuli: Array, waits: list[Array]
-) -> bool:
-    """Whether the rows of one kind may be stimuli, and not a phase of the selected ones' trials."""
-    alike = bool(rows.shaped_like(stimuli)[own].all())
-    if alike and most(_cued_like(rows, stimuli)[own]):
-        return True  # whatever its name, such as offset_analgesia
-    if rows.named_pause[own].all():
-        return alike and not usual
-    if not usual:
-        return True
-    # Who selects the cues means the stimuli that they announce.
-    if rows.named_cue[own].all() or (rows.named_cue | rows.named_pause)[stimuli].all():
-        return False
-    if alike or np.median(np.nan_to_num(rows.events.durations[own])) >= SHORTEST_BLOCK:
-        return True
-    lead_in = rows.leading_into(stimuli)
-    if lead_in[own].all():
-        return False
-    waits = [wait for wait in waits if own[wait].any()]
-    return _starts_afresh(rows, own, lead_in, waits) or _has_own_values(rows, own, waits)
+def _refuse_rating_rows(rows: Rows, chosen: Array) -> None:
+    """Rows that only hold a rating must not pass for stimuli."""
+    rated, filters = chosen & rows.valued, rows.options.rating_events
+    answers = rated & (rows.events.matching(filters) if filters else rows.named_rating)
+    if answers.any() and rows.kind_column:
+        others = chosen & ~rows.same_kind_as(answers) & ~rows.named_rating
+    else:
+        answers, others = rated, chosen & ~rows.same_kind_as(rated) & rows.may_be_stimuli
+        if not rows.kind_column:  # an unanswered stimulus may lack a cell, but has no extra one
+            others &= (rows.filled & ~rows.filled[rated].any(axis=0)).any(axis=1)
+        others &= _are_answers(rows, others, rated)
+    if not others.any():
+        return
+    choice = f"{rows.kind_column}=KIND" if rows.kind_column else "COLUMN"
+    advice = f"Name the stimuli in --stimulus-events {choice}."
+    if (stimuli := _followed(rows, others & ~rows.pauses, answers)).any():
+        option = _stimulus_option(rows, stimuli, *rows.options.stimulus_events)
+        if not filters and not rows.valued[stimuli].any() and len(set(rows.kinds[answers])) > 1:
+            option += f" {_rating_option(rows, stimuli, answers)}"
+        advice += f" If the ratings belong to {rows.describe(stimuli)}, give {option}"
+    raise DataError(
+        f"{rows.events.path} has two kinds of row: {rows.describe(others)}, and "
+        f"{rows.describe(answers)}. {advice}"
+    )
 
 
-def _starts_afresh(rows: Rows, own: Array, lead_in: Array, waits: list[Array]) -> bool:
-    """Whether a pause, or what leads into a stimulus, parts these rows from the stimulus."""
-    onsets, ends = rows.events.onsets, rows.events.onsets + np.nan_to_num(rows.events.durations)
-    parted = []
-    for wait in waits:
-        row = _first(wait, own)
-        before = wait[wait < row]
-        late = onsets[row] - ends[before].max() > LONGEST_JOIN
-        parted.append(bool(late or (lead_in | rows.named_pause)[before[1:]].any()))
-    return most(parted)
+def _refuse_several_ratings(rows: Rows, stimuli: Array, asked: Array, seconds: Array) -> None:
+    """Expected pain, or unpleasantness, may share the column. `seconds` are trials' second rows."""
+    if rows.kind_column and len(set(rows.kinds[asked])) > 1:
+        fault = f"several kinds of row ({rows.describe(asked)})"
+        option = _rating_option(rows, stimuli, asked)
+    elif most((seconds != NONE) & rows.valued[seconds]):
+        fault, option = "several rows of most trials", "--rating-events"
+    else:
+        return
+    raise DataError(
+        f'{rows.events.path} has values of "{rows.column}" in {fault}. Pick the rows of the pain '
+        f"rating with {option}"
+    )
 
 
-def _has_own_values(rows: Rows, own: Array, waits: list[Array]) -> bool:
-    """Whether a column, such as an intensity or a trial's number, sets them apart from it."""
-    stimuli, between, answers = np.transpose([(w[0], _first(w, own), w[-1]) for w in waits])
-    for name in rows.details:
-        cells = rows.labels(name)
-        differs = (cells[stimuli] != cells[between]) & (cells[stimuli] != "")
-        answered = (cells[answers] == cells[between]) | (cells[answers] == "")
-        if len(set(cells[between]) - {""}) > 1 and most(differs & answered):
-            return True
-    return False
-
-
-def _until_next_trial(span: Array, rivals: Array, once: Array, kinds: Array) -> Array:
-    """A trial ends at a row that may be a stimulus, or at a phase that it has had already."""
-    seen = set()
-    for place, row in enumerate(span):
-        if rivals[row] or (once[row] and kinds[row] in seen):
-            return span[:place]
-        seen.add(kinds[row])
-    return span
+def _rating_option(rows: Rows, stimuli: Array, asked: Array) -> str:
+    # What is asked before the first stimulus, and never after the last, is an expectation.
+    places, ends = np.arange(len(asked)), np.flatnonzero(stimuli)[[0, -1]]
+    felt = asked & (rows.same_kind_as(places > ends[1]) | ~rows.same_kind_as(places < ends[0]))
+    is_clear = len(set(rows.kinds[felt])) == 1
+    choice = rows.filter_for(felt) if is_clear else f"{rows.kind_column}=KIND"
+    return shlex.join(["--rating-events", choice])

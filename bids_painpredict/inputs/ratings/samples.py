@@ -8,13 +8,12 @@ import pandas as pd
 
 from bids_painpredict.errors import DataError, MissingInputError, SkippedRun
 from bids_painpredict.inputs.layout import Dataset, applies_to, folders_of, run_entities
-from bids_painpredict.inputs.ratings import advice, logs, recordings
+from bids_painpredict.inputs.ratings import logs, pairing, recordings
 from bids_painpredict.inputs.ratings.declared_scales import DeclaredScale
 from bids_painpredict.inputs.ratings.events import Events, read_events
-from bids_painpredict.inputs.ratings.pairing import NONE, Trials, pair_trials
+from bids_painpredict.inputs.ratings.pairing import NONE, Trials
 from bids_painpredict.inputs.ratings.recordings import Recording
 from bids_painpredict.inputs.ratings.rows import Rows
-from bids_painpredict.inputs.ratings.stimuli import refuse_several_ratings, select_stimuli
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.tables import as_number, find_column, is_numeric, numbers
@@ -47,6 +46,7 @@ class Samples:
     column: str | None = None
     scale: DeclaredScale = field(default_factory=DeclaredScale)
     outliers: int = 0  # values that were set aside as no ratings
+    pairing: str = ""  # for the log: which rows are the stimuli, and which their ratings
 
     def settled(self, options: Ratings) -> Ratings:
         """The options, with the column and the design that were found."""
@@ -150,9 +150,8 @@ def _read(
         values = scale.screen(recorded, recording.path)
         means = alignment.average_recording(values, *recording.clock(), timing, options.lag)
         table = _volumes(timing, means).table
-        return Samples(
-            "continuous", table, recording.path, name, scale, scale.count_faults(recorded)
-        )
+        outliers = scale.count_faults(recorded, values)
+        return Samples("continuous", table, recording.path, name, scale, outliers)
     events = read_events(source)
     if events is None or events.table.empty:
         raise SkippedRun(no_ratings(source, events, available, options.rating_column))
@@ -188,11 +187,17 @@ def samples_of_rows(
             values, outliers = logs.continuous_ratings(rows, scale, timing)
             table = _volumes(timing, values).table
             return Samples("continuous", table, events.path, column, scale, outliers)
-    table, outliers = trial_table(rows, target, scale, timing)
+    stimuli = pairing.select_stimuli(rows, target)
+    events.refuse_outside(stimuli, timing)
+    events.refuse_longer(stimuli, timing.end + timing.tr, timing)
+    events.refuse_overlapping(stimuli, timing)
+    trials = pairing.pair_trials(rows, stimuli)
+    table, outliers = trial_table(rows, trials, target, scale, timing)
     if not optional and table["rating"].isna().all():
         fault = f'{events.path} has no rating in column "{column}" for any selected stimulus.'
-        raise SkippedRun(DataError(fault + advice.why_unrated(rows, select_stimuli(rows))))
-    return Samples("trials", table, events.path, column, scale, outliers)
+        raise SkippedRun(DataError(fault + pairing.why_unrated(rows, trials)))
+    summary = pairing.describe_pairing(rows, trials)
+    return Samples("trials", table, events.path, column, scale, outliers, summary)
 
 
 def _volumes(timing: Timing, ratings: Array) -> Samples:
@@ -252,24 +257,19 @@ def _point_at_beh(source: Source) -> str:
 
 
 def trial_table(
-    rows: Rows, target: str | None, scale: DeclaredScale, timing: Timing
+    rows: Rows, trials: Trials, target: str | None, scale: DeclaredScale, timing: Timing
 ) -> tuple[pd.DataFrame, int]:
     """The trials, and the number of their ratings that were set aside."""
     events = rows.events
-    stimuli = select_stimuli(rows, target)
-    events.refuse_outside(stimuli, timing)
-    events.refuse_longer(stimuli, timing.end + timing.tr, timing)
-    events.refuse_overlapping(stimuli, timing)
-    trials = pair_trials(rows, stimuli)
-    refuse_several_ratings(rows, stimuli, trials)
     ratings = np.full(len(trials.stimuli), np.nan)
     if rows.column:
         answered = trials.answers != NONE
         ratings[answered] = numbers(events.table[rows.column].iloc[trials.answers[answered]])
+    screened = events.screen(ratings, str(rows.column), scale)
     table = pd.DataFrame(
         {
             "onset": events.onsets[trials.stimuli],
-            "rating": scale.screen(ratings, events.path),
+            "rating": screened,
             "duration": events.durations[trials.stimuli],
             "rating_onset": _rating_onsets(events, trials),
         }
@@ -282,9 +282,9 @@ def trial_table(
     # An unanswered trial still has its class.
     if rows.column and not target and (unrated := table["rating"].isna().sum()):
         note(f"{unrated} of {len(table)} trials are unanswered, and dropped.")
-    if trials.unclaimed:
-        note(f"{trials.unclaimed} rating(s) belong to no selected stimulus, and are unused.")
-    return table, scale.count_faults(ratings)
+    if trials.unclaimed.any():
+        note(pairing.describe_unclaimed(rows, trials))
+    return table, scale.count_faults(ratings, screened)
 
 
 def _rating_onsets(events: Events, trials: Trials) -> Array:
