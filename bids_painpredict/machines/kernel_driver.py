@@ -192,6 +192,22 @@ def _landmarks(x: Array, hurry: bool) -> Array | None:
     return landmarks.choose_landmarks(x, spare, ROWS_PER_LANDMARK, MOST_WIDE_ROWS)
 
 
+def _from_training(scores: Array, is_training: Array, project: bool) -> Array:
+    """The held-out rows less the training rows' mean and, with `project`, within their span.
+
+    A solution lies in that span. A solver that stops early leaves the held-out rows near zero
+    instead, which reads as a pull towards the class that the training rows have less of.
+    """
+    mean = scores[is_training].mean(axis=0)
+    held_out = scores[~is_training] - mean
+    if not project or scores.shape[1] < is_training.sum():
+        return np.asarray(held_out)
+    training = (scores[is_training] - mean).astype(float)
+    gram = training @ training.T
+    gram[np.diag_indices_from(gram)] += 1e-6 * gram.diagonal().mean() + 1e-30
+    return np.asarray(np.linalg.solve(gram, training @ held_out.T).T @ training)
+
+
 @dataclass(frozen=True, eq=False)
 class _Fitting:
     problem: Problem
@@ -208,11 +224,13 @@ class _Fitting:
         for column, y in enumerate(problem.y.swapaxes(0, 1)):
             paths = self._solve(space, y, trains, values, final=False)
             for fold, (path, block) in enumerate(zip(paths, problem.blocks, strict=True)):
-                found = np.tensordot(space.scores[block], path[..., :-1], (1, 2))
                 if problem.centres_folds and trains[fold].any():
-                    found -= path[..., :-1] @ space.scores[trains[fold]].mean(axis=0)
+                    rows = _from_training(space.scores, trains[fold], problem.between_folds)
+                    found = np.tensordot(rows, path[..., :-1], (1, 2))
                 else:
-                    found += path[..., -1]
+                    found = (
+                        np.tensordot(space.scores[block], path[..., :-1], (1, 2)) + path[..., -1]
+                    )
                 sums[fold, :, column] = sums_of(found, y[block])
         return sums
 

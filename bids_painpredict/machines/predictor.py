@@ -31,6 +31,10 @@ class Predictor:
     support: Array | None = None  # (support, features)
     expansions: Sequence[Expansion] = field(default_factory=tuple)
 
+    @property
+    def is_linear(self) -> bool:
+        return self.weights is not None and not self.expansions
+
     def predict(self, x: Array) -> Array:
         """Values (samples, outputs)."""
         values = np.tile(self.intercept.astype(float), (len(x), 1))

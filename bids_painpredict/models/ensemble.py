@@ -74,9 +74,9 @@ class Ensemble(BrainModel):
 
 def _sizes(members: Sequence[BrainModel], rows: int) -> Array | float:
     """(columns, members): the spread of decision values, whose size no tuning has set."""
-    sums = [np.asarray(member.tuning.sums) for member in members if member.tuning]
-    if not (sums and members[0].kind.classifies):
+    if len(members) == 1 or not members[0].kind.classifies:
         return 1.0
+    sums = [np.asarray(member.tuning.sums) for member in members if member.tuning]
     means, _, squares = np.stack(sums, axis=-1).sum(axis=0) / rows
     spreads = np.sqrt(np.maximum(squares - means**2, 0).mean(axis=1))
     return np.where(spreads > 0, spreads, 1)
@@ -86,8 +86,8 @@ def _weigh(members: Sequence[BrainModel], training: Training) -> tuple[Array, Tu
     """Each member's share, by how often it wins when the inner folds are resampled."""
     tunings = [member.tuning for member in members if member.tuning]
     columns, options = training.targets.shape[1], training.machine_options
-    if not tunings:
-        return np.ones((columns, 1)), None
+    if len(members) == 1:
+        return np.ones((columns, 1)), members[0].tuning
     sums = np.stack([np.asarray(tuning.sums) for tuning in tunings], axis=-1)
     axes = {"scale": np.array([str(member.extractor.learnt["scale_name"]) for member in members])}
     known = np.asarray(tunings[0].target_sums)

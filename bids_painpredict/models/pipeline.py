@@ -147,6 +147,8 @@ def fit_model(learner: BrainLearner, training: Training, extractor: FeatureSet) 
         model = ensemble = Ensemble.of(extractor, members, training)
         if ridge is not learner:
             model = fit_pipeline(learner, training, ensemble.strongest.extractor, groups)
+            if model.predictor.is_linear:  # so that it too becomes one map of the voxels
+                model = Ensemble.of(extractor, [model], training)
     if learner.anchors and not training.design.keeps_level(extractor.signals):
         model = _with_anchor(model, training)
     memo = Memo() if training.targets.shape[1] == 1 else None

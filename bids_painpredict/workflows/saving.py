@@ -162,8 +162,7 @@ def _export_signature(results: Results, entities: str, saved: SavedModel, study:
     """Write the model as a weight map for other software, if a dot product gives its values."""
     model, fwhm = saved.model, saved.signals.smoothing_fwhm
     extractor, kind = model.extractor, model.kind
-    is_linear = model.predictor.weights is not None and not model.predictor.expansions
-    if not is_linear or design_of(study).part_names or study.has_personal_atlases:
+    if not model.predictor.is_linear or design_of(study).part_names or study.has_personal_atlases:
         return
     atlas = extractor.atlas_in(study)
     if not atlas.has_voxels or (signal_of_voxel := extractor.signal_of_voxel(atlas)) is None:

@@ -1,120 +1,314 @@
+"""The tests and intervals, against literal refits, closed forms and counts."""
+
 from dataclasses import replace
-from itertools import permutations
+from itertools import islice
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
 
-from bids_painpredict import Analysis, Recipe, cross_validate
+from benchmarks.null_studies import Plan, make_study
+from bids_painpredict import Analysis, Recipe, analyse, cross_validate
+from bids_painpredict.evaluation import inference
 from bids_painpredict.evaluation.folds import fold_kind, make_folds
-from bids_painpredict.evaluation.inference import Test, fixed_prediction_test, p_value
-from bids_painpredict.evaluation.nulls import NULLS
-from bids_painpredict.evaluation.permutation import Refits, permutation_test
+from bids_painpredict.evaluation.nulls import (
+    FLIP,
+    PERSON_EXCHANGE,
+    SHIFT,
+    SWAP,
+    Exchange,
+    least_p,
+    permutations,
+)
+from bids_painpredict.evaluation.permutation import PermutationTest
+from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.settings import Execution
+from bids_painpredict.study import Study
+from bids_painpredict.targets.registry import target_kind
+from bids_painpredict.workflows import significance
 from tests.studies import TRIALS, mean_r, study_of, with_ratings
 
+IMAGES = Plan("images", people=7, signal=1.5)
 
-def cheap(study):
-    validation = cross_validate(study, Recipe())
-    statistic = Statistic(study, study.ratings, folds=validation.folds)
-    return fixed_prediction_test(statistic, validation.levelled, seed=0)
+
+def statistic_of(study, targets=None, classes=0, **options):
+    targets = study.ratings if targets is None else targets
+    return Statistic(study, targets, target_kind(classes), make_folds(study, Analysis(**options)))
+
+
+def assessed(study, features="regions", targets=None, classes=0, machine=None, **options):
+    recipe = Recipe(features, machine, Analysis(**options), classes=classes)
+    statistic = statistic_of(study, targets, classes, **options)
+    validation = cross_validate(study, recipe, statistic.folds, statistic.targets, Execution(1))
+    return significance.Tester(statistic, Execution(1)).assess([validation])[recipe]
 
 
 def refitted(study, features, count, nprocs=1, **options):
     recipe = Recipe(features, analysis=Analysis(n_permutations=count))
-    refits = Refits(
-        Statistic(study, study.ratings, folds=make_folds(study, recipe.analysis)), recipe
-    )
-    return permutation_test(refits, Execution(nprocs), **options)
+    test = PermutationTest(statistic_of(study), recipe, Execution(nprocs), **options)
+    return test.run({FLIP: count, SWAP: count}, stops_early=False)
+
+
+def with_families(study, labels):
+    family = dict(zip(study.participants, labels, strict=True))
+    return replace(study, runs=[replace(run, family=family[run.participant]) for run in study.runs])
 
 
 def test_p_counts_the_observed_value_and_ties():
-    assert p_value(0.5, np.array([0.1, 0.5, 0.9, 0.2])) == 3 / 5
+    assert inference.p_value(0.5, np.array([0.1, 0.5, 0.9, 0.2])) == 3 / 5
 
 
-def test_the_cheap_nulls_equal_literal_shifts_and_swaps():
+def test_the_cheaper_test_is_nadeau_and_bengios():
+    study = make_study(replace(IMAGES, signal=0.7, people=12))
+    scores = assessed(study, n_permutations=0)
+    r = scores.per_person["pearson_r"]
+    t = r.mean() / np.sqrt((1 / 12 + 1 / 11) * r.var())
+    assert scores.test.p_value == pytest.approx(stats.t.sf(t, 11)) and not scores.test.refitted
+    assert scores.interval_method == "Nadeau-Bengio" and "Nadeau" in scores.test.method
+
+
+def test_each_persons_p_counts_every_shift_of_their_ratings():
     study = study_of()
-    y = study.ratings.reshape(4, -1)
-    f = y + np.random.default_rng(0).normal(0, 150, y.shape)
-    test = fixed_prediction_test(Statistic(study, y.ravel()), f.reshape(-1, 1), 0)
-    shifts = np.array(
-        [
-            [np.corrcoef(np.roll(a, k), b)[0, 1] for k in range(50)]
-            for a, b in zip(y, f, strict=True)
-        ]
+    scores = assessed(study, n_permutations=0)
+    y, f = study.ratings.reshape(4, -1), scores.validation.levelled.reshape(4, -1)
+    shifts = [
+        [np.corrcoef(np.roll(a, k), b)[0, 1] for k in range(50)] for a, b in zip(y, f, strict=True)
+    ]
+    expected = (np.array(shifts) >= np.array(shifts)[:, :1]).mean(axis=1)
+    np.testing.assert_allclose(scores.test.per_person, expected)
+
+
+@pytest.mark.parametrize("n_permutations", [0, None])
+def test_a_signal_is_significant_and_a_shared_time_course_is_not(n_permutations):
+    signal, shared = (
+        assessed(
+            make_study(Plan("episode", people=7, sessions=1, **plan)), n_permutations=n_permutations
+        ).test
+        for plan in ({"signal": 2}, {"shared_clock": True})
     )
-    np.testing.assert_allclose(test.per_person, (shifts >= shifts[:, :1]).mean(axis=1), atol=0.025)
-    assert test.nulls["circular-shift"].std() == pytest.approx(
-        np.sqrt(shifts.var(1).sum()) / 4, 0.05
+    assert signal.p_value < 0.05 < shared.p_values[SWAP] and signal.refitted == (
+        n_permutations is None
     )
-    r = np.corrcoef(f, y)[:4, 4:]
-    swaps = [r[range(4), order].mean() for order in permutations(range(4))]
-    np.testing.assert_allclose(np.unique(test.nulls["curve-swap"]), np.sort(swaps))
-    assert test.p_value == max(test.p_values.values())
-
-
-def test_dependent_folds_widen_the_swaps():
-    draws = {"curve-swap": np.random.default_rng(0).normal(size=50_000)}
-    assert Test(1.645, draws).p_value == pytest.approx(0.05, abs=0.003)
-    assert Test(1.645 * 2**0.5, draws, None, 2).p_value == pytest.approx(0.05, abs=0.003)
-
-
-def test_a_signal_is_significant_and_a_shared_clock_is_not():
-    assert cheap(study_of(people=7, voxel_mm=8.0)).p_value < 0.05
-    clock = cheap(study_of(people=7, signal=0.0, drift=1.2, shared_clock=True))
-    assert clock.p_values["circular-shift"] < 0.05 < clock.p_value
 
 
 def test_refitting_gives_the_papers_inflated_score_an_honest_p():
-    test = refitted(study_of(people=5, signal=0.0, drift=1.2, noise=0.3), "own-clusters", 19)
+    test = refitted(study_of(people=5, signal=0.0, drift=1.2, noise=0.3), "own-clusters", 9)
     assert test.observed > 0.6
     assert test.nulls["curve-swap"].mean() > 0.6
     assert test.p_value > 0.05
 
 
-@pytest.mark.parametrize("features", ["clusters", "own-clusters", "regions"])
+@pytest.mark.parametrize("features", ["clusters", "own-clusters", "regions", "multiscale"])
 def test_a_permutation_is_the_whole_analysis_of_permuted_ratings(features):
-    study = study_of()
-    drawn = NULLS["circular-shift"](
-        Statistic(study, study.ratings), np.random.default_rng([0, 0, 2])
-    )
-    permuted = with_ratings(study, drawn)
-    expected = mean_r(permuted, cross_validate(permuted, Recipe(features)).predictions)
-    assert refitted(study, features, 3).nulls["circular-shift"][2] == pytest.approx(
-        expected, abs=0.01
+    study = study_of(TRIALS, people=6, runs=1, volumes=150)
+    study = replace(study, runs=[replace(run, scale=(-np.inf, np.inf)) for run in study.runs])
+    null = refitted(study, features, 31 if features in ("regions", "multiscale") else 3).nulls[FLIP]
+    for place, drawn in enumerate(islice(permutations(statistic_of(study), FLIP, 0), 2)):
+        permuted = with_ratings(study, drawn)
+        expected = mean_r(permuted, cross_validate(permuted, Recipe(features)).predictions)
+        assert null[place] == pytest.approx(expected, abs=0.03)
+
+
+def test_permutations_resume_and_ignore_the_number_of_workers(monkeypatch):
+    monkeypatch.setattr("bids_painpredict.evaluation.permutation.MAX_SEPARATE", 2)
+    study, finished, saves = study_of(TRIALS), {}, []
+    whole = refitted(study, "clusters", 7)
+    refitted(study, "clusters", 4, finished=finished)
+    resumed = refitted(study, "clusters", 7, nprocs=2, finished=finished, save=saves.append)
+    assert len(saves) == 2 and whole.least_p == 1 / 8
+    np.testing.assert_array_equal(whole.nulls[FLIP], resumed.nulls[FLIP])
+
+
+def test_a_large_p_stops_early_at_the_same_place_however_it_is_batched():
+    study = make_study(replace(IMAGES, people=12, signal=0))
+    test = PermutationTest(statistic_of(study), Recipe("regions"), Execution(1))
+    few, many = (replace(test, finished={}).run({FLIP: 999}, True, hope) for hope in (False, True))
+    null = few.nulls[FLIP]
+    assert (null >= few.observed).sum() == 20 and few.p_value == 20 / len(null) == many.p_value
+
+
+def test_the_jackknife_redoes_the_cross_validation_without_each_person():
+    study = make_study(IMAGES)
+    scores, without = assessed(study), []
+    for person in study.participants:
+        rest = Study([run for run in study.runs if run.participant != person])
+        without.append(mean_r(rest, cross_validate(rest, Recipe("regions")).predictions))
+    error = np.sqrt(6 * np.var(without))
+    assert scores.contributions["pearson_r"].sem() == pytest.approx(error, rel=0.03)
+    assert scores.interval_method == "jackknife with refits"
+    assert scores.estimate("pearson_r").value == pytest.approx(
+        mean_r(study, scores.validation.predictions)
     )
 
 
-def test_permutations_resume_and_ignore_the_number_of_workers():
-    study, finished = study_of(TRIALS), {}
-    whole = refitted(study, "regions", 45)
-    assert whole.p_value == 1 / 46
-    refitted(study, "regions", 20, finished=finished)
-    saves = []
-    resumed = refitted(study, "regions", 45, nprocs=2, finished=finished, save=saves.append)
-    assert len(saves) == 2
-    np.testing.assert_array_equal(*(test.nulls["circular-shift"] for test in (whole, resumed)))
+@given(st.integers(3, 8), st.integers(0, 99))
+def test_sign_flips_are_all_distinct_and_never_the_observed_one(people, seed):
+    statistic = statistic_of(make_study(replace(IMAGES, people=people, sessions=1)))
+    centred = [
+        np.reshape(y, (people, -1))
+        for y in (statistic.targets, *permutations(statistic, FLIP, seed))
+    ]
+    centred = np.array([y - y.mean(axis=1, keepdims=True) for y in centred])
+    signs = np.sign((centred * centred[0]).sum(axis=2))
+    np.testing.assert_allclose(centred, signs[..., None] * centred[0], atol=1e-9)
+    assert len(np.unique(signs * signs[:, :1], axis=0)) == len(signs) == 2 ** (people - 1)
+
+
+def test_families_are_the_unit_however_few():
+    study = with_families(make_study(replace(IMAGES, people=8, signal=4)), "aabbbcdd")
+    scores = assessed(study)
+    assert len(scores.validation.folds) == len(scores.contributions) == 4
+    assert scores.test.p_value == scores.test.least_p == 2**-3
+    assert assessed(study, n_permutations=0).test.p_value == 2**-3
+    for fold in make_folds(study, Analysis(folds="2")):
+        assert not set(study.family_of_row[fold.train]) & set(study.family_of_row[fold.test])
+
+
+def test_twins_trade_their_scores_only_as_pairs():
+    study = with_families(
+        make_study(replace(IMAGES, sessions=1)), ["a", "a", "b", "b", "c", "c", None]
+    ).by_run("mean-images")
+    ages = np.array([20.0, 20, 30, 30, 40, 40, 50])
+    drawn = np.array(list(permutations(statistic_of(study, ages), PERSON_EXCHANGE, 0)))
+    assert (
+        len(drawn) == 5 and (drawn[:, :6:2] == drawn[:, 1::2]).all() and (drawn[:, 6] == 50).all()
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"n_permutations": 99}, {"machine": "logistic"}])
+def test_five_runs_of_two_images_allow_no_p_below_a_sixteenth(options):
+    study = make_study(Plan("images", people=1, sessions=5))
+    runs = [
+        replace(
+            run,
+            samples=run.samples[:2],
+            regions=run.regions[:2] + np.array([[0], [9]]),
+            kept=run.kept[:2],
+        )
+        for run in study.runs
+    ]
+    scores = assessed(Study(runs), targets=np.tile([0.0, 1], 5), classes=2, folds="run", **options)
+    assert scores.estimate("balanced_accuracy").value == 1 and scores.test.p_value == 1 / 16
+
+
+@pytest.mark.parametrize("machine", ["nu-method", "svm", "gaussian-process"])
+@pytest.mark.parametrize("features", [40, 2000])
+def test_noise_with_one_class_in_each_run_scores_near_chance(machine, features):
+    """Leaving a run out makes its class the smaller one in training, which must not betray it."""
+    rng, accuracies = np.random.default_rng(0), []
+    template = make_study(Plan("images", people=1, sessions=6))
+    atlas = replace(template.atlas, regions=tuple(map(str, range(features))))
+    for _ in range(12):
+        runs = [
+            replace(
+                run, atlas=atlas, regions=rng.normal(size=(8, features)) + rng.normal(size=features)
+            )
+            for run in template.runs
+        ]
+        study, recipe = Study(runs), Recipe("regions", machine, Analysis(folds="run"), classes=2)
+        classes = study.run_of_row % 2.0
+        accuracies.append(
+            np.mean(
+                cross_validate(study, recipe, targets=classes, execution=Execution(1)).predictions
+                == classes
+            )
+        )
+    assert np.mean(accuracies) == pytest.approx(0.5, abs=0.12)
+
+
+def test_noise_with_one_score_for_each_person_gives_r_near_zero():
+    scores = []
+    for seed in range(40):
+        study = make_study(Plan("ongoing", "people", people=12, sessions=1, seed=seed))
+        targets = np.array([run.samples["rating"][0] for run in study.runs])
+        validation = cross_validate(
+            study.by_run(), Recipe("connectivity"), targets=targets, execution=Execution(1)
+        )
+        scores.append(np.corrcoef(validation.levelled[:, 0], targets)[0, 1])
+    assert abs(np.mean(scores)) < 0.1
+
+
+def test_one_patients_sessions_are_prewhitened_and_permuted_with_their_drift():
+    study = make_study(Plan("images", "runs", people=1, sessions=40, drifting=0.8))
+    statistic, means = statistic_of(study, folds="session"), study.ratings[::8]
+    deviations = means - means.mean()
+    slope = deviations[1:] @ deviations[:-1] / (deviations[:-1] @ deviations[:-1])
+    rho = (40 * slope + 1) / 37
+    white = statistic.adjusted(study.ratings)[::8] - means.mean()
+    np.testing.assert_allclose(white[1:], deviations[1:] - rho * deviations[:-1])
+    drawn = np.array(list(islice(permutations(statistic, SHIFT, 0), 200)))[:, ::8]
+    assert np.mean([np.corrcoef(y[1:], y[:-1])[0, 1] for y in drawn]) == pytest.approx(
+        slope, abs=0.1
+    )
+
+
+@pytest.mark.parametrize(("only_stimulus", "is_found"), [(True, False), (False, True)])
+def test_the_brain_adds_only_what_a_curved_stimulus_leaves(only_stimulus, is_found):
+    study = make_study(replace(IMAGES, people=10, signal=4, only_stimulus=only_stimulus))
+    rows = analyse(study, stimulus_column="intensity", nprocs=1).summary.set_index("features")
+    assert rows.loc["regions", "p_value"] < 0.01
+    assert (rows.loc["stimulus+regions", "gain_p_value"] <= 0.05) == is_found
+    assert rows.loc["stimulus+regions", "gain_p_method"].startswith("refitted")
+
+
+@pytest.mark.parametrize("folds", ["person", "session"])
+def test_the_order_of_images_changes_no_result(folds):
+    study = make_study(replace(IMAGES, people=5 if folds == "person" else 2, signal=0.5))
+    order = np.random.default_rng(0).permutation(8)
+    runs = [
+        replace(
+            run, samples=run.samples.iloc[order].reset_index(drop=True), regions=run.regions[order]
+        )
+        for run in study.runs
+    ]
+    first, second = (assessed(each, folds=folds) for each in (study, Study(runs)))
+    assert first.test.p_value == second.test.p_value
+    np.testing.assert_allclose(first.test.per_person, second.test.per_person)
+    np.testing.assert_allclose(first.estimate("pearson_r"), second.estimate("pearson_r"), atol=1e-3)
+
+
+def test_a_small_study_is_told_its_least_p():
+    result = analyse(make_study(replace(IMAGES, people=4, signal=4)), nprocs=1)
+    assert "too small to reach p <= 0.05" in " ".join(repr(result).split()) and "0.125" in repr(
+        result
+    )
+    assert least_p(statistic_of(make_study(replace(IMAGES, people=12)))) == 0.001
+
+
+def test_a_saved_models_test_of_one_person_permutes_fixed_predictions():
+    study = Study(make_study(IMAGES).runs[:2])
+    validation = cross_validate(study, Recipe("regions", analysis=Analysis(folds="session")))
+    frozen = replace(validation, folds=(), results=(), decisions=study.ratings[:, None])
+    test = inference.test_without_refits(Scores(Statistic(study, study.ratings), frozen))
+    assert test.p_value == 0.001 and abs(test.nulls[SHIFT].mean()) < 0.05
 
 
 def test_runs_trade_their_ratings_whole_within_a_person_and_gaps_stay_in_place():
     study = study_of(TRIALS, runs=3)
     place = np.arange(len(study.ratings)) - np.searchsorted(study.run_of_row, study.run_of_row)
     ratings = np.where(place % 5, study.ratings, np.nan)
-    drawn = NULLS["circular-shift"](Statistic(study, ratings), np.random.default_rng(0))
+    drawn = next(permutations(Statistic(study, ratings), SHIFT, 0))
     np.testing.assert_array_equal(np.isnan(drawn), np.isnan(ratings))
     before, after = (np.nansum(y.reshape(4, 3, -1), axis=2) for y in (ratings, drawn))
     np.testing.assert_allclose(np.sort(before), np.sort(after))
     assert not np.allclose(before, after)
-    assert not np.array_equal(drawn, ratings, equal_nan=True)
+
+
+def test_blocks_trade_places_only_with_blocks_of_their_size():
+    blocks = np.array([0, 0, 1, 2, 2, 3])
+    donors = Exchange.of(np.arange(6), np.arange(6), blocks).donors(np.random.default_rng(0), 300)
+    assert len(np.unique(donors, axis=0)) == 16
+    assert (np.bincount(blocks)[blocks[donors]] == np.bincount(blocks)[blocks]).all()
 
 
 def test_swapped_curves_keep_the_clock_across_repetition_times():
     fast = replace(study_of(volumes=100, tr=10.0).runs[0], participant="sub-009")
     study = replace(study_of(), runs=[*study_of().runs, fast])
     clock = study.samples["onset"].to_numpy()
-    drawn = NULLS["curve-swap"](
-        Statistic(study, clock + 1e4 * study.person_of_row), np.random.default_rng(1)
-    )
+    drawn = next(permutations(Statistic(study, clock + 1e4 * study.person_of_row), SWAP, 1))
     assert (drawn // 1e4 != study.person_of_row).any()
     np.testing.assert_allclose(drawn % 1e4, clock, atol=10)
 

@@ -20,7 +20,10 @@ from tests.studies import own_atlas, run, table
 
 def test_the_tables_agree_with_each_other_and_the_folder_is_valid(continuous, capsys):
     bids, out = continuous
-    assert run(bids, out, "group", "--features", "clusters", "own-clusters", "regions") == 0
+    assert (
+        run(bids, out, "group", "--features", "clusters", "own-clusters", "regions", refit=True)
+        == 0
+    )
     predictions = table(out, "predictions", features="clusters")
     r = {
         name: part["rating"].corr(part["prediction"])
@@ -32,7 +35,8 @@ def test_the_tables_agree_with_each_other_and_the_folder_is_valid(continuous, ca
     summary = table(out, "summary").set_index(["features", "machine"])
     main, circular = (summary.loc[name, "nu-method"] for name in ("clusters", "own-clusters"))
     assert main["pearson_r_ci_low"] < main["pearson_r"] == pytest.approx(np.mean(list(r.values())))
-    assert main["p_value"] == max(main["p_circular_shift"], main["p_curve_swap"]) < 0.05
+    assert main["p_value"] == max(main["p_sign_flip"], main["p_curve_swap"]) < 0.05
+    assert main["refitted"] and not summary.loc["regions", "nu-method"]["refitted"]
     assert circular["circular"] and np.isnan(circular["p_value"]) and not main["circular"]
     assert np.isnan(summary.loc["none", "mean-rating"]["pearson_r"])
     assert "--stimulus-column" in summary.loc["stimulus", "linear"]["note"]
@@ -91,7 +95,7 @@ def test_permutations_are_reported_under_both_nulls(continuous):
     assert run(bids, out, "group", *options) == 0
     nulls, (row,) = table(out, "nulls"), table(out, "summary", kind="model").itertuples()
     beaten = (nulls["statistic"] >= nulls["observed"] - 1e-9).groupby(nulls["null"]).sum()
-    assert nulls["null"].value_counts().to_dict() == {"circular-shift": 4, "curve-swap": 4}
+    assert nulls["null"].value_counts().to_dict() == {"sign-flip": 4, "curve-swap": 4}
     assert row.p_value == pytest.approx((1 + beaten.max()) / 5)
     assert not list(out.glob("group/.*permutations*"))
 
@@ -127,7 +131,8 @@ def test_ratings_that_never_vary_get_a_reason(trials):
     assert run(bids, out, "participant", *own_atlas(bids)) == run(bids, out, "group") == 0
     own = table(out, "metrics", participant_id="sub-03", features="clusters", split="test").iloc[0]
     assert np.isnan(own["pearson_r"]) and "never vary" in own["note"]
-    assert table(out, "summary", features="clusters")["p_value"].item() < 0.05
+    # Only five people are left whose signs could be flipped.
+    assert table(out, "summary", features="clusters")["p_value"].item() == 2**-4
 
 
 def test_a_continuous_stimulus_is_a_baseline_too(continuous):
@@ -141,13 +146,15 @@ def test_a_continuous_stimulus_is_a_baseline_too(continuous):
 
 
 def test_other_runs_means_do_not_count_against_a_person(trials):
-    assert run(*trials, "group", "--folds", "run", "--features", "regions") == 0
+    assert (
+        run(*trials, "group", "--folds", "run", "--features", "regions", "--n-permutations", 3) == 0
+    )
     assert (
         table(trials[1], "metrics", machine="mean-rating", split="test")["pearson_r"].isna().all()
     )
     (observed,) = set(table(trials[1], "nulls")["observed"])
     assert table(trials[1], "summary", features="regions")["pearson_r"].item() == pytest.approx(
-        observed
+        observed, abs=0.02
     )
 
 

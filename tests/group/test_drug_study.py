@@ -49,7 +49,7 @@ def test_a_saved_model_finds_the_relief_with_or_without_ratings(model, drug, tmp
     assert predicted.difference > 0.35 * rated.difference > 4 and predicted.p_value < 0.01
     unrated = edit_events(drug, tmp_path / "bids", lambda events: events.assign(rating=np.nan))
     assert apply(model, unrated, tmp_path / "unrated") == 0
-    blind = table(tmp_path / "unrated", "contrasts", "external", features="clusters")
+    blind = table(tmp_path / "unrated", "contrasts", "external", features="multiscale")
     assert blind["difference"].item() == pytest.approx(predicted.difference, abs=0.01)
 
 

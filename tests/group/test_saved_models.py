@@ -60,7 +60,7 @@ def test_unrated_people_on_another_grid_and_tr(continuous, tmp_path):
     found = predicted(tmp_path / "new", "sub-01")
     np.testing.assert_allclose(found["onset"], 11 * np.arange(100))
     assert found["prediction"].corr(truth) >= 0.8
-    held_out = table(continuous[1], "predictions", features="clusters")
+    held_out = table(continuous[1], "predictions", features="multiscale")
     errors = (held_out["rating"] - held_out["prediction"]).abs()
     half_width = errors.quantile(0.9) * np.sqrt(8 / 7)
     for name, sign in (("lower", -1), ("upper", 1)):

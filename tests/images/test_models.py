@@ -67,7 +67,7 @@ def test_every_map_and_test_runs(stored):
     options = "--maps", "weights", "regions", "glm", "searchlight", "--searchlight-radius", 13
     assert stored.group(*options, "--n-permutations", 19, "--analysis-label", "maps") == 0
     (row,) = table(stored.out, "summary", "maps", kind="model").itertuples()
-    assert (row.features, row.p_value) == ("voxels", 0.05) and row.pearson_r > 0.8
+    assert (row.features, row.p_value) == ("multiscale", 0.05) and row.pearson_r > 0.8
     for name in ("pattern", "glm", "searchlight"):
         (path,) = stored.out.glob(f"group/*desc-maps*stat-{name}_statmap.nii.gz")
         values = nib.load(path).get_fdata()
@@ -91,7 +91,7 @@ def test_one_score_per_person(tmp_path):
     write(images.folder / "participants.tsv", pd.DataFrame(people))
     assert images.participant() == 0
     assert images.group("--target-participants", "score") == 0
-    assert table(images.out, "summary", features="voxels")["pearson_r"].item() > 0.9
+    assert table(images.out, "summary", features="multiscale")["pearson_r"].item() > 0.9
     saved = load_model(next(images.out.glob("group/*_model.npz")))
     assert np.corrcoef(saved.predict(load_study(images.out))[::2], scores)[0, 1] > 0.9
 
@@ -99,6 +99,7 @@ def test_one_score_per_person(tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
+        (),
         ("--features", "voxels", "--kernel", "linear"),
         ("--features", "regions", "--kernel", "linear"),
         ("--features", "clusters", "--kernel", "linear"),
@@ -117,7 +118,7 @@ def test_the_exported_map_gives_the_models_own_values(images, options):
 
 
 def test_a_saved_model_knows_its_images_under_any_filter(stored, images, capsys):
-    assert stored.group("--analysis-label", "saved") == 0
+    assert stored.group("--analysis-label", "saved", "--kernel", "gaussian") == 0
     assert not list(stored.out.glob("group/*desc-saved*signature*"))  # its kernel is not linear
     (model,) = stored.out.glob("group/*desc-saved_model.npz")
     for level in ("participant", "group"):

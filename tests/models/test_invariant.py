@@ -20,6 +20,7 @@ from bids_painpredict.targets.registry import target_kind
 from tests.studies import SMALL, TRIALS, study_of, with_ratings
 
 HEAT = Analysis(stimulus_column="temperature")
+ODD_ROWS = np.arange(len(study_of(TRIALS).ratings)) % 2
 COARSE = replace(SMALL, volumes=24, tr=40.0, voxel_mm=16.0)
 
 
@@ -77,6 +78,10 @@ def test_every_machine(name):
         Recipe("clusters", analysis=Analysis(folds="run")),
         Recipe("clusters", analysis=Analysis(folds="2", kernel="polynomial")),
         Recipe("voxels", classes=3),
+        Recipe("multiscale", classes=3),
+        Recipe("multiscale", "svm", classes=2),
+        Recipe("multiscale", analysis=Analysis(kernel="gaussian", folds="run")),
+        *(Recipe(features, conditions=ODD_ROWS) for features in ("multiscale", "clusters")),
     ],
     ids=lambda recipe: "-".join(recipe.label),
 )
@@ -93,7 +98,7 @@ def test_one_target_per_person(features):
 
 
 def test_the_approximations_for_large_cohorts():
-    assert_invariant(study_of(people=12), Recipe(analysis=Analysis(folds="6"), hurry=True))
+    assert_invariant(study_of(people=12), Recipe(analysis=Analysis(folds="6"), refit="jackknife"))
 
 
 def test_the_check_catches_the_papers_leak():

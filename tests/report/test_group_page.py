@@ -28,7 +28,7 @@ def test_the_verdict_comes_first_and_quotes_the_honest_model(continuous, main_re
     answer = main_report.between("How well?", "Better than chance?")
     assert f"r is {shown(honest.pearson_r)} [{shown(honest.pearson_r_ci_low)}," in answer
     assert "Voxel clusters, nu-method" in answer
-    assert "beats targets shifted" in text and "curves swapped between people" in text
+    assert "beats chance in a t test" in text and "curves swapped between people" in text
 
 
 def test_the_papers_table_has_each_persons_scores(continuous, main_report):
@@ -96,7 +96,7 @@ def test_trials_with_several_models_and_refitted_p_values(trials, svg_only):
         row[:2] for row in report.rows
     ]
     methods = report.between("into a paper.", "References")
-    assert "on 4 draws of targets shifted" in methods
+    assert "on 4 permutations that flipped the sign" in methods
     assert "cosines with periods over 128 s" in methods and "Fisher-z" not in methods
     assert "Tipping ME (2001)" in report.text and "Tibshirani" not in report.text
 

@@ -25,6 +25,7 @@ def saved(continuous, main_report):
     saved = SavedAnalysis(Results(continuous[1], "pain", "main"))
     edit(saved, "clusters", {"pearson_r": (0.8, 0.7, 0.9)}, **STRONG)
     edit(saved, "clock+clusters", {"gain_pearson_r": (0.2, 0.1, 0.3), "gain_mse": (0, -5, 5)})
+    edit(saved, "clock+clusters", gain_p_value=0.01)
     return saved
 
 
@@ -47,8 +48,15 @@ def test_a_model_with_no_level_speaks_only_of_changes_within_runs(saved, gap, is
     assert ("between runs were not tested" in headline) == is_larger
 
 
-def test_a_gain_whose_interval_holds_zero_is_not_claimed(saved):
-    edit(saved, "clock+clusters", {"gain_pearson_r": (0.1, -0.001, 0.2)})
+def test_the_gains_own_test_decides_it(saved):
+    edit(saved, "clock+clusters", gain_p_value=0.2)
+    assert verdict_on(saved).headline.endswith("but is not shown to add to the clock.")
+    edit(saved, "clock+clusters", {"gain_pearson_r": (0.1, -0.1, 0.3)}, gain_p_value=0.02)
+    assert verdict_on(saved).tone == "supported"
+
+
+def test_with_no_test_a_gain_whose_interval_holds_zero_is_not_claimed(saved):
+    edit(saved, "clock+clusters", {"gain_pearson_r": (0.1, -0.001, 0.2)}, gain_p_value=None)
     verdict = verdict_on(saved)
     assert verdict.tone == "qualified"
     assert verdict.headline.endswith("but is not shown to add to the clock.")
@@ -58,7 +66,7 @@ def test_a_gain_whose_interval_holds_zero_is_not_claimed(saved):
 
 
 def test_an_interval_below_zero_is_a_no(saved):
-    edit(saved, "clock+clusters", {"gain_pearson_r": (-0.2, -0.3, -0.1)})
+    edit(saved, "clock+clusters", {"gain_pearson_r": (-0.2, -0.3, -0.1)}, gain_p_value=0.9)
     pairs = saved.part("comparisons", saved.primary)
     against = pairs["other_features"].isin(["clock", "nuisance"]) & (pairs["metric"] == "pearson_r")
     pairs.loc[against, ["difference", "ci_low", "ci_high"]] = -0.3, -0.4, -0.2
