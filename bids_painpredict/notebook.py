@@ -1,5 +1,6 @@
 """A whole analysis in one call, for notebooks and scripts."""
 
+import os
 import shutil
 import tempfile
 import weakref
@@ -101,20 +102,21 @@ class Result:
 
 
 def analyse(
-    data: Study | str | Path, output_dir: str | Path | None = None, **options: Any
+    data: Study | pd.DataFrame | str | Path, output_dir: str | Path | None = None, **options: Any
 ) -> Result:
     """Run an analysis as the command line does, with its baselines, tests and contrasts.
 
     Parameters
     ----------
-    data : Study, str or Path
+    data : Study, DataFrame, str or Path
         A BIDS_DIR, on which both levels run; runs that are up to date are not read again. Or a
-        study from `load_study`, with the option `bids_dir` if participants.tsv is needed.
+        study from `load_study`, with the option `bids_dir` if participants.tsv is needed. Or a
+        data frame, which is read as the table of `measures`, with the same option.
     output_dir : str or Path, optional
         Where the files and the reports go. Without it, nothing is kept.
     **options
         The command line's, with underscores: `contrast="ses=drug,placebo"`. `machine` may be a
-        scikit-learn estimator.
+        scikit-learn estimator, and `measures` a data frame.
 
     Returns
     -------
@@ -128,13 +130,32 @@ def analyse(
     scratch = None if output_dir else _Scratch()
     folder = Path(scratch.name if scratch else str(output_dir))
     options = {"no_report": bool(scratch)} | {k: v for k, v in options.items() if v is not None}
-    if isinstance(data, Study):
+    if isinstance(data, pd.DataFrame):
+        if "measures" in options:
+            raise UsageError("A data frame is itself the table of measures. Give only one.")
+        options["measures"] = data
+    if isinstance(frame := options.get("measures"), pd.DataFrame):
+        inputs = _Scratch()  # it lasts until this call returns
+        options["measures"] = _as_file(frame, Path(inputs.name))
+    if isinstance(data, str | os.PathLike):
+        bids_dir = Path(data)
+    else:
         bids_dir = Path(options.pop("bids_dir", folder / "no-bids_dir-given"))
+    if isinstance(data, Study):
         findings = _of_study(data, make_settings(bids_dir, folder, options))
         return Result(findings, publish(findings), scratch)
-    settings = make_settings(Path(data), folder, options)
-    (predict_participants if settings.apply_model else run_participants)(settings)
+    settings = make_settings(bids_dir, folder, options)
+    if not isinstance(data, pd.DataFrame):
+        (predict_participants if settings.apply_model else run_participants)(settings)
     return Result(*run_group(settings), scratch)
+
+
+def _as_file(frame: pd.DataFrame, folder: Path) -> Path:
+    """So that a data frame passes the very checks of a file. Its named indexes are columns."""
+    path = folder / "measures.tsv"
+    named = [name for name in frame.index.names if name and name not in frame.columns]
+    frame.reset_index(named).to_csv(path, sep="\t", index=False, na_rep="n/a")
+    return path
 
 
 def _of_study(study: Study, settings: Settings) -> Findings:

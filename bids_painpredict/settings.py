@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 from bids_painpredict.errors import UsageError
 from bids_painpredict.option_rules import KERNELS, MAPS, Options, flag, option
 
-Design = Literal["continuous", "trials", "images", "none", "mean-images"]
+Design = Literal["continuous", "trials", "images", "table", "none", "mean-images", "mean-table"]
 InputName = Literal["volumes", "parcels", "raw", "cifti", "images"]
 
 # Beside these, --folds takes a number, or a column of participants.tsv.
@@ -188,10 +188,10 @@ class Analysis(Options):
     connectivity_window: float = _model(
         120.0, "the window of connectivity for continuous ratings", "SECONDS", low=1)
     measures: Path | None = _model(
-        None, "a TSV of numbers per participant_id, for --features measures", "FILE")
+        None, "group level: a table of numbers, with a row for each person; or with a row for each "
+        "sample, and columns as in --images", "FILE")
     measure_columns: tuple[str, ...] = _model(
-        (), "the features among the columns of a --measures table of samples; * matches any text",
-        "PATTERN")
+        (), "the features among the columns of --measures; * matches any text", "PATTERN")
     trial_window: tuple[float, float] | None = _signals(
         None, "seconds from the stimulus's onset; without it, from 2 s until 2 s after the "
         "training people's usual rating onset at the latest", ("START", "END"), low=-60, high=600)

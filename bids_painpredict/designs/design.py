@@ -53,6 +53,7 @@ class Design(ABC):
     high_pass: ClassVar[float] = DRIFT_SECONDS  # the drift terms' cutoff, unless one is asked for
     options: ClassVar[tuple[str, ...]] = ()  # those that it uses, and other designs do not
     has_time_series: ClassVar[bool] = True
+    is_table: ClassVar[bool] = False  # whether its signals are the columns of a user's table
     one_target_per_person: ClassVar[bool] = False
     per_person: ClassVar[DesignName] = "none"  # what its runs become under one target per person
     # Whether samples also lie between the stimuli, so that a sample with none is no gap.

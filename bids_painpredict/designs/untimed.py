@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from bids_painpredict.designs.design import Design, Sampling, SignalKind, Window
+from bids_painpredict.settings import Design as DesignName
 from bids_painpredict.signals.scaling import centre_within, signal_unit
 from bids_painpredict.study import Array, Run, Study, groups_of
 from bids_painpredict.targets.kind import TargetKind
@@ -21,7 +22,7 @@ class Images(Design):
     rating_steps = ("even-out-people",)
     has_time_series = False
     no_clock = "Images have no course in time, and the order of a table's rows means nothing."
-    per_person = "mean-images"
+    per_person: ClassVar[DesignName] = "mean-images"
 
     def sampler(self, run: Run, window: Window) -> Array:
         return np.arange(len(run.samples))
@@ -75,7 +76,7 @@ class MeanImages(PerPerson):
     steps: ClassVar = Images.steps
     has_time_series = False
     part_names = ()
-    per_person = "mean-images"
+    per_person: ClassVar[DesignName] = "mean-images"
 
     def sampling(self, window: Window, signals: SignalKind) -> Sampling:
         return Sampling()
@@ -85,3 +86,26 @@ class MeanImages(PerPerson):
 
     def default_features(self, study: Study, kind: TargetKind) -> list[str]:
         return Images().default_features(study, kind)
+
+
+class TableRows(Images):
+    name = "table"
+    sample_noun = "a table's row"
+    description = "Each row of {measures} was one sample."
+    steps: ClassVar = {"means": ("standardise",)}  # its columns may come in unlike units
+    is_table = True
+    no_clock = "A table's samples have no course in time."
+    per_person = "mean-table"
+
+
+class MeanRows(MeanImages):
+    name = "mean-table"
+    sample_noun = "the mean of a run's rows"
+    description = "Each run's mean row was one sample, and a person's predictions were averaged."
+    steps: ClassVar = TableRows.steps
+    is_table = True
+    per_person = "mean-table"
+
+    def samples(self, series: Array, run: Run, sampling: Sampling) -> Array:
+        known = series[np.isfinite(series).all(axis=1)]
+        return super().samples(known if len(known) else series, run, sampling)

@@ -9,14 +9,24 @@ import pandas as pd
 from bids_painpredict.questions.brain_maps import Maps
 from bids_painpredict.questions.contrast import Contrasts
 from bids_painpredict.questions.intensity import Intensities
+from bids_painpredict.questions.mediation import Mediation
 from bids_painpredict.questions.prediction import Prediction
 from bids_painpredict.questions.question import Question
+from bids_painpredict.questions.reliability import Reliability
 from bids_painpredict.questions.responses import Responses, signature_names
 from bids_painpredict.report.page import Verdict
 from bids_painpredict.report.saved_analysis import SavedAnalysis
 from bids_painpredict.report.words import counted
 
-QUESTIONS: list[Question] = [Contrasts(), Intensities(), Responses(), Prediction(), Maps()]
+QUESTIONS: list[Question] = [
+    Contrasts(),
+    Mediation(),
+    Intensities(),
+    Responses(),
+    Prediction(),
+    Reliability(),
+    Maps(),
+]
 # A terminal may be able to show nothing but ASCII.
 PLAIN = str.maketrans({"\N{MINUS SIGN}": "-", "“": '"', "”": '"'})
 

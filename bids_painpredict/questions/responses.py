@@ -24,7 +24,7 @@ class ResponseRow(TableRow, frozen=True):
     is; a trial as its change from the run's mean, in per cent."""
 
     table = "responses"
-    signature: Annotated[str, about("The map's file name.")]
+    signature: Annotated[str, about("The map's file name, or the column of --measures.")]
     dot: Annotated[
         float,
         about("The dot product with the map, which is interpolated linearly onto the data's grid."),
@@ -60,6 +60,8 @@ class Responses(Question):
             f"Each sample's response to {names} was its dot product with the whole map, "
             "interpolated linearly onto the data's grid; voxels without data counted as zero."
         )
+        if saved.record.design.is_table:
+            text = f"The responses of {names} were read from {saved.record.analysis.measures}."
         return {"data": [text]} if names else {}
 
 
@@ -74,6 +76,8 @@ def _add_responses(page: Page, saved: SavedAnalysis) -> None:
     if (responses := saved.table(ResponseRow.table)).empty:
         return
     page.section("Signature responses")
+    is_given = saved.record.design.is_table  # so that only the response itself is known
+    quantity = "Response" if is_given else "Dot product"
     column, rows = _condition_column(responses, saved.record.analysis.stimulus_column), []
     for place, (name, own) in enumerate(responses.groupby("signature", sort=False), start=1):
         means = own.groupby("participant_id")[["dot", "cosine"]].mean()
@@ -90,9 +94,13 @@ def _add_responses(page: Page, saved: SavedAnalysis) -> None:
         if place <= MAX_FIGURES:
             levels = own[column] if column else pd.Series("all samples", own.index)
             values = own.groupby(["participant_id", levels])["dot"].mean().unstack()
-            titles, labels = ("Signature response", str(name)), (column or "", "Dot product")
+            titles, labels = ("Signature response", str(name)), (column or "", quantity)
             draw = partial(levels_figure, titles, labels, values)
             page.figure(f"signature{place}_responses", "Each person's mean. This is no test.", draw)
+    if is_given:
+        table = Table(["Signature", "Response [95%]"], [row[:2] for row in rows])
+        page.table(table, "Means over people, in the table's own units.")
+        return
     page.table(
         Table(["Signature", "Dot product [95%]", "Cosine [95%]", "Covered", "At the least"], rows),
         "Means over people. Covered is the share of the map's absolute weight that lies on data. "
@@ -105,5 +113,7 @@ def _condition_column(responses: pd.DataFrame, preferred: str | None) -> str | N
     columns = responses.columns.difference(
         [*NO_CONDITIONS, *ResponseRow.__struct_fields__], sort=False
     )
-    ordered = sorted(columns, key=lambda name: name != preferred)
+    # A column that varies within people, as a condition does and their sex does not, comes first.
+    counts = responses.groupby("participant_id")[list(columns)].nunique().max()
+    ordered = sorted(columns, key=lambda name: (name != preferred, counts[name] < 2))
     return next((name for name in ordered if 2 <= responses[name].nunique() <= MAX_LEVELS), None)

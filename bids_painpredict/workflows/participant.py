@@ -13,6 +13,7 @@ from bids_painpredict.extraction.updates import (
     update_participant,
 )
 from bids_painpredict.inputs.ratings.samples import SampleOptions
+from bids_painpredict.inputs.sample_table import is_sample_table
 from bids_painpredict.inputs.selection import bold_query
 from bids_painpredict.outputs.consistency import refuse_stored_duplicates
 from bids_painpredict.outputs.description import describe_dataset
@@ -38,6 +39,9 @@ def run_participants(
     With `predict`, the runs are made for a saved model, and each usable one is passed to it.
     `model_atlas` takes the place of --atlas.
     """
+    if is_sample_table(settings):
+        log.info("A table of samples needs only the group level.")
+        return
     output_dir, selection = settings.output_dir, settings.selection
     options = run_options(settings, model_atlas, for_model=predict is not None)
     source = find_input(settings.bids_dir, output_dir, selection, options)

@@ -34,14 +34,15 @@ from bids_painpredict.inputs.ratings.targets import (
     with_parsed_column,
 )
 from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.sample_table import is_sample_table, read_sample_table
 from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.inputs.selection import chosen_participants
-from bids_painpredict.inputs.signatures import load_signatures
 from bids_painpredict.inputs.tables import find_column, read_participant_table, same_label
 from bids_painpredict.machines.registry import MACHINES_THAT_TAKE, load_machine, machine_name
 from bids_painpredict.models.baselines.combined import Combined
 from bids_painpredict.models.baselines.registry import BASELINES, JOINED
 from bids_painpredict.models.features.exclusion import included_regions
+from bids_painpredict.models.features.means import ONE_ROW_A_PERSON
 from bids_painpredict.models.features.prior import BUNDLED, NO_PRIOR
 from bids_painpredict.models.features.registry import load_feature_set
 from bids_painpredict.models.features.signature import SignatureRecipe
@@ -55,7 +56,7 @@ from bids_painpredict.settings import Analysis, Settings, Signals, Target, flag
 from bids_painpredict.study import Array, Study
 from bids_painpredict.study.unlike_scales import peaks_of, split_by_scale, undeclared_people
 from bids_painpredict.workflows.comparisons import blinded_conditions
-from bids_painpredict.workflows.signatures import why_no_models, with_signatures
+from bids_painpredict.workflows.signatures import signature_digests, why_no_models, with_signatures
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +87,9 @@ def plan_training(cohort: Cohort, settings: Settings) -> Plan:
     )
     cohort = replace(cohort, study=_with_prior(cohort.study, analysis.prior))
     settings = replace(settings, analysis=analysis)
+    is_table = design_of(cohort.study).is_table
+    if is_table and not (analysis.signature or analysis.measure_columns):
+        return Plan(cohort, Targets(cohort.study, cohort.study.ratings), settings)
     if analysis.signature and (
         reason := why_no_models(cohort.study, settings.target, settings.given)
     ):
@@ -93,15 +97,15 @@ def plan_training(cohort: Cohort, settings: Settings) -> Plan:
         name_left_out(cohort.left_out)
         return Plan(cohort, Targets(cohort.study, cohort.study.ratings), settings)
     cohort, targets = _with_targets(cohort, settings.target, settings.bids_dir)
-    if analysis.measures:
-        targets = _with_measures(targets, analysis.measures, settings.target.target_participants)
+    if analysis.measures and not is_table:
+        targets = _with_measures(targets, analysis, settings.target.target_participants)
     if not analysis.features:
         analysis = replace(analysis, features=tuple(_default_features(targets, analysis)))
     study = targets.study
     included_regions(study.atlas, analysis.exclude_regions)
     conditions = _conditions(cohort.study, study, settings)
     learners = _learners(targets, analysis, cohort.signals, conditions)
-    folds = _folds(targets, analysis, settings.bids_dir)
+    folds = _folds(targets, cohort.study, analysis, settings.bids_dir)
     _name_unused_options(analysis, settings.given, study)
     log.info(
         "People: %d. Runs: %d. Folds: %d.", len(study.participants), len(study.runs), len(folds)
@@ -111,13 +115,25 @@ def plan_training(cohort: Cohort, settings: Settings) -> Plan:
 
 
 def read_people(settings: Settings) -> Cohort:
+    if is_sample_table(settings):
+        return cohort_of_table(settings)
     measures, features = settings.analysis.measures, set(settings.analysis.features)
     has_scans = settings.selection.pool or Dataset(settings.output_dir).participants()
     if measures and features <= {"measures"} and not has_scans:
+        if not settings.target.target_participants:
+            raise UsageError(ONE_ROW_A_PERSON)
         people = set(read_participant_table(settings.bids_dir / "participants.tsv", ()).index)
         chosen = chosen_participants(settings.selection, people, settings.bids_dir)
         return cohort_without_scans(chosen)
     return read_cohort(settings)
+
+
+def cohort_of_table(settings: Settings) -> Cohort:
+    table = read_sample_table(settings)
+    ratings = replace(settings.ratings, rating_column=table.rating_column)
+    left_out = [LeftOut(person, None, "No row can be used.") for person in table.without_samples]
+    signals, is_named = Signals(denoise="none"), bool(settings.ratings.rating_column)
+    return Cohort(table.study, table.task, ratings, signals, left_out, is_named)
 
 
 def with_own_inputs(
@@ -170,8 +186,9 @@ def _with_targets(cohort: Cohort, target: Target, bids_dir: Path) -> tuple[Cohor
     return replace(cohort, left_out=left_out), Targets(kept, values, targets.kind)
 
 
-def _with_measures(targets: Targets, path: Path, target_name: str | None) -> Targets:
-    study, measures = targets.study, read_measures(path, targets.study.participants)
+def _with_measures(targets: Targets, analysis: Analysis, target_name: str | None) -> Targets:
+    study, path = targets.study, Path(str(analysis.measures))
+    measures = read_measures(path, study.participants, analysis.measure_columns)
     for column, values in measures.iloc[study.person_of_row].items() if target_name else ():
         is_copy = targets.kind.is_copy(values.to_numpy(), targets.values)
         if is_copy or same_label(column) == same_label(target_name):
@@ -185,7 +202,7 @@ def _with_measures(targets: Targets, path: Path, target_name: str | None) -> Tar
 def _default_features(targets: Targets, analysis: Analysis) -> list[str]:
     study, kind = targets.study, targets.kind
     if analysis.measures:
-        return ["measures"]
+        return ["measures"] if study.measures is not None or analysis.measure_columns else []
     if any(load_machine(machine).needs_voxels for machine in analysis.machine):
         return ["voxels"]
     first, *others = design_of(study).default_features(study, kind)
@@ -245,10 +262,8 @@ def _learners(
     if any(faults):
         raise UsageError("\n".join(dict.fromkeys(filter(None, faults))))
     models += [
-        SignatureRecipe(
-            name=signature.name, digest=signature.digest, conditions=conditions, **shared
-        )
-        for signature in load_signatures(analysis.signature).maps
+        SignatureRecipe(name=name, digest=digest, conditions=conditions, **shared)
+        for name, digest in signature_digests(study, analysis).items()
     ]
     first_of_each: dict[str, BrainLearner] = {}
     for model in models:
@@ -262,10 +277,10 @@ def _learners(
     return [*models, *(kind(**shared) for kind in BASELINES.values()), *combined]
 
 
-def _folds(targets: Targets, analysis: Analysis, bids_dir: Path) -> list[Fold]:
+def _folds(targets: Targets, whole: Study, analysis: Analysis, bids_dir: Path) -> list[Fold]:
     study, labels = targets.study, []
     if names_a_column(analysis.folds):
-        labels = fold_labels(study, bids_dir, analysis.folds)
+        labels = fold_labels(whole, bids_dir, analysis.folds, study.participants)
     folds = make_folds(study, analysis, labels)
     refuse_uniform_training(folds, targets.values, study, analysis.folds)
     return folds
@@ -313,7 +328,10 @@ def _name_unused_options(analysis: Analysis, given: Collection[str], study: Stud
             "connectivity_window" in own and any(each.signals == "correlations" for each in sets),
             "--features connectivity with continuous ratings",
         ),
-        "measures": (any(not each.needs_scans for each in sets), "--features measures"),
+        "measures": (
+            design.is_table or any(not each.needs_scans for each in sets),
+            "--features measures",
+        ),
         "prior": (any(each.has_scales for each in sets), "--features multiscale"),
         "searchlight_radius": ("searchlight" in analysis.maps, "--maps searchlight"),
     }

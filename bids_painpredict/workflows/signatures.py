@@ -28,6 +28,8 @@ RERUN = "Run the participant level again with this --signature, and then the gro
 
 def with_signatures(study: Study, analysis: Analysis) -> Study:
     """The study, every run of which has its projections on every map."""
+    if design_of(study).is_table:
+        return study  # its columns hold the responses
     signatures = load_signatures(analysis.signature)
     if not signatures:
         return study
@@ -117,18 +119,27 @@ def _project(run: Run, maps: PlacedMaps) -> Projections:
     return at_voxel_size(joined, abs(np.linalg.det(run.image_grid.affine)))
 
 
+def signature_digests(study: Study, analysis: Analysis) -> dict[str, str]:
+    """By each signature's name, what the runs' projections know it as."""
+    if design_of(study).is_table:
+        return {str(column): str(column) for column in analysis.signature}
+    return {each.name: each.digest for each in load_signatures(analysis.signature).maps}
+
+
 def signature_responses(study: Study, analysis: Analysis) -> dict[str, pd.DataFrame]:
     """By each map's name, the `dot`, `cosine` and `coverage` of each row of `with_signatures`."""
     if not analysis.signature:
         return {}
     window = design_of(study).window(study, np.arange(len(study.run_of_row)), analysis)
     responses = {
-        each.name: pd.DataFrame(
-            np.concatenate([responses_of(run, each.digest, window) for run in study.runs]),
+        name: pd.DataFrame(
+            np.concatenate([responses_of(run, digest, window) for run in study.runs]),
             columns=["dot", "cosine", "coverage"],
         )
-        for each in load_signatures(analysis.signature).maps
+        for name, digest in signature_digests(study, analysis).items()
     }
+    if design_of(study).is_table:
+        return responses
     for name, found in responses.items():
         mean, least = found["coverage"].mean(), found["coverage"].min()
         text = f"The data cover {mean:.1%} of the weight of {name}, and {least:.1%} at the least."

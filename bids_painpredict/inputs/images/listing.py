@@ -137,7 +137,7 @@ class Listing:
             raise skipped.reason from None
         if not rows.any():
             raise NothingSelectedError(
-                f"No image of {self.path} matches {' '.join(filters)}. It has "
+                f"No sample of {self.path} matches {' '.join(filters)}. It has "
                 f"{events.offers(filters)}. Correct --stimulus-events."
             )
         return rows
@@ -163,6 +163,14 @@ def read_image_table(paths: tuple[Path, ...], task: str | None) -> Listing:
     cells = read_table(path).dropna(how="all")
     if cells.empty:
         raise DataError(f"{path} lists no image. Give it a row for each.")
+    locations = _volumes(stack[0], cells, path) if stack else _files(cells, path)
+    return list_rows(path, cells, task, locations)
+
+
+def list_rows(
+    path: Path, cells: pd.DataFrame, task: str | None, locations: Sequence[Location]
+) -> Listing:
+    """A table with a row for each sample, whose columns say whose it is and of which run."""
     labels = {"sub": entity_labels(cells, "participant_id").str.removeprefix("sub-")}
     labels["sub"] = _as_labels(labels["sub"], "sub", path, numbered=False)
     _refuse_two_spellings(labels["sub"], path)
@@ -174,7 +182,6 @@ def read_image_table(paths: tuple[Path, ...], task: str | None) -> Listing:
             labels[key] = _as_labels(cells[column], key, path)
     rows = pd.DataFrame(labels).to_dict("records")
     entities = [{str(k): label for k, label in row.items() if pd.notna(label)} for row in rows]
-    locations = _volumes(stack[0], cells, path) if stack else _files(cells, path)
     sidecar = path.with_suffix(".json")
     return Listing(path, cells, entities, locations, read_json(sidecar) if sidecar.exists() else {})
 

@@ -13,8 +13,9 @@ from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs import tables
 from bids_painpredict.inputs.ratings.declared_scales import missing_codes, screen_scores
 from bids_painpredict.inputs.reading import listed
+from bids_painpredict.inputs.sample_table import matching_columns
 from bids_painpredict.settings import Target
-from bids_painpredict.study import Array, Study
+from bids_painpredict.study import Array, Run, Study
 from bids_painpredict.targets.classes import BY_THRESHOLD, Classes
 from bids_painpredict.targets.kind import TargetKind
 from bids_painpredict.targets.numbers import Numbers
@@ -38,6 +39,18 @@ def read_targets(
     study: Study, target: Target, bids_dir: Path, kind: TargetKind | None = None
 ) -> Targets:
     """`kind` is a saved model's; without it, the data tell."""
+    targets = _as_given(study, target, bids_dir, kind)
+    if not (design_of(study).is_table and study.runs[0].projections):
+        return targets
+    # A row of a table that lacks a signature's response cannot be scored.
+    dots = [run.projections.dots for run in study.runs if run.projections]
+    gaps = np.isnan(np.concatenate(dots)).any(axis=1)
+    if target.target_participants:
+        gaps = np.bincount(study.run_of_row, ~gaps) == 0
+    return replace(targets, values=np.where(gaps, np.nan, targets.values))
+
+
+def _as_given(study: Study, target: Target, bids_dir: Path, kind: TargetKind | None) -> Targets:
     if target.rating_threshold is not None:
         high = np.where(np.isnan(study.ratings), np.nan, study.ratings >= target.rating_threshold)
         return Targets(study, high, Classes(BY_THRESHOLD))
@@ -51,10 +64,9 @@ def read_targets(
         return _classes(study, study.as_given[column], kind)
     if not target.target_participants:
         return Targets(study, study.ratings)
-    study = study.by_run(design_of(study).per_person)
-    owners = [run.participant for run in study.runs]
     cells = participant_column(study, bids_dir, target.target_participants, screen=True)
-    cells = cells.reindex(owners)
+    study = study.by_run(design_of(study).per_person)
+    cells = cells.reindex([run.participant for run in study.runs])
     # Two distinct numbers, such as 0 and 1, are classes too.
     numeric = cells.dropna().map(tables.as_number).notna().mean() > 0.5
     distinct = cells.dropna().map(tables.same_label).nunique()
@@ -64,25 +76,45 @@ def read_targets(
 
 
 def participant_column(study: Study, bids_dir: Path, name: str, screen: bool = False) -> pd.Series:
-    """Indexed by participant. Each pooled study has a table of its own.
+    """Indexed by participant, from participants.tsv or else from the columns of the samples.
 
     `screen` blanks values such as -999, which suits a target but not the numbers of families.
     """
     parts = []
     for pooled, folder in {run.study: run.tables_dir or bids_dir for run in study.runs}.items():
-        cells = tables.read_participant_table(folder / "participants.tsv", [name])[name]
-        if screen:
-            cells = screen_scores(cells, folder)
-        parts.append(cells.add_prefix(f"{pooled}/") if pooled else cells)
+        path = folder / "participants.tsv"
+        cells = _of_samples([run for run in study.runs if run.study == pooled], name)
+        if cells is None or (path.is_file() and tables.find_column(tables.read_table(path), name)):
+            cells = tables.read_participant_table(path, [name])[name]
+            cells = cells.add_prefix(f"{pooled}/") if pooled else cells
+        parts.append(screen_scores(cells, folder) if screen else cells)
     return pd.concat(parts)
 
 
-def fold_labels(study: Study, bids_dir: Path, name: str) -> list[str]:
-    """Each participant's site, family or the like."""
-    cells = participant_column(study, bids_dir, name).reindex(study.participants)
+def _of_samples(runs: Sequence[Run], name: str) -> pd.Series | None:
+    """Each person's one value in a column of their samples, if these have such a column."""
+    parts = [
+        run.samples[column].set_axis([run.participant] * len(run.samples))
+        for run in runs
+        if (column := tables.find_column(run.samples, name))
+    ]
+    if not parts:
+        return None
+    cells = pd.concat(parts).dropna()
+    if len(torn := cells.map(tables.same_label).groupby(level=0).nunique().loc[lambda n: n > 1]):
+        raise DataError(
+            f'Column "{name}" must have one value for each person, but it varies within '
+            f"{listed(torn.index)}. Correct it, or choose another column."
+        )
+    return cells.groupby(level=0).first().rename(name)
+
+
+def fold_labels(study: Study, bids_dir: Path, name: str, people: Sequence[str]) -> list[str]:
+    """The site, family or the like of each of these people."""
+    cells = participant_column(study, bids_dir, name).reindex(people)
     if cells.isna().any():
         raise DataError(
-            f"{bids_dir / 'participants.tsv'} gives no {name} for "
+            f"{bids_dir / 'participants.tsv'}, or the table of samples, gives no {name} for "
             f"{listed(cells.index[cells.isna()])}. Fill it in, or leave these people out."
         )
     return [tables.same_label(cell) for cell in cells]
@@ -113,8 +145,10 @@ def family_labels(study: Study, bids_dir: Path) -> pd.Series:
     return families.first()
 
 
-def read_measures(path: Path, people: Sequence[str]) -> pd.DataFrame:
+def read_measures(path: Path, people: Sequence[str], patterns: Sequence[str] = ()) -> pd.DataFrame:
+    """A --measures table with a row for each person: the columns that match, or else all."""
     table = tables.read_participant_table(path)
+    table = table[matching_columns(table, patterns)] if patterns else table
     if absent := sorted(set(people) - set(table.index)):
         raise DataError(f"{path} has no row for {listed(absent)}. Add it, or leave them out.")
     table = table.loc[list(people)]

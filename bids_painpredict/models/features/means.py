@@ -13,6 +13,11 @@ from bids_painpredict.settings import Analysis
 from bids_painpredict.study import Array, Atlas, Run, Study
 from bids_painpredict.targets.kind import TargetKind
 
+ONE_ROW_A_PERSON = (
+    "--features measures has one value per person here, so it needs --target-participants. For a "
+    "table with a row for each sample, name its features with --measure-columns."
+)
+
 
 class Regions(FeatureSet):
     name = "regions"
@@ -58,19 +63,21 @@ class Voxels(WideFeatureSet):
 
 @dataclass(frozen=True, eq=False)
 class Measures(FeatureSet):
+    """The columns of --measures: a row for each person, or for each sample."""
+
     columns: tuple[str, ...]
 
     name = "measures"
     title = "Measures"
-    description = "the features were the per-person measures in {measures}"
+    description = "the features were the measures in {measures}"
     needs_scans = False
 
     @classmethod
     def fault(cls, study: Study, kind: TargetKind, analysis: Analysis) -> str | None:
+        if design_of(study).is_table:
+            return None
         if not design_of(study).one_target_per_person:
-            return (
-                "--features measures has one value per person, so it needs --target-participants."
-            )
+            return ONE_ROW_A_PERSON
         if study.measures is None:
             return "--features measures needs its table. Give --measures FILE."
         return None
@@ -81,15 +88,20 @@ class Measures(FeatureSet):
 
     @classmethod
     def _choose(cls, training: Training, sampling: Sampling) -> list[Self]:
-        assert training.study.measures is not None
-        return [cls(training.included, Sampling(), tuple(training.study.measures.columns))]
+        study = training.study
+        columns = np.array(study.atlas.regions)[training.included].tolist()
+        if study.measures is not None:
+            columns = list(study.measures.columns)
+        return [cls(training.included, Sampling(), tuple(columns))]
 
     def series(self, study: Study, run: Run) -> Array:
+        if design_of(run).is_table:
+            return run.regions[:, self.included]
         assert study.measures is not None
         return study.measures.loc[[run.participant], list(self.columns)].to_numpy(np.float32)
 
     def of_run(self, study: Study, run: Run) -> Array:
-        return self.series(study, run)
+        return super().of_run(study, run) if design_of(run).is_table else self.series(study, run)
 
     def signal_names(self, atlas: Atlas) -> list[str]:
         return list(self.columns)

@@ -1,0 +1,208 @@
+"""A --measures table of samples: trials or runs that a lab has already reduced to a few numbers.
+
+Its rows are read as those of a table of images. The columns of --measure-columns stand where the
+regions' signals would, and those of --signature where the maps' dot products would.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bids_painpredict.errors import DataError, UsageError, did_you_mean
+from bids_painpredict.inputs import tables
+from bids_painpredict.inputs.images.listing import Location, list_rows
+from bids_painpredict.inputs.layout import run_entities
+from bids_painpredict.inputs.ratings.declared_scales import missing_codes
+from bids_painpredict.inputs.reading import listed
+from bids_painpredict.settings import Settings
+from bids_painpredict.study import Array, ParcelAtlas, Run, Study
+from bids_painpredict.study.order import in_time_order
+from bids_painpredict.study.projections import Projections
+from bids_painpredict.targets.numbers import Numbers
+
+log = logging.getLogger(__name__)
+
+DEFAULT_TASK = "measures"
+
+
+@dataclass(frozen=True)
+class SampleTable:
+    study: Study
+    task: str
+    rating_column: str | None
+    without_samples: list[str]  # selected people, none of whose rows can be used
+
+
+def is_sample_table(settings: Settings) -> bool:
+    """Whether --measures has samples as its rows, and not the people of --target-participants."""
+    analysis = settings.analysis
+    if not (analysis.measures and analysis.measures.is_file()):
+        return False
+    if (analysis.signature or analysis.measure_columns) and not settings.target.target_participants:
+        return True
+    cells = tables.read_table(analysis.measures).drop_duplicates()
+    people = cells[tables.require_column(cells, "participant_id")]
+    return bool(people.dropna().duplicated().any())
+
+
+def read_sample_table(settings: Settings) -> SampleTable:
+    """The selected rows. One that lacks a feature is left out, since no model could predict it."""
+    path, selection = Path(str(settings.analysis.measures)), settings.selection
+    cells = tables.read_table(path).dropna(how="all")
+    features = matching_columns(cells, settings.analysis.measure_columns)
+    signatures = {str(name): _signature_column(cells, name) for name in settings.analysis.signature}
+    _refuse_unusable_options(settings, path, features)
+    rows = [Location(path, line) for line in cells.index]
+    listing = list_rows(path, cells, selection.task, rows)
+    people, rating_column, scale = listing.read(selection, settings.ratings)
+    row_runs = [(person, run) for person, runs in people.items() for run in runs]
+    selected = cells.loc[[line for _, run in row_runs for line in run.samples.index]]
+    chosen = list(dict.fromkeys([*features, *signatures.values()]))
+    _refuse_answers(selected, chosen, rating_column, settings)
+    measures = pd.DataFrame({name: _numbers(selected[name]) for name in chosen}, selected.index)
+    _name_gaps(measures, features, path)
+
+    atlas, task = ParcelAtlas(path.name, tuple(features)), selection.task or DEFAULT_TASK
+    runs = []
+    for person, run in row_runs:
+        values = measures.loc[run.samples.index].dropna(subset=features)
+        if not len(values):
+            continue
+        samples = run.samples.loc[values.index].drop(columns=features, errors="ignore")
+        responses = values[list(signatures.values())].to_numpy(float)
+        runs.append(
+            Run(
+                person,
+                run_entities({**run.entities, "task": task}),
+                "table",
+                tr=None,
+                start_time=0.0,
+                samples=samples.reset_index(drop=True),
+                kept=np.ones(len(values), bool),
+                regions=values[features].to_numpy(np.float32),
+                confounds=pd.DataFrame(index=range(len(values))),
+                atlas=atlas,
+                scale=scale.ends,
+                projections=_as_projections(list(signatures), responses) if signatures else None,
+            )
+        )
+    if not runs:
+        raise DataError(f"No row of {path} has all of {listed(features)}. Choose fewer columns.")
+    study = Study(in_time_order(runs, {}))
+    return SampleTable(study, task, rating_column, sorted(set(people) - set(study.participants)))
+
+
+def matching_columns(table: pd.DataFrame, patterns: Sequence[str]) -> list[str]:
+    """Those that --measure-columns names, in the table's order and in any letter case."""
+    matched = set()
+    for pattern in patterns:
+        names = [
+            name
+            for name in table.columns
+            if name == pattern or fnmatchcase(name.casefold(), pattern.casefold())
+        ]
+        if not names:
+            raise UsageError(
+                f'--measure-columns "{pattern}" matches no column of {tables.path_of(table)}. Its '
+                f"columns are: {listed(table, 40)}."
+            )
+        matched.update(names)
+    return [name for name in table.columns if name in matched]
+
+
+def _signature_column(cells: pd.DataFrame, name: Path) -> str:
+    if column := tables.find_column(cells, str(name)):
+        return column
+    raise UsageError(
+        f"With a table of samples, --signature names the column of a signature's response, and "
+        f'{tables.path_of(cells)} has no column "{name}".{did_you_mean(str(name), list(cells))} '
+        f"Its columns are: {listed(cells, 40)}."
+    )
+
+
+def _refuse_unusable_options(settings: Settings, path: Path, features: Sequence[str]) -> None:
+    analysis = settings.analysis
+    if settings.selection.images or settings.selection.derivatives:
+        raise UsageError(
+            f"Each row of {path} is a sample, so it cannot go with --images or --derivatives. "
+            "Give one input."
+        )
+    wants_model = not settings.given.isdisjoint(("features", "machine", "maps", "train_on"))
+    if not features and (wants_model or not (analysis.signature or analysis.contrast)):
+        raise UsageError(
+            f"{path} has several rows for a person, so each row is a sample. Name the features of "
+            "a model with --measure-columns, or a signature's response with --signature COLUMN. "
+            "For measures of people, keep one row for each."
+        )
+
+
+def _refuse_answers(
+    cells: pd.DataFrame, chosen: Sequence[str], rating_column: str | None, settings: Settings
+) -> None:
+    """A measure of the brain must not be what the brain is asked about."""
+    target, path = settings.target, tables.path_of(cells)
+    roles = {
+        "the stimulus": settings.analysis.stimulus_column,
+        "the target": target.target_column or target.target_participants,
+        "the rating": rating_column,
+    }
+    taken = {tables.find_column(cells, name): role for role, name in roles.items() if name}
+    if rating_column:
+        ratings = tables.numbers(cells[rating_column])
+        for name in chosen:
+            values = cells[name].map(tables.as_number).to_numpy(float)
+            known = np.isfinite(values)
+            if known.any() and Numbers().is_copy(values[known], ratings[known]):
+                taken[name] = "the rating"
+    for name in chosen:
+        if name in taken:
+            raise UsageError(
+                f'Column "{name}" of {path} is {taken[name]} itself, and no measure of the brain. '
+                "Leave it out of --measure-columns and --signature."
+            )
+
+
+def _numbers(cells: pd.Series) -> Array:
+    values, column = tables.numbers(cells), f'Column "{cells.name}" of {tables.path_of(cells)}'
+    if np.isnan(values).all():
+        raise DataError(f"{column} has no value in the selected rows. Choose other columns.")
+    if (coded := missing_codes(values)).any():
+        raise DataError(
+            f'{column} has {values[coded][0]:g}, a code for "missing", in line '
+            f"{cells.index[coded][0]}. Write n/a there."
+        )
+    return values
+
+
+def _name_gaps(measures: pd.DataFrame, features: Sequence[str], path: Path) -> None:
+    gaps = measures.isna()
+    for columns, fate in (
+        (list(features), "are left out"),
+        (
+            list(measures.columns.difference(features)),
+            "count only for other measures",
+        ),
+    ):
+        if count := int(gaps[columns].any(axis=1).sum()):
+            names = listed(name for name in columns if gaps[name].any())
+            log.warning("%d row(s) of %s have no value in %s, and %s.", count, path, names, fate)
+
+
+def _as_projections(names: Sequence[str], responses: Array) -> Projections:
+    """A signature is known by its column's name. Nothing but its response is known of it."""
+    unknown = np.full(responses.shape, np.nan)
+    return Projections(
+        digests=np.array(names),
+        dots=responses,
+        levels=np.zeros(responses.shape),
+        lengths=unknown,
+        coverage=unknown,
+        squares=unknown[:, 0],
+        places=unknown[:, 0],
+        voxel_mm3=unknown[:, 0],
+    )

@@ -1,0 +1,463 @@
+"""--mediation: does the brain's response carry a treatment's effect on the ratings?
+
+Each person gets the paths of a mediation by least squares, and their means are tested over people
+(Kenny et al., 2003). With t the treatment, f the brain's response and y the rating:
+
+    a        the slope of f on t
+    b        the slope of y on f, within the levels of t
+    c        the slope of y on t
+    c_prime  c - a b, which is what f leaves of c
+
+All are adjusted for the stimulus's levels and for the covariates.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import orth
+from scipy.special import stdtrit
+
+from bids_painpredict.designs.registry import design_of
+from bids_painpredict.errors import UsageError
+from bids_painpredict.evaluation.contrasts import Treatment
+from bids_painpredict.evaluation.effects import Effect, Values, effect_of, mean_effect, units_of
+from bids_painpredict.evaluation.estimates import Estimate
+from bids_painpredict.outputs.glossary import (
+    NAN,
+    Circular,
+    Features,
+    Machine,
+    Note,
+    TableRow,
+    about,
+)
+from bids_painpredict.questions.question import Answer, Evidence, Question, Sections
+from bids_painpredict.report.names import CIRCULAR, RATING, label_name
+from bids_painpredict.report.page import Page, Table, Verdict
+from bids_painpredict.report.saved_analysis import SavedAnalysis
+from bids_painpredict.report.words import LEVEL, amount, estimate, joined, p_is, p_value, sentence
+from bids_painpredict.settings import split_mediation
+from bids_painpredict.study import Array, Study, groups_of
+
+if TYPE_CHECKING:
+    from bids_painpredict.report.canvas import Figure
+
+PATHS = {"a": "a", "b": "b", "ab": "ab", "c": "c", "c_prime": "c'"}  # and how each is written
+A, B, C, C_PRIME = range(4)  # their places in an `Effect`
+MAX_KNOTS, SAMPLES_PER_KNOT = 10, 4
+PRODUCT_QUANTILES = 400
+NEGLIGIBLE = 1e-6  # of a column's length, which is what float32 rounding leaves
+NOT_BLIND = "The model could not be trained blind to this column, so it may have learnt path a."
+TOO_FEW = (
+    "Fewer than two people have rated samples whose response varies within a level of the "
+    "treatment and of the stimulus, which path b needs. Give single trials or runs, not means."
+)
+
+
+class MediationRow(TableRow, frozen=True):
+    """The paths from a treatment through each model and signature to the ratings."""
+
+    table = "mediation"
+    mediation: Annotated[str, about("COLUMN for a slope, or COLUMN=A,B for A minus B.")]
+    features: Features
+    machine: Machine
+    path: Annotated[
+        str,
+        about(
+            "a: from the treatment to the response. b: from the response to the rating, given the "
+            "treatment. ab: the product of their means. c: from the treatment to the rating. "
+            "c_prime: the same, given the response."
+        ),
+    ]
+    estimate: Annotated[float, about("The mean over the independent units.")] = NAN
+    ci_low: float = NAN
+    ci_high: float = NAN
+    p_value: Annotated[float, about("Two-sided. For ab, the larger of those of a and b.")] = NAN
+    pattern_p_value: Annotated[
+        float, about("For a, one-sided: does the change also lie along the pain pattern?")
+    ] = NAN
+    n: Annotated[int, about("The number of independent units that have every path.")] = 0
+    unit: Annotated[str, about("What counts as independent.")] = ""
+    circular: Circular = False
+    note: Note = ""
+
+    @property
+    def interval(self) -> Estimate:
+        return Estimate(self.estimate, self.ci_low, self.ci_high)
+
+    @property
+    def passes(self) -> bool:
+        return self.p_value <= LEVEL
+
+    @property
+    def in_words(self) -> str:
+        return f"{estimate(self.interval, amount)}, {p_is(self.p_value)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """One person's regressions, with all that does not depend on the brain worked out."""
+
+    rows: Array
+    slope_weights: Array  # their dot product with any values is the slope on the treatment
+    basis: Array  # orthonormal, of all that path b is adjusted for
+    ratings: Array
+
+    def paths(self, values: Array) -> Array:
+        """a, b, c and c_prime; all NaN if the response does not vary once it is adjusted."""
+        response = values[self.rows]
+        left = _residuals(response, self.basis)
+        if not left.any() or np.isnan(left).any():
+            return np.full(4, np.nan)
+        a, c = self.slope_weights @ response, self.slope_weights @ self.ratings
+        b = left @ self.ratings / (left @ left)
+        return np.array([a, b, c, c - a * b])
+
+
+@dataclass(frozen=True, eq=False)
+class PathModel:
+    """A treatment and what adjusts it. Each has a value, or NaN, for each row of the study."""
+
+    study: Study
+    treatment: Array
+    stimulus: pd.Series | None
+    covariates: pd.DataFrame
+
+    @classmethod
+    def of(cls, evidence: Evidence, treatment: Treatment) -> "PathModel":
+        stimulus = None if treatment.is_stimulus else evidence.stimulus
+        return cls(evidence.study, treatment.values, stimulus, evidence.covariates)
+
+    def regressions(self, known: Array, within_runs: bool = False) -> list[Regression]:
+        """Of each person, or one person's sessions or runs, in whom the treatment varies."""
+        study = self.study
+        owners = study.person_of_row if study.person_of_row.any() else units_of(study)[1]
+        # What never varies within a person is part of their intercept.
+        covariates = self.covariates.loc[:, self.covariates.groupby(owners).nunique().max() > 1]
+        known = known & np.isfinite(self.treatment + study.ratings)
+        known &= covariates.notna().all(axis=1).to_numpy() if covariates.shape[1] else True
+        if self.stimulus is not None and not design_of(study).samples_between_stimuli:
+            known &= self.stimulus.notna().to_numpy()
+        usable, regressions = np.flatnonzero(known), []
+        for rows in (usable[places] for places in groups_of(owners[usable])):
+            columns = [_indicators(study.run_of_row[rows] * within_runs)]
+            columns += [_linear(covariates[name].to_numpy()[rows]) for name in covariates]
+            if self.stimulus is not None:
+                columns.append(_any_curve(self.stimulus.to_numpy()[rows]))
+            treatment = _residuals(self.treatment[rows], orth(np.hstack(columns)))
+            if treatment.any():
+                basis = orth(np.hstack([*columns, _any_curve(self.treatment[rows])]))
+                weights = treatment / (treatment @ treatment)
+                regressions.append(Regression(rows, weights, basis, study.ratings[rows]))
+        return regressions
+
+    def mean_paths(self, regressions: Sequence[Regression], values: Array) -> Effect:
+        """Plain t tests over the independent units. Relatives count as their mean."""
+        paths = np.array([each.paths(values) for each in regressions]).reshape(-1, 4)
+        units = units_of(self.study)[1][[each.rows[0] for each in regressions]]
+        whole = np.isfinite(paths).all(axis=1)
+        means = [paths[whole][members].mean(axis=0) for members in groups_of(units[whole])]
+        return mean_effect(np.array(means).reshape(-1, 4))
+
+
+def _residuals(values: Array, basis: Array) -> Array:
+    """Zero throughout, where the basis leaves only rounding."""
+    left = values - basis @ (basis.T @ values)
+    return np.asarray(left * (np.linalg.norm(left) > NEGLIGIBLE * np.linalg.norm(values)))
+
+
+def _indicators(cells: Array) -> Array:
+    codes, levels = pd.factorize(cells, use_na_sentinel=False)
+    return np.asarray(codes[:, None] == np.arange(len(levels)), float)
+
+
+def _linear(cells: Array) -> Array:
+    """A covariate's columns: its numbers, or an indicator for each label."""
+    return (cells - cells.mean())[:, None] if cells.dtype.kind == "f" else _indicators(cells)
+
+
+def _any_curve(cells: Array) -> Array:
+    """An indicator for each level. Numbers that hardly repeat get a linear spline instead.
+
+    A straight line would leave a curved response in both the brain and the rating, as a false b.
+    """
+    levels = _indicators(cells)
+    if cells.dtype.kind != "f" or 2 * levels.shape[1] <= len(cells) or np.isnan(cells).all():
+        return levels
+    count = min(len(cells) // SAMPLES_PER_KNOT, MAX_KNOTS)
+    knots = np.nanquantile(cells, np.arange(count + 1) / (count + 1))
+    hinges = np.nan_to_num(cells[:, None] - knots).clip(0)
+    return np.column_stack([hinges, np.isnan(cells)])
+
+
+def product_of_paths(effect: Effect) -> Estimate:
+    """a times b, with the 95% interval of the product's distribution (MacKinnon et al., 2004)."""
+    (a, b), errors = effect.values[[A, B]], (effect.error(A), effect.error(B))
+    r = np.clip(effect.covariance[A, B] / (errors[0] * errors[1] or 1), -1, 1)
+    t = stdtrit(effect.dof, (np.arange(PRODUCT_QUANTILES) + 0.5) / PRODUCT_QUANTILES)
+    for_a, for_b = t[:, None], r * t[:, None] + np.sqrt(1 - r * r) * t
+    products = (a + errors[0] * for_a) * (b + errors[1] * for_b)
+    return Estimate(a * b, *np.quantile(products, [0.025, 0.975]))
+
+
+def mediate(model: PathModel, treatment: Treatment, measured: Values) -> list[MediationRow]:
+    """A row for each path through one model or signature."""
+    study, label = model.study, (treatment.text, measured.features, measured.machine)
+    row = partial(MediationRow, *label, circular=measured.circular)
+    sides = np.nan_to_num(np.sign(treatment.values - np.nanmean(treatment.values)))
+    fault = measured.level_fault(study, sides)
+    regressions = model.regressions(np.isfinite(measured.values), within_runs=bool(fault))
+    mean_paths = partial(model.mean_paths, regressions)
+    plain = mean_paths(measured.values)
+    if np.isnan(plain.dof):
+        return [row(path, note=fault or TOO_FEW) for path in PATHS]
+    effect = effect_of(measured, lambda each: mean_paths(each.values))
+    pattern_p = NAN
+    if measured.pattern is not None and not treatment.is_stimulus:
+        along = effect_of(measured, lambda each: mean_paths(np.asarray(each.pattern)))
+        agrees, half = along.values[A] * effect.values[A] > 0, along.p_value(A) / 2
+        pattern_p = half if agrees else 1 - half
+    note = "" if measured.is_blind or treatment.is_stimulus else NOT_BLIND
+    row = partial(row, n=int(plain.dof) + 1, unit=units_of(study)[0], note=note)
+    return [
+        row("a", *effect.estimate(A), effect.p_value(A), pattern_p),
+        row("b", *effect.estimate(B), effect.p_value(B)),
+        row("ab", *product_of_paths(effect), np.maximum(effect.p_value(A), effect.p_value(B))),
+        row("c", *plain.estimate(C), plain.p_value(C)),  # no model has a part in it
+        row("c_prime", *effect.estimate(C_PRIME), effect.p_value(C_PRIME)),
+    ]
+
+
+@dataclass(frozen=True)
+class SavedMediation:
+    text: str  # as --mediation gave it
+    measures: list[dict[str, MediationRow]]  # the paths through each model and signature
+
+    @property
+    def treatment(self) -> str:
+        column, first, second = split_mediation(self.text)
+        return f"{column} ({first} against {second})" if first else column
+
+    @property
+    def main(self) -> dict[str, MediationRow] | None:
+        """The first sound measure. The best of several would flatter the result."""
+        return next((p for p in self.measures if p["a"].n and not p["a"].circular), None)
+
+
+def _asked(saved: SavedAnalysis) -> list[SavedMediation]:
+    grouped: dict[str, dict[tuple[str, str], dict[str, MediationRow]]] = {}
+    for row in saved.read(MediationRow):
+        measures = grouped.setdefault(row.mediation, {})
+        measures.setdefault((row.features, row.machine), {})[row.path] = row
+    return [SavedMediation(text, list(measures.values())) for text, measures in grouped.items()]
+
+
+def _name(paths: dict[str, MediationRow]) -> str:
+    return label_name(paths["a"].features, paths["a"].machine, paths["a"].circular)
+
+
+class Mediation(Question):
+    def refuse(self, evidence: Evidence) -> None:
+        for treatment in evidence.mediations:
+            if fault := _fault(evidence, treatment):
+                raise UsageError(f"--mediation {treatment.text} cannot be answered. {fault}")
+
+    def answer(self, evidence: Evidence) -> Answer:
+        answer = Answer()
+        for treatment in evidence.mediations:
+            model = PathModel.of(evidence, treatment)
+            brains = [each for each in evidence.measured() if each.features != RATING]
+            rows = [row for measured in brains for row in mediate(model, treatment, measured)]
+            if not any(row.n for row in rows):
+                raise UsageError(f"--mediation {treatment.text} cannot be answered. {rows[0].note}")
+            answer.add(MediationRow, MediationRow.frame(rows))
+        return answer
+
+    def title(self, saved: SavedAnalysis) -> str:
+        names = joined((mediation.treatment for mediation in _asked(saved)), "or")
+        return names and f"Does the brain's response carry the effect of {names} on the ratings?"
+
+    def verdicts(self, saved: SavedAnalysis) -> list[Verdict]:
+        return [_verdict(mediation) for mediation in _asked(saved)]
+
+    def terminal_tables(self, saved: SavedAnalysis) -> Iterator[list[dict[str, str]]]:
+        for mediation in _asked(saved):
+            yield [
+                {
+                    "": f"{_name(paths)}: {PATHS[path]}",
+                    f"mediation of {mediation.text} [95%]": estimate(row.interval, amount),
+                    "p": p_value(row.p_value),
+                }
+                for paths in mediation.measures
+                for path, row in paths.items()
+            ]
+
+    def sections(self) -> Sections:
+        return {"the mediations": _add_mediations}
+
+    def methods(self, saved: SavedAnalysis) -> dict[str, list[str]]:
+        rows = [row for row in saved.read(MediationRow) if row.n]
+        return {"mediation": _methods(saved, rows[0].unit)} if rows else {}
+
+
+def _fault(evidence: Evidence, treatment: Treatment) -> str | None:
+    study, column = evidence.study, treatment.column
+    if design_of(evidence.statistic.study).one_target_per_person or np.isnan(study.ratings).all():
+        return "It needs a rating and a response for each sample, with no --target-participants."
+    if not (evidence.responses or any(each.role == "model" for each in evidence.learners)):
+        return "No model or signature gives a response. Give --measure-columns or --signature."
+    if column.lower() == RATING or np.array_equal(treatment.values, study.ratings, equal_nan=True):
+        return "The rating is the outcome. Name the stimulus, cue or treatment that moves it."
+    everything = np.ones(len(study.ratings), bool)
+    if len(PathModel.of(evidence, treatment).regressions(everything)) >= 2:
+        return None
+    if (pd.Series(treatment.values).groupby(study.person_of_row).nunique() < 2).all():
+        return (
+            f'Its paths are taken within each person, and "{column}" varies only between people. '
+            "Compare the groups with --contrast."
+        )
+    return (
+        f'"{column}" must vary within two people or more (or one person\'s sessions or runs) among '
+        "rated samples, and apart from --stimulus-column and --covariates."
+    )
+
+
+def _verdict(mediation: SavedMediation) -> Verdict:
+    if (paths := mediation.main) is None:
+        headline = f"No verdict: no sound measure can show a mediation of {mediation.treatment}."
+        return Verdict("unsupported", headline, {"Why?": [CIRCULAR]})
+    a, b, ab, c, c_prime = (paths[path] for path in PATHS)
+    cautions = [
+        "Path b is a correlation: anything else that moves both the brain and the rating, such as "
+        "attention or habituation, adds to it.",
+        "Noise in the response shrinks b, so ab understates what the brain carries, and no "
+        "proportion mediated is given.",
+        "Brackets hold 95% intervals, and p is two-sided.",
+    ]
+    if len(mediation.measures) > 1:
+        cautions.append("The verdict is on the first model or signature, not the best.")
+    answers = {
+        "Do both paths hold?": [
+            f"Path a, to the response, is {a.in_words}. Path b, on to the rating, is "
+            f"{b.in_words}. Source: {_name(paths)}; n = {a.n:,}, by {a.unit}."
+        ],
+        "How large?": [
+            f"The indirect effect ab is {ab.in_words}. The total effect c is {c.in_words}, and "
+            f"the direct effect c' is {c_prime.in_words}."
+        ],
+        "Keep in mind": cautions,
+    }
+    return Verdict(*_headline(mediation.treatment, paths), answers)
+
+
+def _headline(treatment: str, paths: dict[str, MediationRow]) -> tuple[str, str]:
+    a, ab, c = paths["a"], paths["ab"], paths["c"]
+    if not ab.passes:
+        failed = joined((f"path {path}" for path in "ab" if not paths[path].passes), "or")
+        return "unsupported", (
+            f"No evidence that the brain's response carries an effect of {treatment} on the "
+            f"ratings: the data do not show {failed}."
+        )
+    linked = f"The brain's response follows {treatment}, and the ratings follow the response"
+    if a.note == NOT_BLIND:
+        return "qualified", f"{linked}, but the model may have learnt the treatment itself."
+    if a.pattern_p_value > LEVEL:
+        return "qualified", f"{linked}, but the change is not shown to have the shape of pain."
+    if not c.passes:
+        return "qualified", f"{linked}, but no total effect on the ratings is shown."
+    if ab.estimate * c.estimate < 0:
+        return "qualified", f"{linked}, but this path goes against the total effect."
+    return "supported", (
+        f"The brain's response carries part of the effect of {treatment} on the ratings."
+    )
+
+
+def _add_mediations(page: Page, saved: SavedAnalysis) -> None:
+    for place, mediation in enumerate(_asked(saved), start=1):
+        page.section(f"Mediation of {mediation.treatment}")
+        if main := mediation.main:
+            page.figure(
+                f"mediation{place}_paths",
+                "The mean paths, with their 95% intervals. A dashed path is not shown to differ "
+                "from zero.",
+                partial(_path_diagram, mediation.treatment, main),
+            )
+        cells = [
+            [_name(paths), *(row.in_words for row in paths.values())]
+            if paths["a"].n
+            else [_name(paths), f"Refused. {paths['a'].note}"]
+            for paths in mediation.measures
+        ]
+        styles = ["primary" if paths is main else "" for paths in mediation.measures]
+        page.table(
+            Table(["Measure", *PATHS.values()], cells, styles=styles),
+            "Path a is in the response's units, b in rating points for each of those, and the "
+            "others in rating points. A numeric treatment's paths are for a rise of one unit.",
+        )
+
+
+def _path_diagram(treatment: str, paths: dict[str, MediationRow]) -> "Figure":
+    from bids_painpredict.report import canvas  # slow to import
+
+    width, height = 5.2, 2.3
+    title = f"Mediation of {treatment}"
+    sheet = canvas.Sheet(height, title, f"Indirect effect ab = {paths['ab'].in_words}", width=width)
+    axes = sheet.axes(0, 0, width, height)
+    axes.set(xlim=(0, width), ylim=(height, 0))
+    axes.set_axis_off()
+    left, top, right = (0.75, 1.7), (width / 2, 0.35), (width - 0.75, 1.7)
+    names = {left: sentence(treatment).replace(" (", "\n("), top: _name(paths), right: "Rating"}
+    box = {"boxstyle": "round,pad=0.7", "facecolor": "white", "edgecolor": canvas.INK}
+    nodes = {}
+    for place, name in names.items():
+        text = "\n".join(
+            canvas.shortened(line, 44 if place == top else 22) for line in name.split("\n")
+        )
+        nodes[place] = axes.text(*place, text, ha="center", va="center", bbox=box, zorder=1)
+    for path, start, end, place, side in (
+        ("a", left, top, (1.55, 0.78), "right"),
+        ("b", top, right, (width - 1.55, 0.78), "left"),
+        ("c_prime", left, right, (width / 2, 1.5), "center"),
+    ):
+        row = paths[path]
+        arrow = {"arrowstyle": "-|>", "patchA": nodes[start].get_bbox_patch(), "linewidth": 1.3}
+        arrow |= {"patchB": nodes[end].get_bbox_patch(), "linestyle": "-" if row.passes else "--"}
+        arrow["color"] = canvas.BLUE if row.passes else canvas.GREY
+        axes.annotate("", end, start, arrowprops=arrow)
+        size = estimate(row.interval, amount).replace(" [", " [" if side == "center" else "\n[")
+        label = f"{PATHS[path]} = {size}\n{p_is(row.p_value)}"
+        axes.text(*place, label, ha=side, va="center")
+    axes.text(width / 2, 2.1, f"Total effect c = {paths['c'].in_words}", ha="center", va="center")
+    return sheet.figure
+
+
+def _methods(saved: SavedAnalysis, unit: str) -> list[str]:
+    analysis, stimulus = saved.record.analysis, saved.record.analysis.stimulus_column
+    owner = "person" if unit == "family" else unit
+    sentences = [
+        f"Mediation paths were estimated by least squares for each {owner} (Kenny et al., 2003): a "
+        "from the treatment to the brain's response, and b from the response to the rating, within "
+        "the treatment's levels."
+    ]
+    adjusters = [f"the levels of {stimulus}, unless it was the treatment"] if stimulus else []
+    if analysis.covariates:
+        adjusters.insert(0, f"{joined(analysis.covariates)}, where varying within a {owner}")
+    if adjusters:
+        sentences.append(f"Paths were adjusted for {', and for '.join(adjusters)}.")
+    sentences.append(
+        f"Numbers that hardly repeated entered as a linear spline in place of levels. The mean "
+        f"paths were tested by two-sided t tests with the {unit} as the unit, and mediation "
+        "required both a and b (MacKinnon et al., 2002). The interval of ab came from the "
+        "distribution of the product (MacKinnon et al., 2004)."
+    )
+    if not saved.external and any(row.kind == "model" for row in saved.models):
+        sentences.append(
+            "A model's response was its held-out prediction, whose variance came from a jackknife "
+            "with refits (Efron and Stein, 1981) where its score's did, and was otherwise "
+            "corrected for shared training data (Nadeau and Bengio, 2003)."
+        )
+    return sentences
