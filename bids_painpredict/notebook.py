@@ -159,7 +159,7 @@ def _as_file(frame: pd.DataFrame, folder: Path) -> Path:
 
 
 def _of_study(study: Study, settings: Settings) -> Findings:
-    if settings.apply_model or settings.selection != Selection():
+    if settings.apply_model or replace(settings.selection, rescale=None) != Selection():
         raise UsageError(
             "A Study is analysed whole. Select its runs in load_study; or give BIDS_DIR instead, "
             "which apply_model and pool need too."
