@@ -29,6 +29,18 @@ def test_paths_are_files_that_a_launcher_stages():
     assert "output_dir" not in files
 
 
+def test_files_that_no_option_names_are_mounted_and_a_signature_may_be_a_name(tmp_path):
+    echo = descriptor()
+    (mounted,) = (entry for entry in echo["inputs"] if entry["id"] == "mounted_files")
+    assert (mounted["type"], mounted["list"]) == ("File", True)
+    echo["command-line"] = echo["command-line"].replace("bids_painpredict", r"printf '%s\n'")
+    (tmp_path / "echo.json").write_text(json.dumps(echo))
+    inputs = {"bids_dir": Path(), "output_dir": ".", "analysis_level": "group"}
+    inputs |= {"signature_name": ["pain", "w.nii,2"], "mounted_files": ["echo.json"]}
+    printed = launch(tmp_path, inputs, "--no-container", descriptor=tmp_path / "echo.json")
+    assert "\ngroup\n--signature\npain\nw.nii,2\n" in printed
+
+
 def test_the_descriptors_limits_hold_on_the_command_line_and_in_python():
     limited = [entry for entry in descriptor()["inputs"] if "minimum" in entry]
     assert len(limited) > 15
