@@ -28,6 +28,7 @@ class Baseline(Learner):
     # What it knows. A gain is measured against the best baseline that knows the same.
     knows: ClassVar[str | None] = None
     brief: ClassVar[bool] = True  # whether the terminal's short table has it
+    is_optional: ClassVar[bool] = False  # True if only the studies that have its inputs get its row
     varies: ClassVar[bool] = True  # False if it predicts one value, which no null can test
 
     @property
@@ -89,6 +90,10 @@ class LinearBaseline(Baseline):
 
     def levels(self, study: Study) -> pd.Series | None:
         """Each sample's value of what it knows, where that is a column of the study."""
+        return None
+
+    def regressors(self) -> Array | None:
+        """(rows, columns) of all that it knows, where that does not depend on the training data."""
         return None
 
     def fit_one(self, training: Training) -> LinearModel:
