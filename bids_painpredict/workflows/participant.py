@@ -75,7 +75,7 @@ def run_options(settings: Settings, model_atlas: Atlas | None, for_model: bool) 
         settings.target,
         analysis.stimulus_column,
         needs_ratings=not for_model,
-        keeps_unrated_runs=bool(analysis.signature),
+        keeps_unrated_runs=bool(analysis.signature or analysis.contrast),
         verifies_design=for_model and "design" not in given,
     )
     return RunOptions(

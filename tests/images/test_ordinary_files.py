@@ -174,3 +174,18 @@ def test_cifti_effect_maps_are_named_as_unsupported(tmp_path, monkeypatch, capsy
     message = capsys.readouterr().err
     assert "CIFTI effect maps" in message and "not supported" in message
     assert "--images" not in message
+
+
+def test_folds_come_from_the_tables_own_family_column(images, capsys):
+    families = np.repeat(list("aabbc"), 4)
+    write(images.table, images.rows.assign(family=families))
+    assert images.participant() == 0
+    assert images.group("--folds", "family", "--features", "regions") == 0
+    assert "People: 5. Runs: 10. Folds: 3." in capsys.readouterr().err
+
+
+def test_a_contrast_keeps_a_run_with_no_ratings(study):
+    study.add("sub-01_ses-a_task-pain")
+    unrated = study.add("sub-01_ses-b_task-pain", events=False)
+    assert study.run("--contrast", "ses=a,b") == 0
+    assert (unrated.status["Status"], unrated.status["RatedSamples"]) == ("done", 0)
