@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Lock
 
 import msgspec
 
@@ -47,6 +48,7 @@ class Job:
     request: str  # a hash of the options as they were given
     command: tuple[str, ...]
     predict: Predict | None
+    first_pairing: Lock = field(default_factory=Lock)  # taken by the one run that logs its own
 
 
 def update_participant(job: Job, participant: str) -> dict[str, Outcome]:
@@ -120,6 +122,8 @@ class RunUpdate:
 
     def bring_up_to_date(self, notes: list[str]) -> run_status.Done:
         job, plan = self.job, self._plan()
+        if plan.samples.pairing and job.first_pairing.acquire(blocking=False):
+            log.info("%s", plan.samples.pairing)
         provenance = job.dataset.describe(self.participant, plan.inputs)
         identity = RunIdentity(self.participant, provenance, plan.fingerprint, job.request)
         if self._is_current(identity):

@@ -236,6 +236,16 @@ def test_a_stimulus_named_like_a_pause_keeps_its_rating(read):
     assert read(rows(text), *only("heat")) == pytest.approx({0: 1, 40: nan, 80: 4}, nan_ok=True)
 
 
+def test_only_the_first_runs_pairing_is_logged(study, caplog):
+    caplog.set_level("INFO")
+    for person in ("01", "02"):
+        study.add_parcels(f"sub-{person}_task-pain", 200, events=events("heat 8, rating 4*"))
+    assert study.run(*only("heat"), "--nprocs", "1") == 0
+    (line,) = (text for text in caplog.messages if text.startswith("Pairing"))
+    assert "sub-01_task-pain_events.tsv: the 4 stimuli are heat" in line
+    assert "later rows (rating). The stimulus at 0 s is rated 60 at 8 s" in line
+
+
 def test_events_in_beh_are_pointed_at(study, caplog):
     run = study.add_parcels(events=False)
     path = write(study.bids / "sub-01/beh" / run.events.name, events("a 4*"))

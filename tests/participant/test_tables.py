@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bids_painpredict.errors import DataError
+from bids_painpredict.inputs.images.listing import read_image_table
 from bids_painpredict.inputs.tables import (
     find_column,
     listed_participants,
@@ -15,6 +16,7 @@ from bids_painpredict.inputs.tables import (
     read_session_column,
     read_table,
 )
+from bids_painpredict.settings import Ratings, Selection
 from tests.participant.builders import rows, write
 
 HARMLESS = {
@@ -92,6 +94,15 @@ def test_na_among_classes_is_missing_and_named(study, caplog):
     assert study.run("--target-column", "kind") == 0
     assert run.status["Samples"] == 2
     assert 'NA in column "kind", for line 3' in caplog.text
+
+
+def test_na_and_minus_one_are_missing_in_a_table_of_images(tmp_path, caplog):
+    text = rows("participant_id image kind rating / 01 a.nii hot 7 / 01 b.nii NA -1")
+    listing = read_image_table((write(tmp_path / "images.tsv", text),), None)
+    (run,) = listing.read(Selection(), Ratings())[0]["sub-01"]
+    assert run.samples[["kind", "rating"]].notna().to_numpy().tolist() == [[True] * 2, [False] * 2]
+    assert 'NA in column "kind"' in caplog.text
+    assert "no negative value but -1" in caplog.text
 
 
 def test_a_row_of_dashes_is_no_event(study, caplog):

@@ -31,6 +31,7 @@ from bids_painpredict.inputs.tables import (
     numbers,
     read_table,
     same_label,
+    with_na_missing,
 )
 from bids_painpredict.inputs.unreadable import NO_CIFTI_MAPS
 from bids_painpredict.settings import Ratings, Selection
@@ -160,7 +161,7 @@ def read_image_table(paths: tuple[Path, ...], task: str | None) -> Listing:
         raise UsageError(
             "--images takes a table with a row for each image, and after it at most one 4D image."
         )
-    cells = read_table(path).dropna(how="all")
+    cells = with_na_missing(read_table(path)).dropna(how="all")
     if cells.empty:
         raise DataError(f"{path} lists no image. Give it a row for each.")
     locations = _volumes(stack[0], cells, path) if stack else _files(cells, path)

@@ -63,7 +63,7 @@ def read_samples(source: Source, timing: Timing, asked: SampleOptions) -> Sample
         if not asked.keeps_unrated_runs or asked.ratings.rating_column:
             raise
         samples = _read_unrated(source, timing, asked)
-        note(f"Only the signatures' responses are kept, with no ratings. {skipped}")
+        note(f"The run is kept with no ratings, for signatures and contrasts. {skipped}")
         return samples
 
 
