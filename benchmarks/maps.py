@@ -10,14 +10,13 @@ from benchmarks.by_hand import Script
 from benchmarks.common import heading, row, timed
 from bids_painpredict.evaluation.crossval import cross_validate
 from bids_painpredict.evaluation.maps.correction import DRAWS
-from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.questions.brain_maps import Maps
 from bids_painpredict.questions.question import Evidence
 from bids_painpredict.settings import Analysis, Execution
 from bids_painpredict.simulation import Scenario, simulate_study
-from bids_painpredict.workflows.significance import cheap_test
+from bids_painpredict.workflows.significance import Tester
 from tests.maps.searchlight_oracle import nilearn_searchlight
 
 RADIUS = 12.5
@@ -65,11 +64,10 @@ PEERS = {
 }
 
 
-def map_maker(study):
-    validation = cross_validate(study, Recipe())
+def map_maker(study, features="clusters"):
+    validation = cross_validate(study, Recipe(features, analysis=Analysis(n_permutations=0)))
     statistic = Statistic(study, study.ratings, folds=validation.folds)
-    scores = Scores(statistic, validation, cheap_test(statistic, validation))
-    rest = {}, (), statistic, (), {}, {validation.learner: scores}
+    rest = {}, (), statistic, (), {}, Tester(statistic, Execution()).assess([validation])
     return lambda analysis, execution: Maps().answer(Evidence(study, analysis, execution, *rest))
 
 

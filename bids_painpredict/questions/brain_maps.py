@@ -1,5 +1,6 @@
 """--maps: where in the brain is the signal? Which maps the data allow, and their files."""
 
+from collections.abc import Sequence
 from itertools import product
 from typing import Annotated
 
@@ -42,28 +43,52 @@ KINDS = {
     "weight": "The model's mean slope on the signal that each voxel belongs to, over the folds.",
     "pattern": "Haufe's activation pattern: each signal's slope on the prediction, over the folds.",
 }
+T_TEXTS = {
+    "weight": "The weight divided by its jackknife standard error over the folds. It is no test.",
+    "pattern": "The t, over people, of the signal's slope on the target.",
+}
 METHODS = {
     "weights": "Weights and their activation patterns (Haufe et al., 2014) were averaged over the "
-    "folds, and called stable where their t over people passed a false discovery rate of 5% in a "
-    "model that beat its nulls.",
+    "folds. {slopes} A weight or pattern was called stable where it had the sign of that slope in "
+    "every fold, the slope passed a false discovery rate of 5% (Benjamini and Hochberg, 1995), and "
+    "the model's own p-value was at most 0.05.{swaps}",
     "regions": "Regions were ranked by the rise in held-out squared error when ridge regression "
-    "was refitted without each, and scored alone; a small sufficient set was chosen greedily "
-    "inside each fold.",
+    "was refitted without each, and each was scored alone. A small sufficient set was chosen "
+    "greedily inside each fold.",
     "searchlight": "A searchlight (Kriegeskorte et al., 2006) scored ridge regression in spheres "
-    "of radius {searchlight_radius:g} mm on the same folds.",
-    "glm": "Each voxel was also regressed on the target within each person.",
+    "of radius {radius:g} mm on the same folds.",
+    "glm": "Each voxel was also correlated with the target within each person.",
 }
+SLOPES_WITHIN = (
+    "Each signal's slope on the target was estimated within each {unit}, and tested by a "
+    "one-sample t test (Holmes and Friston, 1998)."
+)
+SLOPES_BETWEEN = "Each signal's slope on the target was tested by regression over {unit} means."
+SLOPES_OF_ONE = "Each signal's slope on the target was tested by a t test over the {unit}s."
+SWAPS = " The slope also had to pass a family-wise test against curves swapped between people."
+REFITTED = (
+    "Ridge regression on one region or sphere was refitted under each permutation of the targets, "
+    "and tested by the held-out covariance of prediction and target (after Allefeld and Haynes, "
+    "2014). No p-value was allowed below that of a better score."
+)
 FAMILY_WISE = (
-    "Family-wise p-values came from the largest score in each map (Nichols and Holmes, 2002), "
-    "under the same nulls."
+    "Family-wise p-values came from the step-down test of each permuted map's largest statistic "
+    "(Holmes et al., 1996; Nichols and Holmes, 2002), and were the largest over the nulls."
 )
 NO_LOCAL_INFERENCE = (
     "Weights allow no local inference: a large weight may only cancel noise, and a signal that "
     "others repeat may get none. The activation pattern shows what varies with the prediction."
 )
+RANKED = "multiscale, clusters, regions, voxels"
 Region = Annotated[str, about("A region of the atlas.")]
 SelectedShare = Annotated[float, about("The share of folds that chose the region.")]
-Stable = Annotated[bool, about("True if the model beats its nulls and the t passes a 5% FDR.")]
+Stable = Annotated[
+    bool,
+    about(
+        "True if it has the sign of pattern_t in every fold, that t passes a false discovery rate "
+        "of 5%, and the model beats its nulls."
+    ),
+]
 
 
 class WeightRow(ModelRow, frozen=True):
@@ -76,16 +101,12 @@ class WeightRow(ModelRow, frozen=True):
         str, about("The class, or the summary of a run, where a signal has several values.")
     ] = ""
     model_weight: Annotated[float, about("The model's mean slope on the signal.")] = NAN
-    model_weight_t: Annotated[
-        float, about("The weight divided by its standard error over people.")
-    ] = NAN
+    model_weight_t: Annotated[float, about(T_TEXTS["weight"])] = NAN
     model_weight_stable: Stable = False
     pattern: Annotated[
         float, about("Haufe's activation pattern: the signal's slope on the prediction.")
     ] = NAN
-    pattern_t: Annotated[float, about("The pattern divided by its standard error over people.")] = (
-        NAN
-    )
+    pattern_t: Annotated[float, about(T_TEXTS["pattern"])] = NAN
     pattern_stable: Stable = False
 
 
@@ -131,28 +152,35 @@ class SufficientRow(ModelRow, frozen=True):
     p_value: Annotated[float, ABOUT_P] = NAN
 
 
-class SelectionSidecar(MapSidecar, frozen=True):
+class TargetSidecar(MapSidecar, frozen=True, kw_only=True):
+    """Of any map of a target. Where that has two classes, it names them."""
+
+    positive_class: str = ""
+    negative_class: str = ""
+
+
+class SelectionSidecar(TargetSidecar, frozen=True):
     folds: int
 
 
-class WeightSidecar(MapSidecar, frozen=True):
+class WeightSidecar(TargetSidecar, frozen=True):
     features: str
     machine: str
     note: str
 
 
-class TestSidecar(MapSidecar, frozen=True):
+class TestSidecar(TargetSidecar, frozen=True):
     """Of a map with a family-wise test. That of its p-values has only the first three fields."""
 
     alpha: float
     nulls: tuple[str, ...]
     significant_voxels: int
     statistic: str = ""
-    threshold: float | None = None  # null in the file, if no value could pass
+    threshold: float | None = None  # null in the file, if no value passes
     radius: float = 0  # of a searchlight
 
 
-class TSidecar(MapSidecar, frozen=True):
+class TSidecar(TargetSidecar, frozen=True):
     degrees_of_freedom: int
     bonferroni_threshold: float | None
     false_discovery_threshold: float | None
@@ -167,7 +195,7 @@ class Maps(Question):
             if len(statistic.study.atlas.regions) < 2:
                 faults.append("--maps regions needs two regions or more. Choose another --atlas.")
             if not any(load_feature_set(name).ranks_regions for name in analysis.features):
-                faults.append("--maps regions needs one of --features clusters, regions, voxels.")
+                faults.append(f"--maps regions needs one of --features {RANKED}.")
         if any(faults):
             raise UsageError("\n".join(filter(None, faults)))
 
@@ -188,6 +216,7 @@ class Maps(Question):
                 _add_ranking(answer, rank_regions(scores, execution), scores)
         if models and {"searchlight", "glm"} & set(asked):
             _add_voxelwise(answer, models[0], evidence.analysis, execution)
+        _name_classes(answer, evidence.statistic.kind.names)
         return answer
 
     def sections(self) -> Sections:
@@ -196,11 +225,29 @@ class Maps(Question):
         return SECTIONS
 
     def methods(self, saved: SavedAnalysis) -> dict[str, list[str]]:
-        asked = saved.record.analysis.maps if saved.rows and not saved.external else ()
-        sentences = [
-            METHODS[name].format(**saved.record.settings) for name in METHODS if name in asked
-        ]
+        record = saved.record
+        asked = record.analysis.maps if saved.rows and not saved.external else ()
+        is_group = len(record.participants) > 1 and not record.across_people
+        slopes = SLOPES_BETWEEN if record.across_people else SLOPES_WITHIN
+        words = {
+            "radius": record.analysis.searchlight_radius,
+            "slopes": (slopes if len(record.participants) > 1 else SLOPES_OF_ONE).format(
+                unit=record.unit
+            ),
+            "swaps": SWAPS if is_group and record.design.samples_between_stimuli else "",
+        }
+        sentences = [METHODS[name].format(**words) for name in METHODS if name in asked]
+        sentences += [REFITTED] if {"regions", "searchlight"} & set(asked) else []
         return {"maps": [*sentences, FAMILY_WISE if set(asked) - {"weights"} else ""]}
+
+
+def _name_classes(answer: Answer, names: Sequence[str]) -> None:
+    if len(names) != 2:
+        return
+    for name, (values, sidecar) in answer.maps.items():
+        text = f'{sidecar.description} The classes are "{names[1]}" (+) and "{names[0]}" (-).'
+        classes = {"positive_class": names[1], "negative_class": names[0]}
+        answer.maps[name] = values, msgspec.structs.replace(sidecar, description=text, **classes)
 
 
 def _voxelwise_fault(name: str, statistic: Statistic, analysis: Analysis) -> str | None:
@@ -268,7 +315,7 @@ def _add_weights(answer: Answer, scores: Scores, execution: Execution) -> None:
         mean = values.mean[index]
         for ending, voxels, description in (
             ("", mean, text),
-            ("t", values.t[index], f"The {kind} divided by its standard error over people."),
+            ("t", values.t[index], T_TEXTS[kind]),
             ("stable", mean * values.stable[index], f"The {kind} where it is stable, else 0."),
         ):
             sidecar = WeightSidecar(
@@ -276,6 +323,7 @@ def _add_weights(answer: Answer, scores: Scores, execution: Execution) -> None:
             )
             name = f"{model_entities(*label)}_stat-{kind}{ending}"
             answer.maps[name] = voxels.astype(np.float32), sidecar
+            answer.atlases[name] = weights.atlas
 
 
 def _add_ranking(answer: Answer, ranking: RegionRanking, full: Scores) -> None:
@@ -337,7 +385,7 @@ def _add_voxelwise(
         text = "Each voxel's correlation with the target, averaged over people."
         add_tested("glm", glm.correlations, text, "pearson_r")
         text = "Each voxel's slope on the target, averaged over people."
-        add("glmslope", glm.slopes, MapSidecar(description=text))
+        add("glmslope", glm.slopes, TargetSidecar(description=text))
         text = (
             "The one-sample t of the slopes. Its thresholds are two-sided, and take a drift that "
             "people share for signal if they share the target's time course too."

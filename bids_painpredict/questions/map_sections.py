@@ -1,6 +1,7 @@
 """The sections of a group page on regions, signals and voxels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -27,7 +28,7 @@ from bids_painpredict.report.names import features_name, name_of
 from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.paper_figures import Bars, bars_figure
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis, entities_of
-from bids_painpredict.report.voxel_maps import VoxelMap, maps_figure, read_map, viewer
+from bids_painpredict.report.voxel_maps import VoxelMap, atlas_of, maps_figure, read_map, viewer
 from bids_painpredict.report.words import (
     LEVEL,
     amount,
@@ -41,7 +42,8 @@ from bids_painpredict.report.words import (
 
 MAX_WEIGHT_MAPS, MAX_PEAKS = 2, 150
 STABLE = (
-    "Stable values pass a 5% false discovery rate over people, in a model that beats its nulls."
+    "A value is stable where the signal follows the target over people, at a false discovery rate "
+    "of 5%, and every fold's model agrees with it in sign."
 )
 SOLID = "Voxels in solid colour pass the test; faint ones do not, and may be noise."
 USUAL_BARS, MAX_BARS, MAX_ROWS = 15, 150, 500
@@ -69,7 +71,8 @@ def _show(
             shown = f"the voxels that are {first.outcome}"
             if not first.passed.any():
                 shown = f"all voxels, though none is {first.outcome}"
-            page.viewer(name, f"{first.label}, for {shown}.", partial(viewer, first))
+            text = f"{first.label}, for {shown}.{_signs(first.classes)}"
+            page.viewer(name, text, partial(viewer, first))
     elif len(peaks := first.peaks.head(MAX_PEAKS)):
         bars = [Bars(f"{first.label}, at the peak", peaks["value"].to_numpy())]
         draw = partial(bars_figure, *titles, peaks["region"].tolist(), bars)
@@ -78,7 +81,8 @@ def _show(
     which = "A peak" if len(peaks) < MAX_PEAKS else f"The strongest {MAX_PEAKS} peaks, one"
     page.table(
         _peaks_table(first, peaks),
-        f"{which} for each cluster and region, with how much of it is {first.outcome}.",
+        f"{which} for each cluster and region, with how much of it is {first.outcome}."
+        + _signs(first.classes),
     )
 
 
@@ -102,10 +106,21 @@ def _peaks_table(shown: VoxelMap, peaks: pd.DataFrame) -> Table:
     )
 
 
-def _caption(about: MapSidecar, text: str) -> str:
+def _classes(saved: SavedAnalysis) -> tuple[str, ...]:
+    """The negative class and the positive one, where the target has two."""
+    return saved.kind.names if len(saved.kind.names) == 2 else ()
+
+
+def _signs(classes: Sequence[str]) -> str:
+    if not classes:
+        return ""
+    return f" Positive values point to “{classes[1]}”, and negative ones to “{classes[0]}”."
+
+
+def _caption(saved: SavedAnalysis, about: MapSidecar, text: str) -> str:
     if about.volumes:
         text += " The file has a volume for each class or component; a voxel shows its strongest."
-    return f"{text} {SOLID}"
+    return f"{text}{_signs(_classes(saved))} {SOLID}"
 
 
 def add_selection(page: Page, saved: SavedAnalysis) -> None:
@@ -114,8 +129,8 @@ def add_selection(page: Page, saved: SavedAnalysis) -> None:
     up, down = (read_map(saved, f"stat-selected{sign}") for sign in ("positive", "negative"))
     counts, folds = np.where(up >= down, up, -down), about.folds
     label, everywhere = "Folds that selected a voxel", np.ones(len(counts), bool)
-    chosen = np.abs(counts) > folds / 2
-    shown = VoxelMap(saved.atlas, label, counts, everywhere, chosen, "chosen by most folds")
+    chosen, outcome = np.abs(counts) > folds / 2, "chosen by most folds"
+    shown = VoxelMap(saved.atlas, label, counts, everywhere, chosen, outcome, _classes(saved))
     page.section("Selected voxels")
     _show(
         page,
@@ -123,7 +138,8 @@ def add_selection(page: Page, saved: SavedAnalysis) -> None:
         ("Which voxels did the model use?", f"Counted over {folds} folds"),
         "In how many folds each voxel was part of a cluster: a positive one in yellow, a negative "
         "one in blue. Voxels that most folds chose are solid. Folds share most of their training "
-        "data, so even a voxel that all select may be noise: this is no test.",
+        "data, so even a voxel that all select may be noise: this is no test."
+        + _signs(shown.classes),
         [shown],
     )
 
@@ -143,7 +159,7 @@ def add_weights(page: Page, saved: SavedAnalysis) -> None:
             kinds = {"pattern": "Pattern", "weight": "Weights"}
             maps = [_stable(saved, f"{starts[row.label]}-{k}", label) for k, label in kinds.items()]
             titles = "Activation pattern and weights (no local inference)", name_of(row)
-            caption = _caption(about, f"Means over the folds. {STABLE}")
+            caption = _caption(saved, about, f"Means over the folds. {STABLE}")
             _show(page, f"{entities_of(row)}_weights", titles, caption, maps)
     if len(rows) > MAX_WEIGHT_MAPS:
         shown = f"Shown for {MAX_WEIGHT_MAPS} of {len(rows)} models."
@@ -154,6 +170,8 @@ def add_searchlight(page: Page, saved: SavedAnalysis) -> None:
     if not (about := _sidecar(saved, "stat-searchlight", TestSidecar)):
         return
     label = f"Held-out {saved.kind.score_name}" + (" minus chance" if saved.kind.chance else "")
+    if classes := _classes(saved):
+        label += f", {classes[1]} against {classes[0]}"
     page.section("Searchlight")
     _show(
         page,
@@ -167,7 +185,7 @@ def add_searchlight(page: Page, saved: SavedAnalysis) -> None:
 
 def _family_wise(about: TestSidecar) -> str:
     threshold = about.threshold
-    needs = "which no value could pass" if threshold is None else f"passed at {number(threshold)}"
+    needs = "which no value passes" if threshold is None else f"passed at {number(threshold)}"
     return f"The test is family-wise at {about.alpha:.0%}, {needs}."
 
 
@@ -197,9 +215,11 @@ def _add_signal_weights(page: Page, saved: SavedAnalysis, row: Row) -> None:
         for column, label in (("pattern", "Activation pattern"), ("model_weight", "Weight"))
     ]
     titles = "Which signals vary with the prediction?", name_of(row)
+    if classes := _classes(saved):
+        titles = titles[0], f"{titles[1]}. Right: {classes[1]}; left: {classes[0]}"
     page.figure(
         f"{entities_of(row)}_signals",
-        f"Blue bars are stable, and grey ones are not. {STABLE}{remark}",
+        f"Blue bars are stable, and grey ones are not. {STABLE}{_signs(classes)}{remark}",
         partial(bars_figure, *titles, top["name"].tolist(), panels, row.circular),
     )
 
@@ -311,8 +331,9 @@ def _significant(
 
 
 def _stable(saved: SavedAnalysis, name: str, label: str) -> VoxelMap:
+    atlas = atlas_of(saved, name)
     values, stable = read_map(saved, name), read_map(saved, f"{name}stable") != 0
-    return VoxelMap(saved.atlas, label, values, values != 0, stable, "stable")
+    return VoxelMap(atlas, label, values, values != 0, stable, "stable", _classes(saved))
 
 
 def add_glm(page: Page, saved: SavedAnalysis) -> None:
@@ -325,9 +346,10 @@ def add_glm(page: Page, saved: SavedAnalysis) -> None:
     t, fdr = read_map(saved, "stat-glmt"), about_t.false_discovery_threshold
     passed = np.abs(t) >= (np.inf if fdr is None else fdr)
     outcome = "past the false discovery threshold"
+    correlations = _significant(saved, "stat-glm", "Correlation with the target", about.alpha)
     maps = [
-        _significant(saved, "stat-glm", "Correlation with the target", about.alpha),
-        VoxelMap(saved.atlas, "t of the slopes", t, t != 0, passed, outcome),
+        replace(correlations, classes=_classes(saved)),
+        VoxelMap(saved.atlas, "t of the slopes", t, t != 0, passed, outcome, _classes(saved)),
     ]
     caption = (
         f"Each voxel by itself, for comparison. Above: {_family_wise(about).lower()} Below: the "
@@ -337,7 +359,7 @@ def add_glm(page: Page, saved: SavedAnalysis) -> None:
     )
     page.section("GLM")
     titles = "Which voxels follow the target?", "Mass-univariate GLM"
-    _show(page, "glm", titles, _caption(about, caption), maps)
+    _show(page, "glm", titles, _caption(saved, about, caption), maps)
 
 
 SECTIONS: Sections = {

@@ -140,6 +140,7 @@ class Answer:
 
     tables: dict[str, list[pd.DataFrame]] = field(default_factory=dict)  # the parts of each
     maps: dict[str, tuple[Array, MapSidecar]] = field(default_factory=dict)
+    atlases: dict[str, Atlas] = field(default_factory=dict)  # of maps that may lie on another
     remarks: list[str] = field(default_factory=list)  # for the terminal: what the user can act on
 
     def add(self, record: type[TableRow], rows: pd.DataFrame) -> None:
@@ -151,7 +152,7 @@ class Answer:
         for name, parts in self.tables.items():
             results.write_table(name, pd.concat(parts, ignore_index=True))
         for name, (values, sidecar) in self.maps.items():
-            results.write_map(name, atlas, values, sidecar)
+            results.write_map(name, self.atlases.get(name, atlas), values, sidecar)
 
 
 class Question(ABC):

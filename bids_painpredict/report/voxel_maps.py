@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import nibabel as nib
@@ -15,6 +16,7 @@ from scipy import ndimage
 
 from bids_painpredict.inputs.reading import opening
 from bids_painpredict.inputs.scans.atlases import DATA, read_atlas
+from bids_painpredict.inputs.whole_brain import whole_brain_beside
 from bids_painpredict.outputs.results import reading_result
 from bids_painpredict.report import brains, canvas
 from bids_painpredict.report.canvas import MARGIN, WIDE, Figure, Sheet
@@ -36,17 +38,29 @@ TESTED = "#2BD99F"
 CUTS = 6
 
 
-def read_map(saved: SavedAnalysis, name: str) -> Array:
-    """A value for each of the atlas's voxels: of several, the one that is furthest from zero."""
+def _image(saved: SavedAnalysis, name: str) -> Any:
     path = saved.results.path(f"{name}_statmap{saved.atlas.map_extension}")
-    labels = saved.atlas.labels
     with opening(path), reading_result(path, ImageFileError, zlib.error):
-        image: Any = nib.load(path)
+        return nib.load(path)
+
+
+def atlas_of(saved: SavedAnalysis, name: str) -> Atlas:
+    """The analysis's atlas or, where the map has another grid, that of the whole brain."""
+    atlas = saved.atlas
+    is_on_atlas = _image(saved, name).shape[:3] == atlas.labels.shape
+    return atlas if is_on_atlas else whole_brain_beside(atlas, None) or atlas
+
+
+def read_map(saved: SavedAnalysis, name: str) -> Array:
+    """A value for each voxel of its atlas: of several, the one that is furthest from zero."""
+    image, labels = _image(saved, name), atlas_of(saved, name).labels
+    path = Path(image.get_filename())
+    with opening(path), reading_result(path, zlib.error):
         values = np.nan_to_num(image.get_fdata(dtype=np.float32), posinf=0, neginf=0)
         # CIFTI lists its maps along the first axis, and NIfTI along the last.
         values = values.T if isinstance(image, nib.Cifti2Image) else values
         values = values.reshape(*labels.shape, -1)[labels > 0]
-    return values[np.arange(len(values)), np.abs(values).argmax(axis=1)]
+    return np.asarray(values[np.arange(len(values)), np.abs(values).argmax(axis=1)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +73,7 @@ class VoxelMap:
     tested: Array
     passed: Array
     outcome: str  # what a voxel that passes is called, such as "significant"
+    classes: tuple[str, ...] = ()  # those that negative and positive values point to, if any
 
     @property
     def noun(self) -> str:
@@ -122,10 +137,11 @@ def _finer_names(places: Array, names: Array) -> Array:
 
 
 def maps_figure(title: str, subtitle: str, maps: Sequence[VoxelMap]) -> Figure:
-    step = brains.HEIGHT + 0.3
+    above = 0.38 if maps[0].classes else 0.24  # room for a row's label and its colour bar
+    step = brains.HEIGHT + above + 0.06
     sheet = Sheet(step * len(maps), title, subtitle, {"edge of the voxels examined": TESTED})
     for index, each in enumerate(maps):
-        limit, top = float(np.abs(each.values).max()) or 1, 0.24 + index * step
+        limit, top = float(np.abs(each.values).max()) or 1, above + index * step
         shades, style = each.values / limit, {"cmap": SIGNED, "vmin": -1, "vmax": 1}
         overlays = [
             brains.Overlay(each.volume(shades * ~each.passed), style | {"transparency": FAINT}),
@@ -163,8 +179,15 @@ def _anatomy(shown: VoxelMap) -> brains.Volume:
 
 def _scale(sheet: Sheet, top: float, shown: VoxelMap, limit: float) -> None:
     low, high = -float((shown.values < 0).any()), float((shown.values > 0).any())
+    if shown.classes:
+        low, high = -1, 1
     # The scale jumps at zero, so its ends are left out.
     colours = SIGNED(0.5 + 0.5 * np.linspace(low, high, 130)[1:-1])
     sheet.picture(WIDE - 1.7, top, 0.08, np.repeat(colours[None], 10, axis=0))
     sheet.text(WIDE - 1.75, top + 0.045, amount(limit * low), ha="right")
     sheet.text(WIDE - 0.62, top + 0.045, amount(limit * high))
+    if shown.classes:
+        negative, positive = (canvas.shortened(name, 14) for name in shown.classes)
+        ends = [f"\N{LEFTWARDS ARROW} {negative}", f"{positive} \N{RIGHTWARDS ARROW}"]
+        sheet.text(WIDE - 1.22, top - 0.09, ends[0], ha="right")
+        sheet.text(WIDE - 1.12, top - 0.09, ends[1])

@@ -7,8 +7,8 @@ from sklearn.linear_model import Ridge
 
 from bids_painpredict.evaluation.crossval import cross_validate
 from bids_painpredict.evaluation.folds import make_folds
-from bids_painpredict.evaluation.maps.correction import ALPHA
-from bids_painpredict.evaluation.maps.ranking import RegionRidge, rank_regions
+from bids_painpredict.evaluation.maps.correction import ALPHA, PermutedTargets
+from bids_painpredict.evaluation.maps.ranking import RegionRidge, rank_regions, ridge_of_each_region
 from bids_painpredict.evaluation.maps.voxelwise import (
     Searchlight,
     VoxelSamples,
@@ -24,7 +24,7 @@ from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.option_rules import KERNELS
 from bids_painpredict.settings import Analysis, Execution
 from bids_painpredict.study import groups_of
-from tests.maps.searchlight_oracle import nilearn_searchlight
+from tests.maps.searchlight_oracle import DiagonalRidge, nilearn_searchlight
 from tests.studies import TRIALS, study_of
 
 ONE_CORE = Execution(nprocs=1)
@@ -52,18 +52,21 @@ def test_the_mean_gradient_matches_finite_differences(name):
 def test_weights_and_patterns_match_regressions_through_the_whitening():
     study = study_of(TRIALS, runs=4)
     recipe = Recipe("regions", "ridge", Analysis(exclude_regions=("L_*", "R_[a-h]*", "R_p*")))
-    scores, weights, patterns = scores_of(study, recipe), [], []
+    scores, weights, patterns, slopes = scores_of(study, recipe), [], [], []
     for fold in scores.validation.folds:
         model = recipe.fit(study, fold.train, study.ratings[fold.train])
         x = model.extracted(study, fold.train).astype(float)
         f, bins = model.predict(study, fold.train), model.extractor.sampling.parts
-        weights.append(Ridge(1e-9).fit(x, f).coef_.reshape(-1, bins).sum(axis=1))
-        patterns.append(np.polyfit(f, x, 1)[0].reshape(-1, bins).mean(axis=1))
+        # The first part is the stretch before the response.
+        weights.append(Ridge(1e-9).fit(x, f).coef_.reshape(-1, bins)[:, 1:].sum(axis=1))
+        patterns.append(np.polyfit(f, x, 1)[0].reshape(-1, bins)[:, 1:].mean(axis=1))
+        responses = model.extracted(study, fold.test).reshape(len(fold.test), -1, bins)[..., 1:]
+        slopes.append(np.polyfit(study.ratings[fold.test], responses.mean(axis=2), 1)[0])
     found = weight_maps(scores, ONE_CORE)
     expected = np.array([weights, patterns])
     np.testing.assert_allclose(found.by_signal.mean[..., 0], expected.mean(axis=1), 1e-2, 1e-4)
-    pseudo_values = 4 * expected.mean(axis=1, keepdims=True) - 3 * expected
-    t = stats.ttest_1samp(pseudo_values, 0, axis=1).statistic
+    pseudo_values = 4 * np.mean(weights, axis=0) - 3 * np.array(weights)
+    t = stats.ttest_1samp([pseudo_values, slopes], 0, axis=1).statistic
     np.testing.assert_allclose(found.by_signal.t[..., 0], t, 2e-2, 1e-2)
     for place, name in enumerate(found.signals):
         inside = study.atlas.voxel_regions == study.atlas.regions.index(name)
@@ -80,8 +83,8 @@ def test_removing_a_region_matches_a_refit_and_the_set_holds_the_sources():
         others = x * (np.arange(6) != region)[:, None]
         expected = oracle.fit(others.reshape(200, -1), y).coef_
         np.testing.assert_allclose(weights.ravel(), expected.ravel(), atol=1e-10)
-        alone = oracle.fit(x[:, region], y).coef_
-        np.testing.assert_allclose(ridge.each_alone()[region].ravel(), alone.ravel())
+        alone = DiagonalRidge(fit_intercept=False).fit(x[:, region], y).coef_
+        np.testing.assert_allclose(ridge_of_each_region(x, y)[region].ravel(), alone.ravel())
     assert sorted(ridge.sufficient_set()) == [1, 4]
 
 
@@ -122,8 +125,9 @@ def test_a_persons_ratings_reach_none_of_their_own_predictions():
         scores = scores_of(study, Recipe(), targets)
         ranking = rank_regions(scores, ONE_CORE)
         samples = VoxelSamples.read(scores.statistic, analysis)
-        light = Searchlight(samples, scores.statistic, scores.validation.folds, 12.0)
-        decisions = ranking.sufficient.validation.decisions, light.decide(np.arange(20))
+        permuted = PermutedTargets.for_refits(scores.statistic, 0)
+        light = Searchlight(samples, permuted, scores.validation.folds, 12.0)
+        decisions = ranking.sufficient.validation.decisions, light.refit(np.arange(20))[0]
         outcomes.append([ranking.sets[0], *(each[own] for each in decisions)])
     for before, after in zip(*outcomes, strict=True):
         np.testing.assert_array_equal(before, after)

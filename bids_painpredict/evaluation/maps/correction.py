@@ -1,28 +1,28 @@
-"""Tests at many locations at once, corrected by the largest score under each null.
+"""Tests at many locations at once, corrected by the largest statistic under each null.
 
-The nulls are those of the summary, so slow drift and a shared clock pass for signal no more here
-than there.
+The nulls are those of the summary, so slow drift and a shared time course pass for signal no more
+here than there.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Self
 
 import numpy as np
 from scipy.special import stdtr
 
-from bids_painpredict.evaluation.nulls import nulls_for, permutations
+from bids_painpredict.evaluation.nulls import FLIP, nulls_for, permutations
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.signals.connectivity import fisher_z
+from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array
-from bids_painpredict.targets.numbers import unit_deviations
 
 ALPHA = 0.05
 DRAWS = 499
-TIE = 1e-5  # scores are float32
-
-# Some locations' observed scores, and for each null their largest score in every draw.
-Part = tuple[Array, Sequence[Array]]
+FEWER_DRAWS = 199  # of the nulls that make a refit cost more with each permutation
+TIE = 1e-5  # statistics are float32
+LOCATIONS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -33,73 +33,103 @@ class TestedMap:
 
     scores: Array
     p_values: Array
-    threshold: float  # infinite where there are too few people for any score to pass
+    threshold: float  # infinite where no score passes
     nulls: Sequence[str]
+
+    @classmethod
+    def of(cls, scores: Array, sizes: Array, p_values: Array, nulls: Iterable[str]) -> Self:
+        """No p stays below that of a larger size, so that one threshold shows what passes."""
+        order = np.argsort(-sizes, kind="stable")
+        last_as_large = np.searchsorted(-sizes[order], -sizes + TIE, "right") - 1
+        p_values = np.maximum.accumulate(p_values[order])[last_as_large]
+        threshold = sizes[p_values <= ALPHA].min(initial=np.inf) - TIE / 2
+        return cls(scores, p_values, float(threshold), list(nulls))
 
 
 @dataclass(frozen=True, eq=False)
-class MaxTest:
-    """Scores are balanced accuracies, or correlations averaged over people through Fisher's z.
-
-    Held-out predictions are tested on one side. Signals, which no fold has trained, on both.
-    """
+class PermutedTargets:
+    """The observed targets in the first column, and then their permutations under each null."""
 
     statistic: Statistic
-    held_out: bool
-    draws: dict[str, slice]  # each null's columns; the first column is the observed target
-    encoded: Sequence[Array]  # for each person, (rows x classes, columns)
-    counts: Array  # for each column, the people whose target varies
+    targets: Array  # (rows, columns)
+    columns: Mapping[str, slice]  # by the null
 
     @classmethod
-    def draw(cls, statistic: Statistic, seed: int, held_out: bool) -> "MaxTest":
-        names = nulls_for(statistic)
-        columns, draws = [statistic.targets], {}
-        for name in names:
-            start = len(columns)
-            columns += islice(permutations(statistic, name, seed), DRAWS)
-            draws[name] = slice(start, len(columns))
-        encoded = [
-            np.array([statistic.kind.target_factor(y[rows]).ravel() for y in columns], np.float32).T
-            for rows in statistic.groups
-        ]
-        counts = np.sum([each.any(axis=0) for each in encoded], axis=0, dtype=np.float32)
-        return cls(statistic, held_out, draws, encoded, np.maximum(counts, 1))
+    def draw(cls, statistic: Statistic, seed: int, counts: Mapping[str, int]) -> Self:
+        """A null with fewer distinct permutations than its count gets them all."""
+        targets, columns = [statistic.targets], {}
+        for name, count in counts.items():
+            start = len(targets)
+            targets += islice(permutations(statistic, name, seed), count)
+            columns[name] = slice(start, len(targets))
+        return cls(statistic, np.column_stack(targets), columns)
 
-    def score(self, values: Array) -> Part:
-        """`values` (rows, locations) are predicted classes, or numbers to correlate."""
-        classes = len(self.statistic.kind.names)
-        total = np.zeros((values.shape[1], len(self.counts)), np.float32)
-        for rows, targets in zip(self.statistic.groups, self.encoded, strict=True):
-            if classes:
-                chosen = values[rows].T[..., None] == np.arange(classes)
-                total += chosen.reshape(len(total), -1).astype(np.float32) @ targets
-            else:
-                total += fisher_z(unit_deviations(values[rows]).T.astype(np.float32) @ targets)
-        total /= self.counts
-        maxima = []
-        for columns in self.draws.values():
-            null = total[:, columns]
-            if self.held_out:
-                mean = null.mean(axis=1, keepdims=True)
-                null = mean + self.statistic.variance_ratio**0.5 * (null - mean)
-            maxima.append((null if self.held_out else np.abs(null)).max(axis=0))
-        return total[:, 0].copy(), maxima
+    @classmethod
+    def for_refits(cls, statistic: Statistic, seed: int) -> Self:
+        counts = {name: DRAWS if name == FLIP else FEWER_DRAWS for name in nulls_for(statistic)}
+        return cls.draw(statistic, seed, counts)
 
-    def conclude(self, parts: Iterable[Part]) -> TestedMap:
-        observed, maxima = zip(*parts, strict=True)
-        scores = np.concatenate(observed).astype(float)
-        sizes = scores if self.held_out else np.abs(scores)
-        p_values, threshold = np.zeros(len(scores)), -np.inf
-        for per_part in zip(*maxima, strict=True):
-            null = np.sort(np.max(per_part, axis=0)).astype(float) + TIE
-            reached = 1 + len(null) - np.searchsorted(null, sizes)
-            p_values = np.maximum(p_values, reached / (1 + len(null)))
-            allowed = int(ALPHA * (1 + len(null)))
-            threshold = max(threshold, null[-allowed] if allowed else np.inf)
-        if not self.statistic.kind.classifies:
-            scores = np.tanh(scores)
-            threshold = np.tanh(threshold) if np.isfinite(threshold) else threshold
-        return TestedMap(scores, p_values, float(threshold), list(self.draws))
+    def centred(self, groups: list[Array]) -> Array:
+        """(rows, columns x outputs), as machines see them. A row with no target is zero."""
+        y = self.statistic.kind.encode(self.targets).reshape(len(self.targets), -1)
+        y[np.isnan(self.statistic.targets)] = 0
+        return centre_within(y, groups)
+
+    def p_values(self, statistics: Array) -> Array:
+        """Family-wise, and the largest over the nulls, from statistics (locations, columns).
+
+        This is the step-down test of Holmes et al. (1996). Each location is compared with the
+        permuted maxima over itself and the weaker ones, so a strong source hides no other.
+        """
+        order = np.argsort(statistics[:, 0], kind="stable")
+        tie, maxima = TIE * np.abs(statistics[:, 0]).max(), np.full(statistics.shape[1], -np.inf)
+        p_values = np.zeros(len(order))
+        for places in np.array_split(order, 1 + len(order) // LOCATIONS_AT_ONCE):
+            block = statistics[places]
+            observed = block[:, :1] - tie
+            block[0] = np.maximum(block[0], maxima)
+            maxima = np.maximum.accumulate(block, out=block)[-1]
+            for columns in self.columns.values():
+                reached = block[:, columns] >= observed
+                p = (1 + reached.sum(axis=1)) / (1 + reached.shape[1])
+                p_values[places] = np.maximum(p_values[places], p)
+        p_values[order[::-1]] = np.maximum.accumulate(p_values[order[::-1]])
+        return p_values
+
+
+def factorised(y: Array) -> tuple[Array, Array]:
+    """A basis (rows, rank) and loadings (rank, columns) whose product is `y`.
+
+    All sign flips of n people span n dimensions, and all swaps of their curves fewer than n^2.
+    """
+    eigenvalues, vectors = np.linalg.eigh(y.T @ y)
+    vectors = vectors[:, eigenvalues >= 1e-12 * eigenvalues[-1]]
+    return (y @ vectors).astype(np.float32), vectors.T.astype(np.float32)
+
+
+def held_out_scores(statistic: Statistic, decisions: Array) -> Array:
+    """Each location's balanced accuracy, or r through Fisher's z, as the mean over people.
+
+    `decisions` are (rows, locations, outputs).
+    """
+    kind, targets = statistic.kind, statistic.targets
+    predictions = kind.decode(statistic.pooled(decisions))
+    scores = [
+        kind.statistics(targets[rows, None], predictions[rows])
+        for rows in statistic.groups
+        if np.ptp(targets[rows])
+    ]
+    if kind.classifies:
+        return np.asarray(np.mean(scores, axis=0))
+    return np.asarray(np.tanh(np.mean(fisher_z(np.array(scores)), axis=0)))
+
+
+def refitted_map(permuted: PermutedTargets, scores: Array, covariances: Array) -> TestedMap:
+    """Held-out scores, tested by the held-out covariances (locations, columns) with the targets.
+
+    That statistic is quadratic in the targets, so refits under all permutations cost little.
+    """
+    return TestedMap.of(scores, scores, permuted.p_values(covariances), permuted.columns)
 
 
 def t_values(mean: Array, error: Array) -> Array:
@@ -107,8 +137,17 @@ def t_values(mean: Array, error: Array) -> Array:
     return np.asarray(mean / np.maximum(error, 1e-6 * np.abs(mean) + 1e-30))
 
 
+def t_test(values: Array, variance_ratio: float = 1.0) -> tuple[Array, Array, int]:
+    """The mean over the first axis, its one-sample t and the degrees of freedom."""
+    count, total = len(values), values.sum(axis=0)
+    if count < 2:
+        return total, np.zeros_like(total), 0
+    error = np.sqrt(variance_ratio * values.var(axis=0, ddof=1) / count)
+    return total / count, t_values(total / count, error), count - 1
+
+
 def discoveries(t: Array, degrees: int) -> Array:
-    """Which two-sided t tests pass a false discovery rate of ALPHA."""
+    """Which two-sided t tests pass a false discovery rate of ALPHA, by Benjamini and Hochberg."""
     # Importing scipy.stats takes half a second, which a run without maps need not pay.
     from scipy.stats import false_discovery_control
 

@@ -7,20 +7,28 @@ from functools import cached_property
 
 import numpy as np
 
+from bids_painpredict.designs.registry import design_of
 from bids_painpredict.evaluation.crossval import FoldResult, Validation, fit_fold
 from bids_painpredict.evaluation.folds import Fold
 from bids_painpredict.evaluation.inference import test_without_refits
-from bids_painpredict.evaluation.maps.correction import MaxTest, TestedMap
+from bids_painpredict.evaluation.maps.correction import (
+    PermutedTargets,
+    TestedMap,
+    held_out_scores,
+    refitted_map,
+)
 from bids_painpredict.evaluation.scores import Scores
-from bids_painpredict.evaluation.statistic import Statistic
+from bids_painpredict.evaluation.statistic import rated_rows
 from bids_painpredict.models.features.exclusion import included_regions
+from bids_painpredict.models.features.feature_set import FeatureSet
+from bids_painpredict.models.features.means import Regions
+from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.recipe import Recipe
-from bids_painpredict.models.steps import fit_steps
 from bids_painpredict.models.training import Training
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
-from bids_painpredict.signals.scaling import centre_within
-from bids_painpredict.study import Array, groups_of
+from bids_painpredict.signals.scaling import centre_within, standardised
+from bids_painpredict.study import Array, Study, groups_of
 
 # A region with more features than its share is reduced to their principal components.
 MAX_FEATURES = 640
@@ -45,91 +53,155 @@ class _FoldRanking:
 
     without: Array  # (rows, 1 + regions, outputs); the first lacks no region
     alone: Array  # (rows, regions, outputs)
+    products: Array  # (regions, columns): of the predictions alone with each column of targets
     chosen: list[int]
     sufficient: Array  # (rows, outputs)
     level: Array | float
 
 
+@dataclass(frozen=True, eq=False)
+class _Ranker:
+    """What the folds share."""
+
+    recipe: Recipe
+    permuted: PermutedTargets
+    regions: Array  # the included ones
+    # (rows, regions, components). No target chose them, so every permutation has the same.
+    components: Array
+    y: Array  # the permuted targets, around each person's mean or, across people, around theirs
+    within_regions: Study  # with no voxel that lies outside them
+
+
 def rank_regions(scores: Scores, execution: Execution) -> RegionRanking:
     statistic, recipe, folds = scores.statistic, scores.learner, scores.validation.folds
     assert isinstance(recipe, Recipe)
-    regions = np.flatnonzero(
-        included_regions(statistic.study.atlas, recipe.analysis.exclude_regions)
+    study = statistic.study
+    permuted = PermutedTargets.for_refits(statistic, recipe.analysis.random_seed)
+    owners = study.person_of_row * (not statistic.across_people)
+    ranker = _Ranker(
+        recipe,
+        permuted,
+        np.flatnonzero(included_regions(study.atlas, recipe.analysis.exclude_regions)),
+        _by_region(_unselected(recipe, study), study),
+        permuted.centred(rated_rows(owners, statistic.targets)).astype(np.float32),
+        _without_whole_brain(study),
     )
-    found = list(run_jobs(_of_fold, (statistic, recipe, regions), folds, execution, "regions"))
+    by_fold = list(run_jobs(_of_fold, ranker, folds, execution, "regions"))
     order = np.argsort(np.concatenate([fold.test for fold in folds]))
     without, alone, decisions = (
-        np.concatenate([getattr(each, name) for each in found])[order]
+        np.concatenate([getattr(ranking, name) for ranking in by_fold])[order]
         for name in ("without", "alone", "sufficient")
     )
-    seed = recipe.analysis.random_seed
-    test = MaxTest.draw(statistic, seed, held_out=True)
     results = [
-        FoldResult(each.sufficient, result.train, each.level)
-        for each, result in zip(found, scores.validation.results, strict=True)
+        FoldResult(ranking.sufficient, result.train, ranking.level)
+        for ranking, result in zip(by_fold, scores.validation.results, strict=True)
     ]
-    validation = Validation(recipe, folds, results, decisions, statistic.study)
-    sufficient = Scores(statistic, validation)
+    sufficient = Scores(statistic, Validation(recipe, folds, results, decisions, study))
+    products = np.sum([ranking.products for ranking in by_fold], axis=0)
     return RegionRanking(
-        regions,
+        ranker.regions,
         _loss_increases(scores, without),
-        test.conclude([test.score(statistic.kind.decode(statistic.pooled(alone)))]),
-        [each.chosen for each in found],
+        refitted_map(permuted, held_out_scores(statistic, alone), products),
+        [ranking.chosen for ranking in by_fold],
         replace(sufficient, test=test_without_refits(sufficient)),
     )
 
 
-def _of_fold(shared: tuple[Statistic, Recipe, Array], fold: Fold) -> _FoldRanking:
-    statistic, recipe, regions = shared
+def _without_whole_brain(study: Study) -> Study:
+    if not any(run.whole_brain for run in study.runs):
+        return study
+    return replace(study, runs=[replace(run, whole_brain=None) for run in study.runs])
+
+
+def _unselected(recipe: Recipe, study: Study) -> FeatureSet:
+    """The recipe's features or, where the targets select those, the regions' means."""
+    rows = np.arange(len(study.run_of_row))
+    training = recipe.training(study, rows, np.zeros((len(rows), 1)))
+    features = Regions if recipe.feature_set.selects_in_each_fold else recipe.feature_set
+    return features.learn(training)[0]
+
+
+def _of_fold(ranker: _Ranker, fold: Fold) -> _FoldRanking:
+    statistic, recipe = ranker.permuted.statistic, ranker.recipe
     study, targets = statistic.study, statistic.targets[:, None]
     training = recipe.training(study, fold.train, targets[fold.train])
-    x, held_out = _by_region(training, recipe, fold.test)
-    y = training.y[:, 0]
-    ridge = RegionRidge(x, centre_within(y, training.groups), groups_of(training.inner_fold))
+    x, held_out = _centred(ranker.components, training, fold.test)
+    y = centre_within(training.y[:, 0], training.groups)
+    alone = np.einsum("nrc,rco->nro", held_out, ridge_of_each_region(x, y))
+    refitted = ridge_of_each_region(x, ranker.y[training.rows])
+    products = np.einsum("rco,rco->ro", _crosses(held_out, ranker.y[fold.test]), refitted)
+
+    if recipe.feature_set.selects_in_each_fold:
+        selected = _by_region(recipe.extractors(training)[0], study)
+        x, held_out = _centred(selected, training, fold.test)
+    ridge = RegionRidge(x, y, groups_of(training.inner_fold))
     chosen = ridge.sufficient_set()
-    names = np.delete(study.atlas.regions, regions[chosen])
+    names = np.delete(study.atlas.regions, ranker.regions[chosen])
     analysis = replace(recipe.analysis, exclude_regions=tuple(map(glob.escape, names)))
-    (model,) = fit_fold(study, replace(recipe, analysis=analysis), fold, targets)
+    # No other fold has a use for the features of this set.
+    on_set = replace(recipe, analysis=analysis)
+    on_set = replace(on_set, memo=Memo()) if recipe.feature_set.has_scales else on_set
+    (model,) = fit_fold(ranker.within_regions, on_set, fold, targets)
     return _FoldRanking(
         np.tensordot(held_out.reshape(len(held_out), -1), ridge.without_each(), (1, 1)),
-        np.einsum("nrc,rco->nro", held_out, ridge.each_alone()),
+        alone,
+        products.reshape(len(products), -1, y.shape[1]).sum(axis=2),
         chosen,
-        model.decide(study, fold.test)[:, 0],
+        model.decide(ranker.within_regions, fold.test)[:, 0],
         model.level,
     )
 
 
-def _by_region(training: Training, recipe: Recipe, test: Array) -> tuple[Array, Array]:
-    """The training and the held-out features, as (rows, regions, components).
+def _by_region(extractor: FeatureSet, study: Study) -> Array:
+    """The features of all samples, as (rows, regions, components). No target is read.
 
     They are not whitened, since that would leave some of a removed region in the others.
     """
     from sklearn.utils.extmath import randomized_svd
 
-    study, (extractor,) = training.study, recipe.extractors(training)
-    unmixed = [name for name in extractor.own_steps(training.design) if name == "standardise"]
-    batch = training.batch(
-        extractor.extract(study, training.rows), extractor.sampling, extractor.signals
-    )
-    steps, batch = fit_steps(["centre", *unmixed], batch)
-    features, held_out = batch.x, extractor.extract(study, test)
-    for step in steps:
-        held_out = step.apply(held_out)
-    regions = extractor.signal_regions(study.atlas)
+    regions = extractor.signal_regions(extractor.atlas_in(study))
     assert regions is not None
-    owners = np.repeat(regions, extractor.sampling.parts)
-    members = [np.flatnonzero(owners == region) for region in np.flatnonzero(extractor.included)]
+    owners, included = np.repeat(regions, extractor.sampling.parts), extractor.included
+    # The rest of the brain is no region to rank.
+    inside = np.flatnonzero(owners < len(included))
+    of_run = extractor.of_run if extractor.has_scales else extractor.remembered
+    by_run = [of_run(study, run).take(inside, axis=1) for run in study.runs]
+    members = [np.flatnonzero(owners[inside] == region) for region in np.flatnonzero(included)]
     share = int(np.clip(MAX_FEATURES // len(members), 1, MAX_COMPONENTS))
     width = min(share, max(map(len, members)))
-    reduced = np.zeros((len(features) + len(held_out), len(members), width), np.float32)
+    reduced = np.zeros((len(study.run_of_row), len(members), width), np.float32)
     for region, columns in enumerate(members):
-        part = np.vstack([features[:, columns], held_out[:, columns]])
+        part = np.vstack([features.take(columns, axis=1) for features in by_run])
+        if "standardise" in extractor.own_steps(design_of(study)):
+            part = standardised(part, np.ones(len(part), bool))
         if len(columns) > width:
-            part = (
-                part @ randomized_svd(part[: len(features)], width, n_iter=2, random_state=0)[2].T
-            )
+            part = part @ randomized_svd(part - part.mean(0), width, n_iter=2, random_state=0)[2].T
         reduced[:, region, : part.shape[1]] = part
-    return reduced[: len(features)], reduced[len(features) :]
+    return reduced
+
+
+def _centred(components: Array, training: Training, test: Array) -> tuple[Array, Array]:
+    """The training rows less their groups' means, and the held-out rows less the training mean."""
+    x = components[training.rows]
+    return centre_within(x, training.groups), components[test] - x.mean(axis=0)
+
+
+def ridge_of_each_region(x: Array, y: Array) -> Array:
+    """Weights (regions, components, columns), from centred x (rows, regions, components).
+
+    As in the searchlight, the penalty is the mean diagonal of the Gram matrix, so the weights are
+    linear in the targets y (rows, columns).
+    """
+    by_region = x.transpose(1, 0, 2).astype(float)
+    grams = by_region.mT @ by_region
+    diagonals = np.einsum("rii->ri", grams)
+    used = np.maximum(np.count_nonzero(diagonals, axis=1, keepdims=True), 1)
+    diagonals += diagonals.sum(axis=1, keepdims=True) / used + 1e-30
+    return np.asarray(np.linalg.inv(grams) @ _crosses(x, y))
+
+
+def _crosses(x: Array, y: Array) -> Array:
+    return np.tensordot(x, y, (0, 0))
 
 
 def _loss_increases(scores: Scores, without: Array) -> Array:
@@ -198,11 +270,6 @@ class RegionRidge:
         # Removing a block of features is a low-rank change of the inverse.
         change = inverse[columns].mT @ np.linalg.solve(_blocks(inverse, columns), weights[columns])
         return np.concatenate([weights[None], weights - change])
-
-    def each_alone(self) -> Array:
-        """Weights (regions, components, outputs)."""
-        system, cross = self._system
-        return np.linalg.solve(_blocks(system, self._columns), cross[self._columns])
 
     def sufficient_set(self) -> list[int]:
         """The fewest regions, added greedily, that explain nearly as much as any in inner folds."""

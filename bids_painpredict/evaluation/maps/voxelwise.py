@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from scipy.spatial import KDTree
 from scipy.special import stdtrit
 
@@ -17,24 +17,31 @@ from bids_painpredict.designs.registry import design_of
 from bids_painpredict.evaluation.folds import Fold
 from bids_painpredict.evaluation.maps.correction import (
     ALPHA,
-    MaxTest,
-    Part,
+    DRAWS,
+    PermutedTargets,
     TestedMap,
     discoveries,
-    t_values,
+    factorised,
+    held_out_scores,
+    refitted_map,
+    t_test,
 )
+from bids_painpredict.evaluation.nulls import nulls_for
 from bids_painpredict.evaluation.statistic import Statistic, rated_rows
 from bids_painpredict.models.features.exclusion import included_regions
 from bids_painpredict.models.features.means import Voxels
 from bids_painpredict.models.training import independent_units
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Analysis, Execution
+from bids_painpredict.signals.connectivity import fisher_z
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Atlas, groups_of
+from bids_painpredict.targets.numbers import unit_deviations
 
 TILE = 4  # voxels along each side
 MAX_VOXELS_PER_SPHERE = 600
 VOXELS_PER_JOB = 512
+MAX_SHARE_IN_BASIS = 0.25  # of the permutations; with a larger basis, solving for each is quicker
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +74,13 @@ class Searchlight:
     """Ridge in each sphere. Its penalty is the Gram matrix's mean diagonal, so nothing is tuned."""
 
     samples: VoxelSamples
-    statistic: Statistic
+    permuted: PermutedTargets
     folds: Sequence[Fold]
     radius: float
+
+    @property
+    def statistic(self) -> Statistic:
+        return self.permuted.statistic
 
     @cached_property
     def _indices(self) -> Array:
@@ -80,10 +91,16 @@ class Searchlight:
         return KDTree(self._indices @ self.statistic.study.atlas.grid.affine[:3, :3].T)
 
     @cached_property
-    def _y(self) -> Array:
-        targets = self.statistic.targets
-        runs = rated_rows(self.statistic.study.run_of_row, targets)
-        return centre_within(self.statistic.kind.encode(targets), runs).astype(np.float32)
+    def _y(self) -> tuple[Array, Array | None]:
+        """The columns to solve for, the observed targets first. If the others are a basis of the
+        permutations, their loadings come with them."""
+        statistic, outputs = self.statistic, self.statistic.kind.outputs
+        y = self.permuted.centred(rated_rows(statistic.study.run_of_row, statistic.targets))
+        basis, loadings = factorised(y)
+        if len(loadings) > MAX_SHARE_IN_BASIS * y.shape[1]:
+            return y.astype(np.float32), None
+        columns = np.hstack([y[:, :outputs].astype(np.float32), basis])
+        return columns, np.pad(loadings, [(outputs, 0), (0, 0)])
 
     @cached_property
     def _rated_tests(self) -> list[Array]:
@@ -99,30 +116,48 @@ class Searchlight:
         cells = (self._indices // TILE).T
         return groups_of(np.ravel_multi_index(tuple(cells), cells.max(axis=1) + 1))
 
-    def decide(self, centres: Array) -> Array:
-        """Held-out decision values (rows, centres, outputs)."""
+    def refit(self, centres: Array) -> tuple[Array, Array]:
+        """Held-out decision values (rows, centres, outputs), and their sum of products with the
+        targets (centres, columns), when each column of permuted targets is fitted and tested."""
         # The slack keeps a voxel that lies on the sphere when the affine is stored in float32.
         spheres = self._tree.query_ball_point(self._tree.data[centres], self.radius + 1e-3)
         union = np.unique(np.concatenate(spheres))
-        x = self.samples.x[union]
+        x, (y, loadings), outputs = self.samples.x[union], self._y, self.statistic.kind.outputs
         parts = [x.take(rows, axis=1) for rows in self._rated_tests]
         grams = np.tensordot(self._trains, [part @ part.T for part in parts], 1)
-        own = [part @ self._y[rows] for part, rows in zip(parts, self._rated_tests, strict=True)]
-        crosses = np.tensordot(self._trains, own, 1)
-        weights = np.zeros((len(grams), len(union), len(centres), self._y.shape[1]), np.float32)
+        tested = np.array([x @ y[rows] for x, rows in zip(parts, self._rated_tests, strict=True)])
+        trained = np.tensordot(self._trains, tested, 1)
+        weights = np.zeros((len(grams), len(union), len(centres), outputs), np.float32)
+        products = []
         for centre, sphere in enumerate(spheres):
             places = np.searchsorted(union, sphere)
             systems = grams.take(places, axis=1).take(places, axis=2)
             diagonals = np.einsum("fii->fi", systems)
             diagonals += diagonals.mean(axis=1, keepdims=True) + 1e-30
-            weights[:, places, centre] = [
-                lapack.sposv(system.T, cross, lower=True, overwrite_a=True)[1]
-                for system, cross in zip(systems, crosses[:, places], strict=True)
-            ]
+            solved = trained.take(places, axis=1)
+            for system, sides in zip(systems, solved, strict=True):
+                _solve_in_place(system, sides)
+            weights[:, places, centre] = solved[..., :outputs]
+            held_out = tested.take(places, axis=1).reshape(-1, y.shape[1])
+            products.append(_products(held_out, solved.reshape(held_out.shape), loadings))
         decisions = np.zeros((x.shape[1], *weights.shape[2:]), np.float32)
         for fold, fitted in zip(self.folds, weights, strict=True):
             decisions[fold.test] = np.tensordot(x.take(fold.test, axis=1), fitted, (0, 0))
-        return decisions
+        return decisions, np.reshape(products, (len(centres), -1, outputs)).sum(axis=2)
+
+
+def _solve_in_place(system: Array, sides: Array) -> None:
+    """Both are overwritten. BLAS sees their transposes, and so solves from the right."""
+    factor = lapack.spotrf(system.T, lower=True, clean=False, overwrite_a=True)[0]
+    for transposed in (True, False):
+        blas.strsm(1, factor, sides.T, side=1, lower=True, trans_a=transposed, overwrite_b=True)
+
+
+def _products(first: Array, second: Array, loadings: Array | None) -> Array:
+    """The inner product of each column of two matrices, each after it is multiplied by loadings."""
+    if loadings is not None:
+        first, second = loadings, first.T @ second @ loadings
+    return np.asarray(np.einsum("ij,ij->j", first, second))
 
 
 def searchlight_map(
@@ -132,16 +167,18 @@ def searchlight_map(
     analysis: Analysis,
     execution: Execution,
 ) -> TestedMap:
-    light = Searchlight(samples, statistic, folds, analysis.searchlight_radius)
-    test, tiles = MaxTest.draw(statistic, analysis.random_seed, held_out=True), light.tiles()
-    found = test.conclude(run_jobs(_score_tile, (light, test), tiles, execution, "searchlight"))
+    permuted = PermutedTargets.for_refits(statistic, analysis.random_seed)
+    light = Searchlight(samples, permuted, folds, analysis.searchlight_radius)
+    tiles = light.tiles()
+    results = run_jobs(_score_tile, light, tiles, execution, "searchlight")
     order = np.argsort(np.concatenate(tiles))
-    return TestedMap(found.scores[order], found.p_values[order], found.threshold, found.nulls)
+    scores, covariances = (np.concatenate(parts)[order] for parts in zip(*results, strict=True))
+    return refitted_map(permuted, scores, covariances)
 
 
-def _score_tile(shared: tuple[Searchlight, MaxTest], centres: Array) -> Part:
-    light, test = shared
-    return test.score(light.statistic.kind.decode(light.decide(centres)))
+def _score_tile(light: Searchlight, centres: Array) -> tuple[Array, Array]:
+    decisions, products = light.refit(centres)
+    return held_out_scores(light.statistic, decisions), products
 
 
 @dataclass(frozen=True)
@@ -163,30 +200,38 @@ class Glm:
 
 
 def glm_map(samples: VoxelSamples, statistic: Statistic, seed: int, execution: Execution) -> Glm:
-    regressors = statistic.kind.regressors(statistic.targets)
+    statistic = replace(statistic, folds=())  # nothing is trained
+    permuted = PermutedTargets.draw(statistic, seed, dict.fromkeys(nulls_for(statistic), DRAWS))
+    regressors = np.array([statistic.kind.regressors(column) for column in permuted.targets.T]).T
     starts = range(0, len(samples.x), VOXELS_PER_JOB)
-    parts: list[Part] = []
-    second_levels = []
-    for regressor in regressors.T:
-        single = Statistic(statistic.study, regressor)
-        # One seed gives every class the same draws, so that the correction spans them all.
-        test = MaxTest.draw(single, seed, held_out=False)
-        parts += run_jobs(_score_voxels, (samples, test), starts, execution, "GLM")
-        second_levels.append(_second_level(_slopes(samples.x, single)))
-    slopes, t, degrees = zip(*second_levels, strict=True)
-    found = test.conclude(parts)
-    scores, p_values = (each.reshape(len(t), -1).T for each in (found.scores, found.p_values))
-    correlations = replace(found, scores=scores, p_values=p_values)
+    by_output: list[Array] = []
+    for columns in regressors:
+        people = [(r, unit_deviations(columns[r]).astype(np.float32)) for r in statistic.groups]
+        by_output += run_jobs(_correlate, (samples, people), starts, execution, "GLM")
+    z = np.concatenate(by_output)
+    r = np.tanh(z[:, 0].astype(float))
+    # The correction spans all classes.
+    tested = TestedMap.of(r, np.abs(r), permuted.p_values(np.abs(z, out=z)), permuted.columns)
+    scores, p_values = (a.reshape(len(regressors), -1).T for a in (r, tested.p_values))
+    singles = [Statistic(statistic.study, columns[:, 0]) for columns in regressors]
+    slopes, t, degrees = zip(*(t_test(_slopes(samples.x, s)) for s in singles), strict=True)
+    correlations = replace(tested, scores=scores, p_values=p_values)
     return Glm(np.transpose(slopes), np.transpose(t), min(degrees), correlations)
 
 
-def _score_voxels(shared: tuple[VoxelSamples, MaxTest], start: int) -> Part:
-    samples, test = shared
-    return test.score(samples.x[start : start + VOXELS_PER_JOB].T)
+def _correlate(shared: tuple[VoxelSamples, list[tuple[Array, Array]]], start: int) -> Array:
+    """(voxels, columns): the mean Fisher's z over the people whose target varies."""
+    samples, people = shared
+    signals = samples.x[start : start + VOXELS_PER_JOB].T
+    total = np.zeros((signals.shape[1], people[0][1].shape[1]), np.float32)
+    for rows, targets in people:
+        total += fisher_z(unit_deviations(signals[rows]).T @ targets)
+    total /= np.maximum(np.sum([targets.any(axis=0) for _, targets in people], axis=0), 1)
+    return total
 
 
 def _slopes(x: Array, statistic: Statistic) -> Array:
-    """(units, voxels) for each person, or each run of a lone person. Each run has its own level."""
+    """(units, voxels) by family or person, or one person's session or run. Runs have own levels."""
     study, rated = statistic.study, np.flatnonzero(np.isfinite(statistic.targets))
     slopes = []
     for places in groups_of(independent_units(study, rated)):
@@ -195,11 +240,3 @@ def _slopes(x: Array, statistic: Statistic) -> Array:
         if y.any():
             slopes.append(x.take(rows, axis=1) @ (y / (y @ y)).astype(np.float32))
     return np.reshape(slopes, (-1, len(x))).astype(float)
-
-
-def _second_level(slopes: Array) -> tuple[Array, Array, int]:
-    count, total = len(slopes), slopes.sum(axis=0)
-    if count < 2:
-        return total, np.zeros_like(total), 0
-    error = slopes.std(axis=0, ddof=1) / np.sqrt(count)
-    return total / count, t_values(total / count, error), count - 1
