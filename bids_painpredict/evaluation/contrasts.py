@@ -1,36 +1,73 @@
-"""One value per sample, compared between two conditions: in pairs, or between groups."""
+"""A contrast between conditions: who counts in it, what adjusts it, and its estimates.
 
-from dataclasses import dataclass
+It has two stages. Each person gets a mean in each cell, at equal stimuli. Then their differences,
+or their families', are tested by least squares. One person's sessions or runs stand in for people.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr, stdtrit
 
 from bids_painpredict.designs.registry import design_of
-from bids_painpredict.evaluation.effects import ROUNDING, Values
-from bids_painpredict.evaluation.estimates import (
-    Estimate,
-    mean_estimate,
-    pseudo_values,
-)
-from bids_painpredict.models.training import independent_units
-from bids_painpredict.signals.scaling import centre_within
-from bids_painpredict.study import Array, Study, groups_of
+from bids_painpredict.evaluation.cells import CellMeans, as_levels, regressors
+from bids_painpredict.evaluation.effects import ROUNDING, Effect, Values
+from bids_painpredict.evaluation.regression import Regression
+from bids_painpredict.study import Array, Study
 from bids_painpredict.targets.classes import share_above
+
+# With fewer samples a person, a regression of their own on a covariate is mostly noise.
+MIN_SAMPLES_TO_REGRESS = 12
+# With fewer people for each level of the stimulus, groups are adjusted for its mean alone.
+MIN_PEOPLE_PER_LEVEL = 4
+NO_VALUE = "One of the conditions has no value."
+PERSONAL = "Each person's own model knows their mean rating, so people cannot be compared by it."
+OTHER_MODELS = (
+    "The folds hold out the very groups that are compared, so each group is predicted by another "
+    "model, and the difference would be that of the models. Leave out --folds."
+)
+CONFOUNDED = "The conditions cannot be told apart from the covariates. Leave out some of: {}."
+UNADJUSTED = "The conditions share no level of {}, so the difference is not adjusted for it."
+# The estimates of `Comparison.effect`, in order.
+DIFFERENCE, RATING_SLOPE, STIMULUS_SLOPE = range(3)
 
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
-    text: str  # COLUMN=A,B
+    text: str  # COLUMN=A,B or X=A,B:Y=C,D
     first: str
     second: str
     sides: Array  # for each row: +1 in A, -1 in B, else 0
     column: str = ""
     by: "Contrast | None" = None  # the second factor of an interaction
+    stimulus: pd.Series | None = None  # unless it is what is compared
+    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
+    is_target: bool = False  # whether it compares the very classes that the models learn
+
+    @property
+    def factors(self) -> list["Contrast"]:
+        return [self, self.by] if self.by else [self]
+
+    @cached_property
+    def cells(self) -> Array:
+        """For each row: 0 in A and 1 in B, plus 2 in D; or -1 where it lies in none."""
+        sides = np.array([factor.sides for factor in self.factors])
+        return np.where(sides.all(axis=0), 2 ** np.arange(len(sides)) @ (sides < 0), -1)
+
+    @property
+    def signs(self) -> Array:
+        """Each cell's weight in the contrast."""
+        return _signs(len(self.factors))
 
     def lies_within_runs(self, study: Study) -> bool:
         first, second = (study.run_of_row[self.sides == side] for side in (1, -1))
         return bool(np.isin(first, second).any())
+
+
+def _signs(factors: int) -> Array:
+    return np.asarray(reduce(np.kron, [[1.0, -1.0]] * factors, np.ones(1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,112 +82,288 @@ class Treatment:
 
 
 @dataclass(frozen=True, eq=False)
-class Difference:
-    """A minus B. `means` has `a` and `b` for each independent unit, and a `row` of that unit."""
+class Comparison:
+    """A contrast, laid out for the samples that one measure has.
 
-    means: pd.DataFrame
-    unit: str  # person, session, run or sample
-    paired: bool
-
-    @property
-    def _sides(self) -> tuple[Array, Array, float]:
-        """A's means, B's means, and the gap under which two means tie."""
-        a, b = (self.means[side].dropna().to_numpy() for side in "ab")
-        return a, b, ROUNDING * np.abs([*a, *b]).max()
-
-    @property
-    def forced_choice(self) -> float:
-        a, b, tie = self._sides
-        if not self.paired:
-            return share_above(a, b)
-        return float(np.mean((np.sign(a - b) * (np.abs(a - b) > tie) + 1) / 2))
-
-    def t_test(self, variance_ratio: float) -> tuple[Estimate, float, float]:
-        """The difference, Cohen's d and the two-sided p. Dependent folds raise the variance."""
-        a, b, tie = self._sides
-        value = float(a.mean() - b.mean())
-        if min(len(a), len(b)) < 2:
-            return Estimate(value), np.nan, np.nan
-        spread, error, degrees = _paired(a, b) if self.paired else _welch(a, b)
-        error *= np.sqrt(variance_ratio)
-        margin = stdtrit(degrees, 0.975) * error
-        estimate = Estimate(value, value - margin, value + margin)
-        if not spread > tie:
-            return estimate, np.nan, np.nan
-        return estimate, value / spread, float(2 * stdtr(degrees, -abs(value) / error))
-
-
-def _paired(a: Array, b: Array) -> tuple[float, float, float]:
-    """The deviation for Cohen's d, the standard error, and its degrees of freedom."""
-    spread = float(np.std(a - b, ddof=1))
-    return spread, spread / np.sqrt(len(a)), len(a) - 1
-
-
-def _welch(a: Array, b: Array) -> tuple[float, float, float]:
-    counts, variances = np.array([len(a), len(b)]), np.array([a.var(ddof=1), b.var(ddof=1)])
-    squares = variances / counts
-    degrees = squares.sum() ** 2 / np.sum(squares**2 / (counts - 1)) if squares.any() else 1.0
-    return np.sqrt(np.average(variances, weights=counts - 1)), np.sqrt(squares.sum()), degrees
-
-
-def difference(
-    study: Study, values: Array, sides: Array, within_runs: bool = False
-) -> Difference | None:
-    """`sides` is +1 for the rows of A and -1 for those of B. None if they cannot be compared.
-
-    `within_runs` uses only the runs that hold both, for values that have no level between runs.
+    A line of its regression is a unit, or the members of a family who are in one group.
     """
-    rows = np.flatnonzero((sides != 0) & np.isfinite(values))
-    table = pd.DataFrame({"row": rows, "run": study.run_of_row[rows], "sample": rows})
-    table["person"], table["session"] = study.person_of_row[rows], study.session_of_row[rows]
-    table["a"], table["b"] = (np.where(sides[rows] == s, values[rows], np.nan) for s in (1, -1))
-    if within_runs:
-        table = _means(table, "run").dropna()
-    if table["a"].isna().all() or table["b"].isna().all():
-        return None
-    for unit in _units(study, table, within_runs):
-        means = _means(table, unit)
-        both, counts = means.dropna(), means[["a", "b"]].count()
-        paired = 2 * len(both) >= counts.min()
-        found = Difference(both if paired else means.drop(both.index), unit, paired)
-        if found.means[["a", "b"]].count().min() >= 2:
+
+    study: Study
+    contrast: Contrast
+    unit: str  # family, person, session, run or sample
+    means: CellMeans
+    line_of_owner: Array
+    regression: Regression
+    is_within: Sequence[bool]  # for each factor: whether every owner has both of its sides
+    adjusted_for: Sequence[str] = ()
+    note: str = ""
+
+    @property
+    def paired(self) -> bool:
+        return all(self.is_within)
+
+    @property
+    def is_one_person(self) -> bool:
+        return self.unit not in ("family", "person")
+
+    @property
+    def count(self) -> int:
+        return len(np.unique(self.regression.units))
+
+    def by_line(self, of_owners: Array) -> Array:
+        return np.bincount(self.line_of_owner, of_owners) / np.bincount(self.line_of_owner)
+
+    def cell_means(self, values: Array) -> Array:
+        """(lines, cells), with NaN in the cells of other groups."""
+        table = np.column_stack([self.by_line(cell) for cell in self.means.of(values).T])
+        present = np.zeros(table.shape, bool)
+        present[self.line_of_owner[self.means.owners], self.means.cells] = True
+        return np.where(present, table, np.nan)
+
+    def line_values(self, values: Array) -> Array:
+        """Each line's contrast over the factors that vary within it, or else its mean."""
+        signed = self.by_line(self.means.of(values) @ self.contrast.signs)
+        return np.asarray(signed * self.regression.signs[self.regression.groups])
+
+    def effect(self, measured: Values) -> Effect:
+        """The plain test of the difference, and of the slopes that turn it into other units."""
+        values = self.line_values(measured.values)
+        lines = np.isfinite(values)
+        tests = self.regression.of_rows(lines)
+        estimates, errors, influences = np.full(3, np.nan), np.full(3, np.nan), []
+        estimates[DIFFERENCE] = tests.weights @ values[lines]
+        uncertainty = tests.uncertainty(values[lines])
+        errors[DIFFERENCE] = np.sqrt(uncertainty.variance)
+        units = np.unique(tests.units, return_inverse=True)[1]
+        influences.append(np.bincount(units, tests.weights * tests.residuals(values[lines])))
+        for index, products in enumerate(self._products(measured), start=RATING_SLOPE):
+            top, bottom = (np.bincount(units, each[lines]) for each in products)
+            estimates[index] = top.sum() / (bottom.sum() or np.nan)
+            influences.append((top - estimates[index] * bottom) / (bottom.sum() or np.nan))
+            spread = np.square(influences[-1]).sum() * len(top) / (len(top) - 1 or np.nan)
+            errors[index] = np.sqrt(spread)
+        # The units' influences say how the estimates covary, and each keeps its own error.
+        lengths = np.maximum(np.linalg.norm(influences, axis=1), np.finfo(float).tiny)
+        scaled = np.array(influences) / lengths[:, None] * errors[:, None]
+        return Effect(estimates, scaled @ scaled.T, uncertainty.dof, uncertainty.serial_ratio)
+
+    def _products(self, measured: Values) -> Iterator[list[Array]]:
+        """For the slope on the ratings, then on the stimulus: each line's numerator and divisor.
+
+        Noise in the ratings would flatten a plain slope. So the stimulus is its instrument, which
+        assumes that it moves the measure only through pain. Without one, it is the plain slope.
+        """
+        rows, lines = self.means.rows, self.line_of_owner[self.means.owners]
+        blocks = self.study.run_of_row if measured.no_level else self.study.person_of_row
+        blocks = blocks[rows] * len(self.contrast.signs) + self.means.cells
+        ratings, stimulus = self.study.ratings[rows], np.full(len(rows), np.nan)
+        instrument = stimulus if measured.kind.classifies else ratings
+        if (given := self.contrast.stimulus) is not None and given.dtype == float:
+            instrument = stimulus = given.to_numpy()[rows]
+        elif given is not None:
+            levels = given.to_numpy()[rows]
+            instrument = pd.Series(ratings).groupby(levels).transform("mean").to_numpy()
+        for cause, through in ((ratings, instrument), (stimulus, stimulus)):
+            known = np.isfinite(cause + through)
+            members = np.unique(blocks[known], return_inverse=True)[1]
+            means = np.bincount(members, through[known]) / np.bincount(members)
+            centred = through[known] - means[members]
+            centred[np.abs(centred) <= ROUNDING * np.abs(through[known])] = 0
+            # One person's units are parts of a block, in which the centred values do not cancel.
+            both = np.column_stack([measured.values[rows][known], cause[known]])
+            if self.is_one_person and known.any():
+                both = both - pd.DataFrame(both).groupby(members).transform("mean").to_numpy()
+            count = len(self.regression.units)
+            yield [np.bincount(lines[known], centred * each, count) for each in both.T]
+
+    def effect_size(self, values: Array) -> float:
+        """Cohen's d, over the deviation that is left within the groups."""
+        lines, regression = self.line_values(values), self.regression
+        left, dof = regression.residuals(lines), regression.residual_dof
+        if dof < 1 or np.abs(left).max() <= ROUNDING * np.abs(values[self.means.rows]).max():
+            return np.nan
+        return float(regression.weights @ lines / np.sqrt(left @ left / dof))
+
+    def forced_choice(self, values: Array) -> float:
+        """The share of differences above zero; between two groups, the AUC."""
+        lines, groups = self.line_values(values), self.regression.groups
+        if self.paired:
+            is_tie = np.abs(lines) <= ROUNDING * np.abs(values[self.means.rows]).max()
+            return float(np.mean(np.where(is_tie, 0.5, lines > 0)))
+        return share_above(lines[groups == 0], lines[groups == 1]) if groups.max() == 1 else np.nan
+
+
+def lay_out(study: Study, contrast: Contrast, measured: Values) -> Comparison | str:
+    """How a measure is compared, or why it cannot be."""
+    fault = measured.level_fault(study, contrast.sides * (contrast.cells >= 0))
+    counts = (contrast.cells >= 0) & np.isfinite(measured.values)
+    for _, covariate in contrast.covariates.items():
+        counts &= covariate.notna().to_numpy()
+    rows, comparison = np.flatnonzero(counts), None
+    for unit, owners in _owners(study, rows, within_runs=bool(fault)):
+        comparison = _with_owners(study, contrast, rows, unit, owners, bool(fault)) or comparison
+        if comparison and np.bincount(comparison.regression.groups).min() >= 2:
             break
-    return found
+    if comparison is None:
+        return fault or NO_VALUE
+    if np.isnan(comparison.regression.weights).any():
+        return CONFOUNDED.format(", ".join(comparison.adjusted_for))
+    if measured.personal and not comparison.is_one_person and not any(comparison.is_within):
+        return PERSONAL
+    if measured.fold_of_row is not None and not comparison.paired:
+        # A site's people share their model's error, so sides are compared within sites.
+        folds = regressors(measured.fold_of_row[comparison.means.first_rows].astype(object))
+        comparison = _with_covariates(comparison, folds)
+        if np.isnan(comparison.regression.weights).any():
+            return OTHER_MODELS
+    return comparison
 
 
-def _units(study: Study, table: pd.DataFrame, within_runs: bool) -> list[str]:
-    """What may count as independent, the safest first."""
-    if table["person"].nunique() > 1:
-        return ["person"]
+def _owners(study: Study, rows: Array, within_runs: bool) -> Iterator[tuple[str, Array]]:
+    """What may count as independent, the safest first, and its number for each row."""
+    if len(np.unique(study.person_of_row[rows])) > 1:
+        yield "person", study.person_of_row
+        return
+    yield "session", study.session_of_row
+    yield "run", study.run_of_row
     # Neighbouring volumes are not independent, and nor are samples that share their run's noise.
-    by_sample = table["run"].nunique() == 1 and not design_of(study).samples_between_stimuli
-    return ["session", "run", *(["sample"] if by_sample and not within_runs else [])]
+    is_one_run = len(np.unique(study.run_of_row[rows])) == 1
+    if is_one_run and not (within_runs or design_of(study).samples_between_stimuli):
+        yield "sample", np.arange(len(study.run_of_row))
 
 
-def _means(table: pd.DataFrame, unit: str) -> pd.DataFrame:
-    how = dict.fromkeys(table, "first") | {"a": "mean", "b": "mean"}
-    return table.groupby(table[unit].to_numpy()).agg(how)
+def _with_owners(
+    study: Study, contrast: Contrast, rows: Array, unit: str, owners: Array, within_runs: bool
+) -> Comparison | None:
+    """None if a cell is empty. `within_runs` is for values that have no level between runs."""
+    signs = contrast.signs
+    if len(np.unique(contrast.cells[rows])) < len(signs):
+        return None
+    means = CellMeans.plain(rows, owners[rows], contrast.cells[rows], len(signs))
+    is_within, is_complete = _complete_owners(means, len(contrast.factors))
+    if not is_complete.any() or (within_runs and not any(is_within)):
+        return None
+    means, note = means.of_owners(is_complete), ""
+    columns = [pd.Series(study.run_of_row, dtype=object)] if within_runs else []
+    by_sample = [
+        column
+        for _, column in contrast.covariates.items()
+        if any(is_within) and _varies_within_runs(study, means, column)
+    ]
+    levels = []
+    if contrast.stimulus is not None and any(is_within):
+        levels = as_levels(contrast.stimulus, study.person_of_row)
+        levels = [each.fillna(0 if each.dtype == float else "") for each in levels]
+    if levels or columns or by_sample:
+        adjusted, is_free = means.adjusted([*columns, *by_sample, *levels], signs)
+        if levels and is_free.mean() < 0.5:
+            note = UNADJUSTED.format(contrast.stimulus.name)  # type: ignore[union-attr]
+            adjusted, is_free = means.adjusted([*columns, *by_sample], signs)
+        # Where the covariates alone stand in the way, the second stage finds that and says so.
+        if not is_free.any() and not within_runs:
+            by_sample = []
+        else:
+            means = adjusted.of_owners(is_free)
+    if len(np.unique(means.cells)) < len(signs):
+        return None
+    comparison = _in_lines(study, contrast, unit, owners, means, is_within)
+    return _adjusted_between(replace(comparison, note=note), {each.name for each in by_sample})
 
 
-def held_out_slope(study: Study, sides: Array, measured: Values) -> Estimate:
-    """The rise in the prediction for each point of the rating, within a person and a condition.
+def _complete_owners(means: CellMeans, factors: int) -> tuple[list[bool], Array]:
+    """Which factors vary within owners, and which owners have exactly the cells for that.
 
-    So the contrast itself has no part in it, unless the ratings vary in nothing else.
+    A factor is within if half of its smaller side have both. Then dropouts do not count.
     """
-    if measured.targets is None or measured.kind.classifies:
-        return Estimate()
-    both = np.column_stack([measured.targets, measured.values])
-    rows = np.flatnonzero(np.isfinite(both).all(axis=1))
-    if len(rows) < 3:
-        return Estimate()
-    people = (study.run_of_row if measured.no_level else study.person_of_row)[rows]
-    for cells in (3 * people + sides[rows], people, np.zeros(len(rows))):
-        y, f = centre_within(both[rows], groups_of(cells)).T
-        if y.any():
-            break
+    present = np.zeros((means.owners.max() + 1, 2**factors), bool)
+    present[means.owners, means.cells] = True
+    is_within, is_complete = [], np.ones(len(present), bool)
+    for bit in range(factors):
+        is_second = (np.arange(2**factors) >> bit) % 2 == 1
+        first, second = present[:, ~is_second].any(axis=1), present[:, is_second].any(axis=1)
+        is_within.append(bool(2 * np.sum(first & second) >= min(first.sum(), second.sum())))
+        is_complete &= (first & second) == is_within[-1]
+    return is_within, is_complete & (present.sum(axis=1) == 2 ** sum(is_within))
 
-    def slope(kept: Array) -> Array:
-        return np.array([y[kept] @ f[kept] / (y[kept] @ y[kept] or np.nan)])
 
-    values = pseudo_values(slope, groups_of(independent_units(study, rows)))
-    return mean_estimate(values[:, 0], measured.variance_ratio)
+def _varies_within_runs(study: Study, means: CellMeans, column: pd.Series) -> bool:
+    """Whether a covariate belongs to the sample, so that each person can have their own slope."""
+    if np.median(np.bincount(means.owners)) < MIN_SAMPLES_TO_REGRESS:
+        return False
+    blocks = [study.run_of_row[means.rows], means.cells]
+    return bool(column.iloc[means.rows].groupby(blocks).nunique().median() > 1)
+
+
+def _in_lines(
+    study: Study,
+    contrast: Contrast,
+    unit: str,
+    owners: Array,
+    means: CellMeans,
+    is_within: list[bool],
+) -> Comparison:
+    rows = means.first_rows
+    # Samples with no onset have no order but their table's, which must change nothing.
+    is_serial = unit != "person" and (unit != "sample" or np.isfinite(study.onsets[rows]).all())
+    between = [f for f, within in zip(contrast.factors, is_within, strict=True) if not within]
+    groups = np.zeros(len(rows), int)
+    for bit, factor in enumerate(between):
+        groups += (factor.sides[rows] < 0) * 2**bit
+    units = (study.family_of_row if unit == "person" else owners)[rows]
+    if len(np.unique(units)) < len(units):
+        unit = "family"
+    (units, groups), lines = np.unique([units, groups], axis=1, return_inverse=True)
+    regression = Regression(
+        groups, _signs(len(between)), np.empty((len(units), 0)), units, bool(is_serial)
+    )
+    return Comparison(study, contrast, unit, means, lines.ravel(), regression, is_within)
+
+
+def _adjusted_between(comparison: Comparison, already: set[object]) -> Comparison:
+    """With the covariates of the second stage. `already` names those that the first one took."""
+    contrast, stimulus = comparison.contrast, comparison.contrast.stimulus
+    names = []
+    for name, column in contrast.covariates.items():
+        terms = None if name in already else _of_owners(comparison, column)
+        if terms is not None:
+            comparison = _with_covariates(comparison, terms)
+        names += [str(name)] if terms is None or terms.size else []
+    if stimulus is not None and not any(comparison.is_within):
+        levels = stimulus.iloc[comparison.means.rows].nunique()
+        is_curve = stimulus.dtype != float or levels * MIN_PEOPLE_PER_LEVEL <= comparison.count
+        cells = stimulus.astype(object).fillna("") if is_curve else stimulus.fillna(stimulus.mean())
+        adjusted = _with_covariates(comparison, _of_owners(comparison, cells))
+        if np.isfinite(adjusted.regression.weights).all():
+            comparison = adjusted
+        else:
+            comparison = replace(comparison, note=UNADJUSTED.format(stimulus.name))
+    if stimulus is not None and not comparison.note:
+        names.insert(0, str(stimulus.name))
+    return replace(comparison, adjusted_for=names)
+
+
+def _of_owners(comparison: Comparison, column: pd.Series) -> Array:
+    """(owners, terms): a covariate's own contrast where it changes, and else its mean.
+
+    Pairing has already removed what a person keeps throughout, so only groups need its mean.
+    """
+    means, regression = comparison.means, comparison.regression
+    terms = regressors(np.asarray(column, float if column.dtype == float else object)[means.rows])
+    by_row, parts = np.zeros(len(column)), [np.empty((len(means.first_rows), 0))]
+    group_signs = regression.signs[regression.groups][comparison.line_of_owner]
+    for term in terms.T:
+        by_row[means.rows] = term
+        cells, least = means.of(by_row), ROUNDING * np.abs(term).max()
+        changes = cells @ comparison.contrast.signs * group_signs
+        usual = cells.sum(axis=1) / 2 ** sum(comparison.is_within)
+        if any(comparison.is_within) and np.abs(changes).max() > least:
+            parts.append(changes[:, None] * (np.abs(changes[:, None]) > least))
+        elif not comparison.paired and np.ptp(usual) > least:
+            parts.append(usual[:, None] - usual.mean())
+    return np.hstack(parts)
+
+
+def _with_covariates(comparison: Comparison, of_owners: Array) -> Comparison:
+    by_line = [comparison.by_line(term) for term in of_owners.T]
+    covariates = np.column_stack([comparison.regression.covariates, *by_line])
+    return replace(comparison, regression=replace(comparison.regression, covariates=covariates))

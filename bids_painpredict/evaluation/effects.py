@@ -38,6 +38,7 @@ class Values:
     note: str | None = None
     pattern: Array | None = None  # each row's response along the training people's pain pattern
     is_blind: bool = True  # False if their model may have learnt the compared conditions
+    fold_of_row: Array | None = None  # where whole sites or studies are held out
     # The same with each unit deleted in turn, and every model refitted. Its rows are NaN.
     replicates: Sequence["Values"] = ()
 
@@ -57,6 +58,7 @@ class Effect:
     dof: float
     # How many times larger the variance is for the drift between one person's sessions.
     serial_ratio: float = 1.0
+    is_refitted: bool = False  # whether the covariance is the refitted jackknife's
 
     def error(self, index: int = 0) -> float:
         return float(np.sqrt(self.covariance[index, index]))
@@ -108,7 +110,7 @@ def effect_of(measured: Values, statistic: Callable[[Values], Effect]) -> Effect
         covariance = deviations.T @ deviations * (count - 1) / count * plain.serial_ratio
         # A deletion can leave too few units for an estimate.
         if np.isfinite(covariance[np.isfinite(plain.covariance)]).all():
-            return replace(plain, covariance=covariance)
+            return replace(plain, covariance=covariance, is_refitted=True)
     return replace(plain, covariance=plain.covariance * measured.variance_ratio)
 
 

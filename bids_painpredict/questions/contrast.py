@@ -1,164 +1,88 @@
-"""--contrast: do the ratings, the predictions and the signatures differ between two conditions?"""
+"""--contrast: do the ratings, the predictions and the signatures differ between conditions?"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
 
 import msgspec
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.errors import UsageError
-from bids_painpredict.evaluation.contrasts import (
-    Contrast,
-    Difference,
-    difference,
-    held_out_slope,
+from bids_painpredict.evaluation import regression
+from bids_painpredict.evaluation.contrasts import NO_VALUE, OTHER_MODELS, Comparison
+from bids_painpredict.evaluation.scores import CORRECTED, REFITTED_JACKKNIFE
+from bids_painpredict.inputs.conditions import entity_name
+from bids_painpredict.questions.contrast_rows import (
+    ConditionRow,
+    ContrastRow,
+    compare,
+    condition_rows,
 )
-from bids_painpredict.evaluation.effects import Values
-from bids_painpredict.evaluation.estimates import Estimate
-from bids_painpredict.models.anchor import NO_LEVEL
-from bids_painpredict.models.features.signature import Signature
-from bids_painpredict.outputs.glossary import (
-    ABOUT_P,
-    NAN,
-    Circular,
-    Features,
-    Machine,
-    MeanDifference,
-    Note,
-    TableRow,
-    about,
+from bids_painpredict.questions.contrast_verdict import (
+    SavedContrast,
+    asked_contrasts,
+    axis_label,
+    column_name,
+    contrast_verdict,
+    side_names,
 )
 from bids_painpredict.questions.question import Answer, Evidence, Question, Sections
-from bids_painpredict.report.names import CIRCULAR, RATING, label_name
+from bids_painpredict.report.names import RATING
 from bids_painpredict.report.page import Page, Table, Verdict
 from bids_painpredict.report.saved_analysis import SavedAnalysis
-from bids_painpredict.report.words import (
-    LEVEL,
-    amount,
-    counted_units,
-    estimate,
-    joined,
-    number,
-    p_is,
-    p_value,
-    sentence,
-)
-from bids_painpredict.settings import split_contrast
-from bids_painpredict.study import Study
+from bids_painpredict.report.words import amount, estimate, joined, number, p_value, sentence
+from bids_painpredict.settings import Factor
+from bids_painpredict.study.order import label_key
 
 MAX_DRAWN = 4  # contrasts; the tables have all
-PERSONAL = "Each person's own model knows their mean rating, so people cannot be compared by it."
-
-ContrastText = Annotated[str, about("COLUMN=A,B, which stands for A minus B.")]
-Unit = Annotated[str, about("What counts as independent.")]
-UnitCount = Annotated[
-    int,
-    about("The number of independent units: people, or one person's sessions, runs or samples."),
-]
-
-
-class ContrastRow(TableRow, frozen=True):
-    """A minus B, for the ratings, each model and each signature."""
-
-    table = "contrasts"
-    contrast: ContrastText
-    features: Features
-    machine: Machine = ""
-    n: UnitCount = 0  # a row that was refused has none, and a note
-    difference: MeanDifference = NAN
-    ci_low: float = NAN
-    ci_high: float = NAN
-    effect_size: Annotated[
-        float, about("Cohen's d: of the paired differences, or with the groups' pooled deviation.")
-    ] = NAN
-    p_value: Annotated[float, ABOUT_P] = NAN
-    forced_choice: Annotated[
-        float, about("The share of units with A above B; between groups, the AUC.")
-    ] = NAN
-    paired: Annotated[
-        bool | None, about("True if each unit has both conditions; else two groups are compared.")
-    ] = None
-    unit: Unit = ""
-    slope: Annotated[
-        float,
-        about("The rise in the held-out value for each point of the rating. 1 is no shrinkage."),
-    ] = NAN
-    slope_ci_low: float = NAN
-    slope_ci_high: float = NAN
-    circular: Circular = False
-    note: Note = ""
-
-    @property
-    def estimate(self) -> Estimate:
-        return Estimate(self.difference, self.ci_low, self.ci_high)
-
-    @property
-    def held_out_slope(self) -> Estimate:
-        return Estimate(self.slope, self.slope_ci_low, self.slope_ci_high)
-
-    @property
-    def differs(self) -> bool:
-        return self.p_value <= LEVEL
-
-    @property
-    def name(self) -> str:
-        return label_name(self.features, self.machine, self.circular)
-
-
-class ConditionRow(TableRow, frozen=True):
-    """The means under A and B that each contrast tests, a row for each unit."""
-
-    table = "conditions"
-    contrast: ContrastText
-    features: Features
-    machine: Machine = ""
-    participant_id: str = ""
-    unit: Unit = ""
-    a: Annotated[float, about("The mean under A.")] = NAN
-    b: Annotated[float, about("The mean under B.")] = NAN
+MAX_CONDITIONS = 4  # a column with more labels than this is not taken for a factor of the design
+TESTS = {
+    regression.PAIRED: "a paired t test",
+    regression.WELCH: "Welch's t test (Welch, 1947)",
+    regression.LEAST_SQUARES: "a t test in an ordinary least-squares regression",
+    regression.JACKKNIFE: "a t test whose variance is a jackknife over families",
+    regression.SERIAL: "a t test that allows for AR(1) errors over time, fitted by restricted "
+    "maximum likelihood, with approximate degrees of freedom (Satterthwaite, 1946)",
+}
+VARIANCES = {
+    REFITTED_JACKKNIFE: "came from a jackknife that deleted each {unit} in turn and repeated the "
+    "whole cross-validation (Efron and Stein, 1981)",
+    CORRECTED: "was corrected for the folds' shared training data (Nadeau and Bengio, 2003)",
+}
 
 
 class Contrasts(Question):
-    def refuse(self, evidence: Evidence) -> None:
-        statistic = evidence.statistic
-        if not statistic.folds:
-            return  # nothing is trained, so `answer` can refuse at no cost
-        brains = [learner for learner in evidence.learners if learner.uses_brain_alone]
-        if any(brain.keeps_level(statistic.study, statistic.targets) for brain in brains):
-            return
-        for contrast in evidence.contrasts:
-            if not contrast.lies_within_runs(evidence.study):
-                raise UsageError(f"--contrast {contrast.text} compares runs. {NO_LEVEL}")
-
     def answer(self, evidence: Evidence) -> Answer:
-        study, answer = evidence.study, Answer()
+        answer = Answer()
         means: list[ConditionRow] = []
         for contrast in evidence.contrasts:
-            rows, refusals = [], []
+            rows, averaged = [], None
             for measured in evidence.measured(contrast):
-                row, tested, refusal = compare(study, contrast, measured)
-                if tested:
-                    slope = held_out_slope(study, contrast.sides, measured)
-                    row = msgspec.structs.replace(row, **slope.columns("slope"))
-                    means += _condition_rows(study, row, tested)
-                if measured.features != RATING:
-                    refusals.append(refusal)
+                row, comparison = compare(evidence.study, contrast, measured)
+                if comparison:
+                    averaged = (
+                        _averaged_over(evidence, comparison) if averaged is None else averaged
+                    )
+                    row = msgspec.structs.replace(row, averaged_over=averaged)
+                    means += condition_rows(row, comparison, measured)
                 rows.append(row)
-            if refusals and all(refusals):
-                raise UsageError(f"--contrast {contrast.text} cannot be answered. {refusals[0]}")
+            of_brain = [row for row in rows if row.features != RATING]
+            if of_brain and all(not row.n and _is_refusal(row.note) for row in of_brain):
+                runs = "" if contrast.lies_within_runs(evidence.study) else ", which compares runs,"
+                refusal = f"--contrast {contrast.text}{runs} cannot be answered. {of_brain[0].note}"
+                answer.refusals.append(refusal)
             answer.add(ContrastRow, ContrastRow.frame(rows))
         table = ConditionRow.frame(means)
-        answer.add(
-            ConditionRow, table if table["unit"].notna().any() else table.drop(columns="unit")
-        )
+        unused = [name for name in ("unit", "given") if table[name].isna().all()]
+        answer.add(ConditionRow, table.drop(columns=unused))
         return answer
 
     def title(self, saved: SavedAnalysis) -> str:
-        pairs = [" and ".join(contrast.names) for contrast in asked_contrasts(saved)]
-        between = ", or between ".join(pairs) if len(pairs) < 3 else "the conditions"
+        contrasts = asked_contrasts(saved)
+        pairs = [" and ".join(contrast.names) for contrast in contrasts]
+        if len(contrasts) == 1 and (from_to := contrasts[0].from_to):
+            return f"Does the brain's response change differently {from_to} for {pairs[0]}?"
+        is_short = len(pairs) < 3 and not any(contrast.change for contrast in contrasts)
+        between = ", or between ".join(pairs) if is_short else "the conditions"
         return f"Does the brain's response differ between {between}?" if pairs else ""
 
     def verdicts(self, saved: SavedAnalysis) -> list[Verdict]:
@@ -167,12 +91,14 @@ class Contrasts(Question):
     def terminal_tables(self, saved: SavedAnalysis) -> Iterator[list[dict[str, str]]]:
         # The verdict speaks of one row, and a signature's may be the one that was wanted.
         for contrast in asked_contrasts(saved):
+            heading = "interaction" if contrast.change else contrast.formula
             yield [
                 {
                     "": row.name,
-                    " minus ".join(contrast.names) + " [95%]": estimate(row.estimate, amount),
+                    f"{heading} [95%]": estimate(row.estimate, amount),
                     "p": p_value(row.p_value),
                     "forced choice": number(row.forced_choice, ".0%"),
+                    "pattern p": p_value(row.pattern_p_value).replace("n/a", ""),
                 }
                 for row in contrast.rows
             ]
@@ -181,234 +107,173 @@ class Contrasts(Question):
         return {"the contrasts": _add_contrasts}
 
     def methods(self, saved: SavedAnalysis) -> dict[str, list[str]]:
-        rows = [row for row in saved.read(ContrastRow) if row.n]
-        tested = [row for row in rows if np.isfinite(row.p_value)]
-        tests = {"a paired t test" if row.paired else "Welch's t test" for row in tested}
-        units = joined(dict.fromkeys(row.unit for row in rows), "or")
-        text = (
-            f"Conditions were compared on each {units}'s mean in each, by "
-            f"{joined(sorted(tests), 'or')} (two-sided), with Cohen's d and forced-choice accuracy."
-        )
-        if saved.rows and not saved.external:
-            text += (
-                " Predictions were held out, and the variance allowed for the folds' dependence."
-            )
-        return {"contrasts": [text]} if tested else {}
+        sentences = [text for each in asked_contrasts(saved) for text in _design(saved, each)]
+        rows = [row for row in saved.read(ContrastRow) if np.isfinite(row.p_value)]
+        paragraphs = {"contrasts": [*sentences, *_inference(saved, rows)]} if rows else {}
+        if filters := saved.record.analysis.train_on:
+            trained = f"Only samples with {joined(filters)} trained the models; all were predicted."
+            paragraphs["data"] = [trained]
+        return paragraphs
 
 
-def compare(
-    study: Study, contrast: Contrast, measured: Values
-) -> tuple[ContrastRow, Difference | None, str | None]:
-    """The row, without its slope; the means that it tests; and why it is refused, if it is."""
-    label = contrast.text, measured.features, measured.machine
-    row = partial(ContrastRow, *label, circular=measured.circular, note=measured.note or "")
-    fault = measured.level_fault(study, contrast.sides)
-    tested = difference(study, measured.values, contrast.sides, within_runs=bool(fault))
-    if tested and measured.personal and tested.unit == "person" and not tested.paired:
-        tested, fault = None, PERSONAL
-    if tested is None:
-        note = fault or measured.note or "One of the two conditions has no value."
-        return row(note=note), None, fault
-    gap, d, p = tested.t_test(measured.variance_ratio)
-    numbers = len(tested.means), *gap, d, p, tested.forced_choice
-    return row(*numbers, paired=bool(tested.paired), unit=tested.unit), tested, None
+def _is_refusal(note: str) -> bool:
+    """A row that merely has no value is n/a, and the command still succeeds."""
+    return note != OTHER_MODELS and not note.endswith(NO_VALUE)
 
 
-def _condition_rows(study: Study, row: ContrastRow, tested: Difference) -> Iterator[ConditionRow]:
-    for means in tested.means.to_dict("records"):
-        person = study.runs[means["run"]].participant
-        unit = "" if row.unit == "person" else f"{row.unit} {means[row.unit] + 1}"
-        label = row.contrast, row.features, row.machine
-        yield ConditionRow(*label, person, unit, means["a"], means["b"])
+def _averaged_over(evidence: Evidence, comparison: Comparison) -> str:
+    """The other factors of the design that change within a person and a condition."""
+    study, contrast, analysis = evidence.study, comparison.contrast, evidence.analysis
+    if contrast.by or comparison.is_one_person or not evidence.columns:
+        return ""
+    labelled = study.samples.select_dtypes(exclude="number").columns.drop("participant_id")
+    taken = ["run", contrast.column, analysis.stimulus_column or "", *analysis.covariates]
+    names = {entity_name(name): name for name in [*labelled, *analysis.compared_columns]}
+    rows, changing = comparison.means.rows, []
+    for key, name in names.items():
+        if key in map(entity_name, taken) or (
+            name in labelled and study.samples[name].isna().all()
+        ):
+            continue
+        cells = evidence.columns.read(name, "--contrast").iloc[rows]
+        counts = cells.groupby([study.person_of_row[rows], contrast.cells[rows]]).nunique()
+        if counts.median() > 1 and (key == "ses" or cells.nunique() <= MAX_CONDITIONS):
+            changing.append(name)
+    return ", ".join(changing)
 
 
-@dataclass(frozen=True)
-class SavedContrast:
-    text: str  # COLUMN=A,B
-    rows: list[ContrastRow]
-
-    @property
-    def names(self) -> tuple[str, str]:
-        """A and B. A bare number or letter needs its column's name to be understood."""
-        column, first, second = split_contrast(self.text)[0]
-        if all(sum(map(str.isalpha, value)) > 2 for value in (first, second)):
-            return first, second
-        column = "session" if column == "ses" else column
-        return f"{column} {first}", f"{column} {second}"
-
-    @property
-    def of_ratings(self) -> ContrastRow | None:
-        return next((row for row in self.rows if row.features == RATING and row.n), None)
-
-    @property
-    def of_brain(self) -> list[ContrastRow]:
-        return [row for row in self.rows if row.features != RATING]
-
-    @property
-    def main(self) -> ContrastRow | None:
-        """The first sound row. The best of several would flatter the result."""
-        return next((row for row in self.of_brain if row.n and not row.circular), None)
-
-
-def asked_contrasts(saved: SavedAnalysis) -> list[SavedContrast]:
-    rows, asked = saved.read(ContrastRow), dict.fromkeys(saved.record.analysis.contrast)
-    return [SavedContrast(text, [row for row in rows if row.contrast == text]) for text in asked]
-
-
-def quantity_of(saved: SavedAnalysis, features: str, machine: str) -> str:
-    """What the values that are compared are called."""
-    if features == RATING:
-        return "the rating"
-    if features == Signature.name:
-        return f"the response of {machine}"
-    if saved.kind.classifies:
-        return "the classifier's decision value"
-    return f"predicted {'pain' if saved.record.target.predicts_ratings else saved.target_name}"
-
-
-def axis_label(saved: SavedAnalysis, features: str, machine: str) -> str:
-    return sentence(quantity_of(saved, features, machine).removeprefix("the "))
-
-
-def contrast_verdict(saved: SavedAnalysis, contrast: SavedContrast) -> Verdict:
-    (first, second), row, ratings = contrast.names, contrast.main, contrast.of_ratings
-    of_ratings = [f"{_difference(contrast, ratings)}."] if ratings else []
-    if row is None:
-        reasons = dict.fromkeys(each.note for each in contrast.of_brain if not each.n)
-        answers = {"Why?": list(reasons) or [CIRCULAR], "And the ratings?": of_ratings}
-        headline = f"No verdict: {first} and {second} cannot be compared by the brain here."
-        return Verdict("unsupported", headline, answers)
-    answers = {
-        "How large?": [f"{_difference(contrast, row)}. Source: {row.name}."],
-        "How consistent?": [_consistency(contrast, row)],
-        "And the ratings?": of_ratings + _shrinkage(row, ratings),
-        "Keep in mind": _cautions(saved, contrast, row),
-    }
-    return Verdict(*_headline(saved, contrast, row), answers)
-
-
-def _headline(saved: SavedAnalysis, contrast: SavedContrast, row: ContrastRow) -> tuple[str, str]:
-    (first, second), ratings = contrast.names, contrast.of_ratings
-    quantity = quantity_of(saved, row.features, row.machine)
-    if np.isnan(row.p_value):
-        return "unsupported", f"No verdict: {first} and {second} have too few values for a test."
-    if not row.differs:
-        text = f"No evidence that {quantity} differs between {first} and {second}"
-        return "unsupported", text + (
-            ", though the ratings do." if ratings and ratings.differs else "."
-        )
-    way = "higher" if row.difference > 0 else "lower"
-    text = f"{sentence(quantity)} is {way} for {first} than for {second}"
-    if _fails_as_a_model(saved, row):
-        return "qualified", f"{text}, but the model is not shown to predict its target."
-    if not ratings:
-        return "supported", f"{text}."
-    if not ratings.differs:
-        return "qualified", f"{text}, but the ratings are not shown to differ."
-    # A decision value points towards a class, which need not be the more painful one.
-    if ratings.difference * row.difference > 0 or saved.kind.classifies:
-        return "supported", f"{text}, and the ratings differ too."
-    return "qualified", f"{text}, but the ratings go the other way."
-
-
-def _fails_as_a_model(saved: SavedAnalysis, row: ContrastRow) -> bool:
-    model = saved.find(row.features, row.machine)
-    return bool(model and model.kind == "model" and (model.p_value or 0) > LEVEL)
-
-
-def _difference(contrast: SavedContrast, row: ContrastRow) -> str:
-    first, second = contrast.names
-    how = f"paired over {counted_units(row.n, row.unit)}"
-    if not row.paired:
-        how = f"between groups, with {counted_units(row.n, row.unit)} in all"
-    text = f"The difference, {first} minus {second}, is {estimate(row.estimate, amount)}, {how}"
-    if np.isnan(row.p_value):
-        return text
-    return f"{text}; d = {number(row.effect_size)}, {p_is(row.p_value)}"
-
-
-def _consistency(contrast: SavedContrast, row: ContrastRow) -> str:
-    (higher, lower), share = contrast.names, row.forced_choice
-    if row.difference < 0:
-        higher, lower, share = lower, higher, 1 - share
-    if row.paired:
-        return (
-            f"It is higher for {higher} than for {lower} in {round(share * row.n, 1):g} of "
-            f"{counted_units(row.n, row.unit)} ({share:.0%} in a forced choice, where chance is "
-            "50%)."
-        )
-    return f"It is higher for {higher} in {share:.0%} of the pairs across the groups (the AUC)."
-
-
-def _shrinkage(row: ContrastRow, ratings: ContrastRow | None) -> list[str]:
-    if np.isnan(row.slope) or not ratings:
+def _design(saved: SavedAnalysis, contrast: SavedContrast) -> list[str]:
+    row = contrast.main or contrast.of_ratings
+    if not row or np.isnan(row.p_value):
         return []
-    text = f"The held-out slope of prediction on rating is {estimate(row.held_out_slope)}."
-    if not (row.slope_ci_low > 0 and row.slope < 1):
-        return [text]
-    return [
-        f"{text} Regularisation shrinks predictions, so if the brain followed the ratings in full, "
-        f"the predicted difference would be about {amount(row.slope * ratings.difference)}."
-    ]
+    # Older analyses did not name their test.
+    test = TESTS.get(row.test or (regression.PAIRED if row.paired else regression.WELCH))
+    text = (
+        f"The difference, {contrast.formula}, was tested on each {row.unit}'s mean in each "
+        f"condition, by {test}, two-sided."
+    )
+    names = row.adjusted_for.split(", ") if row.adjusted_for else []
+    if (stimulus := saved.record.analysis.stimulus_column) in names:
+        text += f" It was adjusted for the stimulus ({stimulus})."
+    if covariates := [name for name in names if name != stimulus]:
+        text += f" Its covariates were {joined(covariates)}; one that changed within a person"
+        text += " entered as its change."
+    if row.left_out:
+        text += (
+            f" People with incomplete data ({row.left_out.count(', ') + 1}) were left out of it."
+        )
+    return [text]
 
 
-def _cautions(saved: SavedAnalysis, contrast: SavedContrast, row: ContrastRow) -> list[str]:
-    lines = ["Brackets hold 95% intervals, and p is two-sided."]
-    if not row.differs:
-        lines.append(
-            "No evidence is not evidence of no effect: the interval shows what is possible."
+def _inference(saved: SavedAnalysis, rows: list[ContrastRow]) -> Iterator[str]:
+    yield "Effect sizes are Cohen's d and forced-choice accuracy."
+    models = [row for row in rows if row.ci_method in VARIANCES]
+    if any(row.blind for row in models):
+        yield (
+            "So that they could not learn the treatment, the models were trained within each "
+            "person and condition."
         )
-        if _fails_as_a_model(saved, row):
-            lines.append(
-                "The model is not shown to predict its target, so it could miss an effect."
-            )
-    if row.unit != "person":
-        lines.append("This holds for one person, and says nothing about others.")
-    if saved.record.anchor and row.features != Signature.name:
-        lines.append("A prediction is a change from its run's pain-free stretch.")
-    if len(contrast.of_brain) > 1 or len(saved.record.analysis.contrast) > 1:
-        lines.append(
-            "The verdict is on the first model or signature that can be compared, not the best. No "
-            "p-value is corrected for the number of models or contrasts."
+    if any(row.blind is False for row in rows):
+        yield "Where the target hardly varied within conditions, training was not blind to them."
+    for method, text in VARIANCES.items():
+        if chosen := [row for row in models if row.ci_method == method]:
+            names = joined(dict.fromkeys(f"“{row.name}”" for row in chosen))
+            yield f"For {names}, the variance {text.format(unit=chosen[0].unit)}."
+    if saved.rows and not saved.external and not any(row.ci_method for row in rows):
+        yield "Predictions were held out, and the variance allowed for the folds' dependence."
+    if any(np.isfinite(row.pattern_p_value) for row in rows):
+        yield (
+            "A predicted difference counted as one in the target only if the held-out data also "
+            "differed in that direction (one-sided) along the training data's activation pattern "
+            "(Haufe et al., 2014)."
         )
-    return [*lines, row.note] if row.note else lines
+    if any(np.isfinite(row.points) for row in rows if row.features != RATING):
+        yield (
+            "To express it in rating points, it was divided by the measure's slope on the ratings "
+            "within people and conditions, with the stimulus as an instrumental variable; the "
+            "interval is Fieller's (Fieller, 1954). This assumes that the stimulus moves the "
+            "measure only through pain."
+        )
 
 
 def _add_contrasts(page: Page, saved: SavedAnalysis) -> None:
     for place, contrast in enumerate(asked_contrasts(saved), start=1):
         first, second = contrast.names
-        page.section(f"{sentence(first)} against {second}")
+        page.section(
+            ", ".join(filter(None, [f"{sentence(first)} against {second}", contrast.from_to]))
+        )
         if place <= MAX_DRAWN:
-            _add_figures(page, saved, contrast, f"contrast{place}")
+            _add_means(page, saved, contrast, f"contrast{place}")
+            _add_spread(page, saved, contrast, f"contrast{place}")
         page.table(
             _table(contrast),
-            f"Each difference is {first} minus {second}, and d is Cohen's. Forced choice is how "
-            f"often {first} is the higher: the share of pairs, or between groups the AUC. The "
-            "slope is the rise in the held-out prediction for each point of the rating.",
+            f"Each difference is {contrast.formula}, and d is Cohen's. Forced choice is how often "
+            f"{first} is the higher: the share of pairs, or between groups the AUC. The slope is "
+            "the rise in the measure for each point of the rating. Pattern p tests whether the "
+            "difference follows the model's activation pattern.",
         )
 
 
-def _add_figures(page: Page, saved: SavedAnalysis, contrast: SavedContrast, start: str) -> None:
+def _time_order(saved: SavedAnalysis, factor: Factor) -> list[int]:
+    """The factor's two sides from the earlier: as the runs were acquired, or by their labels."""
+    key = entity_name(factor.column)
+    parts = [f"_{key}-{value.removeprefix(f'{key}-')}_".lower() for value in factor[1:]]
+    sides_of: dict[str, dict[int, None]] = {}
+    for name in saved.record.run_names if key == "ses" else ():
+        for side in (side for side in (0, 1) if parts[side] in f"{name}_".lower()):
+            sides_of.setdefault(name.partition("_")[0], {})[side] = None
+    orders = {tuple(sides) for sides in sides_of.values() if len(sides) == 2}
+    if len(orders) == 1:
+        return list(orders.pop())
+    return sorted((0, 1), key=lambda side: label_key(factor[1 + side]))
+
+
+def _add_means(page: Page, saved: SavedAnalysis, contrast: SavedContrast, start: str) -> None:
+    from bids_painpredict.report import paper_figures  # slow to import
+
+    across = contrast.change or contrast.factor
+    order = _time_order(saved, across)
+    levels = [side_names(across)[side] for side in order]
+    for name, row in (("conditions", contrast.main), ("ratings", contrast.of_ratings)):
+        if not row:
+            continue
+        means, labels = contrast.means(row), ("", axis_label(saved, row.features, row.machine))
+        titles = f"{sentence(contrast.names[0])} against {contrast.names[1]}", row.name
+        if contrast.change:
+            groups = {
+                group: means[side][order].set_axis(levels, axis=1).dropna(how="all")
+                for side, group in enumerate(contrast.names)
+            }
+            by = f"{column_name(contrast.factor.column)} by {column_name(across.column)}"
+            draw = partial(
+                paper_figures.interaction_figure, (sentence(by), row.name), labels, groups
+            )
+        else:
+            values = pd.DataFrame(
+                {level: means[side, 0] for side, level in zip(order, levels, strict=True)}
+            )
+            draw = partial(paper_figures.levels_figure, titles, labels, values, row.unit)
+        caption = f"Each {row.unit}'s mean in each condition, and the mean with its 95% interval."
+        page.figure(f"{start}_{name}", caption, draw)
+
+
+def _add_spread(page: Page, saved: SavedAnalysis, contrast: SavedContrast, start: str) -> None:
     from bids_painpredict.report import paper_figures  # slow to import
 
     (first, second), main = contrast.names, contrast.main
-    for name, row in (("conditions", main), ("ratings", contrast.of_ratings)):
-        if row:
-            values = _means(saved, row)[["b", "a"]].set_axis([second, first], axis=1)
-            titles = f"{sentence(first)} against {second}", row.name
-            labels = "", axis_label(saved, row.features, row.machine)
-            draw = partial(paper_figures.levels_figure, titles, labels, values, row.unit)
-            page.figure(f"{start}_{name}", f"Each {row.unit}'s mean in each condition.", draw)
     if not main or main.n < 3:
         return
-    means = _means(saved, main)
+    a, b = contrast.changes(main)
     if main.paired:
-        titles = f"{sentence(first)} minus {second}", main.name
+        titles = sentence(contrast.formula), main.name
         label = axis_label(saved, main.features, main.machine)
-        shown = label, means["a"] - means["b"], main.estimate, main.unit
-        draw = partial(paper_figures.differences_figure, titles, *shown)
+        draw = partial(
+            paper_figures.differences_figure, titles, label, a - b, main.estimate, main.unit
+        )
         page.figure(f"{start}_differences", "The paired differences, from the lowest.", draw)
-    sides = [(first, means["a"].dropna().to_numpy()), (second, means["b"].dropna().to_numpy())]
+    if contrast.change:
+        return
+    sides = [(first, a.to_numpy()), (second, b.to_numpy())]
     # Following the sign of a difference that may be noise would flatter the curve.
     (high, higher), (low, lower) = sides[::-1] if main.differs and main.difference < 0 else sides
     page.figure(
@@ -422,23 +287,23 @@ def _add_figures(page: Page, saved: SavedAnalysis, contrast: SavedContrast, star
 
 
 def _table(contrast: SavedContrast) -> Table:
-    rows, main, choice = contrast.rows, contrast.main, f"Forced choice: {contrast.names[0]} higher"
-    header = ["Measure", "Difference [95%]", "p", "d", choice, "n", "Slope [95%]"]
+    rows, main = contrast.rows, contrast.main
+    columns = {
+        "Difference [95%]": [estimate(row.estimate, amount) for row in rows],
+        "p": [p_value(row.p_value) for row in rows],
+        "Pattern p": [p_value(row.pattern_p_value) for row in rows],
+        "Rating points [95%]": [estimate(row.in_points, amount) for row in rows],
+        "d": [number(row.effect_size) for row in rows],
+        "Forced choice": [number(row.forced_choice, ".0%") for row in rows],
+        "n": [f"{row.n:,}" for row in rows],
+        "Slope [95%]": [estimate(row.held_out_slope, amount) for row in rows],
+    }
+    if not any(np.isfinite(row.points) for row in contrast.of_brain):
+        del columns["Rating points [95%]"]
+    columns = {name: cells for name, cells in columns.items() if set(cells) != {"n/a"}}
     cells = [
-        [
-            *(row.name, estimate(row.estimate, amount), p_value(row.p_value)),
-            *(number(row.effect_size), number(row.forced_choice, ".0%"), f"{row.n:,}"),
-            estimate(row.held_out_slope),
-        ]
-        if row.n
-        else [row.name, f"Refused. {row.note}"]
-        for row in rows
+        [row.name, *(numbers if row.n else [f"Refused. {row.note}"])]
+        for row, *numbers in zip(rows, *columns.values(), strict=True)
     ]
     styles = ["primary" if row is main else "circular" if row.circular else "" for row in rows]
-    return Table(header, cells, styles=styles)
-
-
-def _means(saved: SavedAnalysis, row: ContrastRow) -> pd.DataFrame:
-    table = saved.table(ConditionRow.table)
-    labels = table[["contrast", "features", "machine"]].fillna("")
-    return table[(labels == [row.contrast, row.features, row.machine]).all(axis=1)]
+    return Table(["Measure", *columns], cells, styles=styles)

@@ -1,6 +1,7 @@
 """--stimulus-column: the mean at each intensity of the stimulus, and forced choice between two."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, pairwise, product
 from typing import Annotated
@@ -13,7 +14,8 @@ from bids_painpredict.evaluation.effects import Values
 from bids_painpredict.evaluation.estimates import Estimate, mean_estimate
 from bids_painpredict.models.training import independent_units
 from bids_painpredict.outputs.glossary import NAN, Features, Machine, TableRow, about
-from bids_painpredict.questions.contrast import ContrastRow, UnitCount, axis_label, compare
+from bids_painpredict.questions.contrast_rows import ContrastRow, DifferenceRow, UnitCount, compare
+from bids_painpredict.questions.contrast_verdict import axis_label
 from bids_painpredict.questions.question import Answer, Evidence, Question, Sections
 from bids_painpredict.report.names import RATING, label_name
 from bids_painpredict.report.page import Page, Table
@@ -41,7 +43,7 @@ class IntensityRow(TableRow, frozen=True, kw_only=True):
     ci_high: float = NAN
 
 
-class DiscriminationRow(ContrastRow, frozen=True):
+class DiscriminationRow(DifferenceRow, frozen=True):
     """Each intensity of the stimulus less each lower one."""
 
     table = "discrimination"
@@ -52,13 +54,17 @@ class Intensities(Question):
         study, column, answer = evidence.study, evidence.analysis.stimulus_column, Answer()
         if not column or column == RATING or column not in study.as_given:
             return answer
-        masks, measures = _intensities(study.as_given[column]), evidence.measured()
+        masks = _intensities(study.as_given[column])
+        # There may be dozens of pairs, so they get the cheaper variance.
+        measures = [replace(each, replicates=(), pattern=None) for each in evidence.measured()]
         pairs = [
             Contrast(f"{column}={high},{low}", high, low, masks[high].astype(int) - masks[low])
             for low, high in combinations(masks, 2)
         ]
         rows = [compare(study, pair, measured)[0] for pair in pairs for measured in measures]
-        answer.add(DiscriminationRow, ContrastRow.frame(rows).filter(regex="^(?!slope)"))
+        answer.add(
+            DiscriminationRow, ContrastRow.frame(rows)[list(DifferenceRow.__struct_fields__)]
+        )
         # Where each run has one intensity, means without a level would all be the same.
         if not any(pair.lies_within_runs(study) for pair in pairs):
             measures = [measured for measured in measures if not measured.no_level]

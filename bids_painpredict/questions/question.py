@@ -99,6 +99,8 @@ def predicted_values(scores: Scores, contrast: Contrast | None, study: Study) ->
     first, second = (spelling.get(same_label(side), "") for side in sides)
     on_rows = partial(_on_rows_of, study, validation.study)
 
+    is_target = bool(contrast and contrast.is_target)
+
     def held_out(source: Validation) -> dict[str, Any]:
         values = kind.towards(source.levelled, first, second)
         if values is None:
@@ -119,10 +121,24 @@ def predicted_values(scores: Scores, contrast: Contrast | None, study: Study) ->
         personal=scores.statistic.personal,
         circular=scores.learner.circular,
         note=kind.describe_towards(first, second),
-        is_blind=validation.is_blind,
+        # A saved model has never met this study's conditions.
+        is_blind=not validation.folds or (validation.is_blind and not is_target),
+        fold_of_row=on_rows(_sites(validation)) if _holds_out_sites(validation) else None,
     )
     replicates = [replace(measured, **held_out(each)) for each in validation.replicates.values()]
     return replace(measured, replicates=replicates)
+
+
+def _holds_out_sites(validation: Validation) -> bool:
+    families = validation.study.family_of_row
+    return any(fold.related and np.ptp(families[fold.test]) for fold in validation.folds)
+
+
+def _sites(validation: Validation) -> Array:
+    sites = np.zeros(len(validation.decisions))
+    for number, fold in enumerate(validation.folds):
+        sites[fold.test] = number
+    return sites
 
 
 def _on_rows_of(study: Study, own: Study, values: Array) -> Array:
@@ -142,6 +158,8 @@ class Answer:
     maps: dict[str, tuple[Array, MapSidecar]] = field(default_factory=dict)
     atlases: dict[str, Atlas] = field(default_factory=dict)  # of maps that may lie on another
     remarks: list[str] = field(default_factory=list)  # for the terminal: what the user can act on
+    # Questions that have no answer. The command fails with these, once the page is written.
+    refusals: list[str] = field(default_factory=list)
 
     def add(self, record: type[TableRow], rows: pd.DataFrame) -> None:
         """Add rows to a table. One that gets none is not written."""

@@ -38,6 +38,22 @@ def levels_figure(
     return sheet.figure
 
 
+def interaction_figure(
+    titles: Titles, labels: Titles, groups: Mapping[str, pd.DataFrame]
+) -> Figure:
+    """Arm by session. Each group's table has a row for each unit and a column for each level."""
+    key = dict(zip((shortened(name, 22) for name in groups), canvas.PALETTE, strict=False))
+    sheet, axes = canvas.panel(*titles, labels, key)
+    for shift, colour, values in zip((-0.05, 0.05), canvas.PALETTE, groups.values(), strict=False):
+        places = _places(axes, values.columns) + shift
+        shown = values.iloc[spread(len(values), MAX_LINES // 2)].to_numpy(float)
+        style = {"marker": "o", "markersize": 2.5, "mew": 0, "color": colour, "alpha": 0.3}
+        _draw_lines(axes, np.tile(places, (len(shown), 1)), shown, **style)
+        means = [mean_estimate(column) for column in values.to_numpy(float).T]
+        _draw_means(axes, places, means, colour=colour)
+    return sheet.figure
+
+
 def means_figure(titles: Titles, labels: Titles, means: Mapping[str, Estimate]) -> Figure:
     sheet, axes = canvas.panel(*titles, labels)
     levels = pd.Index(list(means))
@@ -70,10 +86,12 @@ def _places(axes: Axes, levels: pd.Index) -> Array:
     return places
 
 
-def _draw_means(axes: Axes, places: Array, means: Sequence[Estimate], style: str = "o-") -> None:
+def _draw_means(
+    axes: Axes, places: Array, means: Sequence[Estimate], style: str = "o-", colour: str = BLUE
+) -> None:
     values, lows, highs = np.transpose(means)
-    axes.vlines(places, lows, highs, color=BLUE, linewidth=1.6, zorder=3)
-    axes.plot(places, values, style, color=BLUE, linewidth=1.6, markersize=4.5, zorder=3)
+    axes.vlines(places, lows, highs, color=colour, linewidth=1.6, zorder=3)
+    axes.plot(places, values, style, color=colour, linewidth=1.6, markersize=4.5, zorder=3)
 
 
 def differences_figure(
@@ -122,7 +140,7 @@ def _draw_lines(axes: Axes, xs: Array, ys: Array, **style: object) -> None:
     """A line for each row, past its gaps. One path for all is much quicker to draw."""
     known = np.column_stack([np.isfinite(ys), np.ones(len(ys), bool)])
     x, y = (np.column_stack([each, np.full(len(ys), np.nan)])[known] for each in (xs, ys))
-    axes.plot(x, y, color=GREY, linewidth=0.5, alpha=0.6, **style)  # type: ignore[arg-type]
+    axes.plot(x, y, **{"color": GREY, "linewidth": 0.5, "alpha": 0.6, **style})  # type: ignore[arg-type]
 
 
 BAR_HEIGHT = 0.17

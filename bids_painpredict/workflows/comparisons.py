@@ -1,5 +1,7 @@
 """The contrasts, mediations and covariates that were asked for, read for each sample."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -10,11 +12,31 @@ from bids_painpredict.settings import Analysis, split_contrast, split_mediation
 from bids_painpredict.study import Array
 
 
-def read_contrast(columns: Columns, text: str) -> Contrast:
-    main, *others = split_contrast(text)
-    by = read_contrast(columns, str(others[0])) if others else None
-    sides = columns.sides(main, "--contrast")
-    return Contrast(text, main.first, main.second, sides, main.column, by)
+def read_contrast(columns: Columns, text: str, analysis: Analysis) -> Contrast:
+    """With all that adjusts it: the stimulus and the covariates, unless they are compared."""
+    factors = split_contrast(text)
+    main, *others = (
+        Contrast(
+            text, factor.first, factor.second, columns.sides(factor, "--contrast"), factor.column
+        )
+        for factor in factors
+    )
+    compared = {entity_name(factor.column) for factor in factors}
+    stimulus = analysis.stimulus_column or "rating"
+    adjusts = stimulus != "rating" and entity_name(stimulus) not in compared
+    covariates = read_covariates(columns, analysis)
+    return replace(
+        main,
+        by=others[0] if others else None,
+        stimulus=columns.study.as_given.get(stimulus) if adjusts else None,
+        covariates=covariates[[name for name in covariates if entity_name(name) not in compared]],
+        is_target=_target_column(columns) in compared,
+    )
+
+
+def _target_column(columns: Columns) -> str:
+    target = columns.target
+    return entity_name(target.target_column or target.target_participants or "rating")
 
 
 def read_treatment(columns: Columns, text: str, analysis: Analysis) -> Treatment:
@@ -42,19 +64,15 @@ def read_covariates(columns: Columns, analysis: Analysis) -> pd.DataFrame:
     return pd.DataFrame(cells, index=range(len(columns.study.run_of_row)))
 
 
-def blinded_conditions(columns: Columns, analysis: Analysis) -> Array | None:
+def blinded_conditions(columns: Columns, analysis: Analysis) -> Array:
     """A label for each row, within which models learn, so that they learn no treatment.
 
     The stimulus is left out, since it is how pain is learnt, and so is the target itself.
     """
-    if not analysis.compared_columns:
-        return None
-    target = columns.target
-    learnt = target.target_column or target.target_participants or "rating"
-    skipped = learnt.lower(), (analysis.stimulus_column or "").lower()
+    skipped = _target_column(columns), entity_name(analysis.stimulus_column or "")
     codes = [np.zeros(len(columns.study.run_of_row), int)]
     for name in analysis.compared_columns:
-        if name.lower() not in skipped:
+        if entity_name(name) not in skipped:
             option = "--contrast" if name in " ".join(analysis.contrast) else "--mediation"
             codes.append(pd.factorize(columns.labels(name, option), sort=True)[0])
     return np.unique(codes, axis=1, return_inverse=True)[1].ravel()

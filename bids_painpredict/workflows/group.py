@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from bids_painpredict.errors import UsageError
 from bids_painpredict.evaluation.crossval import validate_together
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.inputs.conditions import Columns
@@ -39,7 +40,9 @@ def analyse_plan(plan: Plan) -> Findings:
     # Where the participant level kept no samples, the runs stand for them.
     study = study if len(study.run_of_row) else study.by_run(study.design)
     columns = Columns(study, settings.target, settings.bids_dir)
-    contrasts = [read_contrast(columns, text) for text in dict.fromkeys(analysis.contrast)]
+    contrasts = [
+        read_contrast(columns, text, analysis) for text in dict.fromkeys(analysis.contrast)
+    ]
     statistic = Statistic(targets.study, targets.values, targets.kind, plan.folds)
     unscored = unanswerable(plan.learners, statistic)
     evidence = Evidence(
@@ -69,7 +72,11 @@ def analyse_plan(plan: Plan) -> Findings:
     evidence = replace(evidence, scored=scored)
     answers = [question.answer(evidence) for question in QUESTIONS]
     models = fit_final_models(scored, plan.cohort, settings.target, execution)
-    return Findings(plan, scored, answers, models, tester.checkpoints)
+    findings = Findings(plan, scored, answers, models, tester.checkpoints)
+    if refusals := [refusal for answer in answers for refusal in answer.refusals]:
+        # The page and the ratings' difference are still of use.
+        raise UsageError("\n".join([*refusals, "", terminal_text(findings, publish(findings))]))
+    return findings
 
 
 def terminal_text(findings: Findings, results: Results) -> str:

@@ -4,8 +4,9 @@ Every refusal comes before any work.
 """
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,7 @@ from bids_painpredict.outputs.left_out import LeftOut, name_left_out
 from bids_painpredict.settings import Analysis, Settings, Signals, Target, flag
 from bids_painpredict.study import Array, Study
 from bids_painpredict.study.unlike_scales import peaks_of, split_by_scale, undeclared_people
+from bids_painpredict.targets.classes import Classes
 from bids_painpredict.workflows.comparisons import blinded_conditions
 from bids_painpredict.workflows.signatures import signature_digests, why_no_models, with_signatures
 
@@ -96,16 +98,23 @@ def plan_training(cohort: Cohort, settings: Settings) -> Plan:
         log.info("%s So only the signatures' responses are given.", reason)
         name_left_out(cohort.left_out)
         return Plan(cohort, Targets(cohort.study, cohort.study.ratings), settings)
-    cohort, targets = _with_targets(cohort, settings.target, settings.bids_dir)
+    cohort, targets = _with_targets(cohort, settings)
     if analysis.measures and not is_table:
         targets = _with_measures(targets, analysis, settings.target.target_participants)
     if not analysis.features:
         analysis = replace(analysis, features=tuple(_default_features(targets, analysis)))
     study = targets.study
     included_regions(study.atlas, analysis.exclude_regions)
-    conditions = _conditions(cohort.study, study, settings)
+    conditions, trains = None, np.ones(len(targets.values), bool)
+    if analysis.compared_columns:
+        blinded = partial(blinded_conditions, analysis=analysis)
+        conditions = _for_learners(blinded, cohort.study, study, settings)
+    if analysis.train_on:
+        passing = partial(Columns.passing, filters=analysis.train_on, option="--train-on")
+        trains = _for_learners(passing, cohort.study, study, settings)
+        targets = _among_trained_classes(targets, trains)
     learners = _learners(targets, analysis, cohort.signals, conditions)
-    folds = _folds(targets, cohort.study, analysis, settings.bids_dir)
+    folds = _folds(targets, cohort.study, analysis, settings.bids_dir, trains)
     _name_unused_options(analysis, settings.given, study)
     log.info(
         "People: %d. Runs: %d. Folds: %d.", len(study.participants), len(study.runs), len(folds)
@@ -161,9 +170,9 @@ def refuse_unlike_scales(study: Study) -> None:
         )
 
 
-def _with_targets(cohort: Cohort, target: Target, bids_dir: Path) -> tuple[Cohort, Targets]:
-    """Leave out the runs that have no target, and name all who are left out."""
-    targets = read_targets(cohort.study, target, bids_dir)
+def _with_targets(cohort: Cohort, settings: Settings) -> tuple[Cohort, Targets]:
+    """Leave out the runs that have no target, unless a contrast needs their predictions."""
+    targets = read_targets(cohort.study, settings.target, settings.bids_dir)
     known = targets.values[np.isfinite(targets.values)]
     if not len(known) or (targets.kind.classifies and not np.ptp(known)):
         raise DataError(
@@ -171,6 +180,9 @@ def _with_targets(cohort: Cohort, target: Target, bids_dir: Path) -> tuple[Cohor
             "--target-column or --target-participants."
         )
     study = targets.study
+    if settings.analysis.contrast:
+        name_left_out(cohort.left_out)
+        return cohort, targets
     has_target = np.bincount(study.run_of_row, np.isfinite(targets.values), len(study.runs)) > 0
     runs = [run for run, kept in zip(study.runs, has_target, strict=True) if kept]
     remaining = {run.participant for run in runs}
@@ -225,22 +237,31 @@ def _with_families(study: Study, bids_dir: Path) -> Study:
     return replace(study, runs=runs)
 
 
-def _conditions(whole: Study, learnt: Study, settings: Settings) -> Array | None:
-    """The labels to train blind to. A target of the person has one row a run, and so one label."""
+def _for_learners(
+    read: Callable[[Columns], Array], whole: Study, learnt: Study, settings: Settings
+) -> Array:
+    """A value for each row of `learnt`. With one target a person, a run's largest stands for it."""
     if not design_of(learnt).one_target_per_person or not len(whole.run_of_row):
-        return blinded_conditions(
-            Columns(learnt, settings.target, settings.bids_dir), settings.analysis
+        return read(Columns(learnt, settings.target, settings.bids_dir))
+    values = read(Columns(whole, settings.target, settings.bids_dir))
+    names = np.array([run.name for run in whole.runs])[whole.run_of_row]
+    by_run = pd.Series(values).groupby(names).max()
+    return by_run.reindex([run.name for run in learnt.runs], fill_value=values.min()).to_numpy()
+
+
+def _among_trained_classes(targets: Targets, trains: Array) -> Targets:
+    """A class that --train-on leaves out is no class to learn. Its samples are still predicted."""
+    trained = np.unique(targets.values[trains & np.isfinite(targets.values)])
+    if len(trained) < 2:
+        raise UsageError(
+            "--train-on leaves no samples whose targets differ, so nothing can be learnt. Give "
+            "wider filters."
         )
-    labels = blinded_conditions(
-        Columns(whole, settings.target, settings.bids_dir), settings.analysis
-    )
-    if labels is None:
-        return None
-    by_run = {
-        run.name: tuple(np.unique(labels[rows]))
-        for run, rows, _ in whole.split_by_run(np.arange(len(labels)))
-    }
-    return pd.factorize(pd.Series([by_run.get(run.name) for run in learnt.runs]))[0]
+    if not targets.kind.classifies or len(trained) == len(targets.kind.names):
+        return targets
+    codes = pd.Series(targets.values).map({code: place for place, code in enumerate(trained)})
+    names = tuple(targets.kind.names[int(code)] for code in trained)
+    return Targets(targets.study, codes.to_numpy(float), Classes(names))
 
 
 def _learners(
@@ -277,11 +298,24 @@ def _learners(
     return [*models, *(kind(**shared) for kind in BASELINES.values()), *combined]
 
 
-def _folds(targets: Targets, whole: Study, analysis: Analysis, bids_dir: Path) -> list[Fold]:
+def _folds(
+    targets: Targets, whole: Study, analysis: Analysis, bids_dir: Path, trains: Array
+) -> list[Fold]:
     study, labels = targets.study, []
     if names_a_column(analysis.folds):
         labels = fold_labels(whole, bids_dir, analysis.folds, study.participants)
-    folds = make_folds(study, analysis, labels)
+    folds, rated = [], np.isfinite(targets.values)
+    for fold in make_folds(study, analysis, labels):
+        train = fold.train[trains[fold.train]]
+        if rated[train].any():
+            folds.append(replace(fold, train=train))
+        elif rated[fold.test].any():
+            held_out = study.runs[study.run_of_row[fold.test[0]]].name
+            fix = "Widen --train-on" if analysis.train_on else "Add data"
+            raise UsageError(
+                f"The fold that holds out {held_out} has no target to learn from. {fix}, or "
+                "choose other --folds."
+            )
     refuse_uniform_training(folds, targets.values, study, analysis.folds)
     return folds
 

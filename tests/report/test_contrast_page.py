@@ -12,7 +12,7 @@ from sklearn import metrics
 
 from bids_painpredict.errors import UserError
 from bids_painpredict.outputs.results import Results
-from bids_painpredict.questions.contrast import asked_contrasts, contrast_verdict
+from bids_painpredict.questions.contrast_verdict import asked_contrasts, contrast_verdict
 from bids_painpredict.questions.intensity import add_intensities
 from bids_painpredict.questions.map_sections import _ranking
 from bids_painpredict.report import paper_figures
