@@ -256,7 +256,7 @@ def _in_points(saved: SavedAnalysis, row: ContrastRow) -> list[str]:
     if np.isnan(row.slope) or f"{stimulus}=".lower() in row.contrast.lower():
         return []
     if not stimulus:
-        return ["This understates the effect on the ratings: for its size, give --stimulus-column."]
+        return ["For its size in rating points, give --stimulus-column."] if row.differs else []
     return [
         f"In rating points it is not estimable, since {stimulus} is not shown to move both the "
         "ratings and this measure."

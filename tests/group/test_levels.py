@@ -47,7 +47,8 @@ def test_a_drugs_relief_is_predicted(drug):
     assert row(drug.summary, "clusters")["between_run_r"] > 0.9
 
 
-def test_a_contrast_is_a_paired_t_test_of_each_persons_means(drug):
+def test_a_contrast_is_a_paired_t_test_of_each_persons_means():
+    drug = analyse(study_of(DRUG), contrast="ses=1,2", features="clusters", **QUICK)
     table = drug.predictions.query("features == 'clusters'")
     means = table.groupby(["participant_id", "ses"])[["rating", "prediction"]].mean().unstack()
     test = stats.ttest_rel(means["rating", "1"], means["rating", "2"])

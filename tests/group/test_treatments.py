@@ -206,7 +206,7 @@ def test_drifting_sessions_hold_the_level():
 
 @pytest.fixture(scope="module")
 def study():
-    return Study(simulated.factorial_trial(np.random.default_rng(0), 12))
+    return Study(simulated.factorial_trial(np.random.default_rng(0), 16))
 
 
 def test_only_a_change_along_the_pain_pattern_is_called_less_pain(study):
@@ -232,7 +232,7 @@ def test_what_does_not_train_is_still_predicted(study):
         for ratings, options in ((unrated, {}), (changed, {"train_on": "analgesic=0"}))
     )
     rows = [each.contrasts.query("features == 'regions'").iloc[0] for each in (first, second)]
-    assert rows[0]["n"] == 12 and rows[0]["difference"] < 0
+    assert rows[0]["n"] == 16 and rows[0]["difference"] < 0
     assert rows[0]["difference"] == pytest.approx(rows[1]["difference"], rel=1e-4)
     np.testing.assert_allclose(first.model.predict(study), second.model.predict(study), atol=0.01)
 
