@@ -275,7 +275,8 @@ def _baselines(saved: SavedAnalysis) -> str:
 def _gain_test(saved: SavedAnalysis, row: Row) -> str:
     if "curve-swap" in row.gain_p_method or row.gain_p_method.startswith("paired"):
         return f"by {row.gain_p_method}"
-    removed = "the stimulus's levels" if row.baseline == "stimulus" else "the baseline's prediction"
+    names_of = {"stimulus": "the stimulus's levels", "clock": "the baseline's prediction"}
+    removed = names_of.get(row.baseline, f"the {row.baseline}")
     return (
         f"with {removed} taken out of each person's targets and predictions ({row.gain_p_method})"
     )

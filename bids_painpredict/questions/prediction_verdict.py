@@ -233,7 +233,7 @@ def _contests(saved: SavedAnalysis, row: Row) -> list[Contest]:
         alone = saved.find(*baseline.names)
         if alone and alone.n_participants:
             contests.append(_contest(saved, row, baseline, alone))
-        elif _is_missed(saved.record, baseline):
+        elif not baseline.is_optional and _is_missed(saved.record, baseline):
             reason = alone.note if alone else "No --stimulus-column was given."
             contests.append(Contest(baseline.feat, [f"Not tested. {reason}"], is_missed=True))
     return contests

@@ -126,13 +126,13 @@ class Tester:
             return None
         if statistic.across_people or statistic.kind.outputs > 1:
             return _paired_gain_test(scored[both], baseline)
-        levels = both.baseline.levels(statistic.study)
-        if levels is None and SWAP in brain.test.p_values:
-            return brain.test  # only swapped curves keep all of a shared time course
-        if levels is None:
-            covariates = baseline.validation.levelled
-        else:
+        levels, covariates = both.baseline.levels(statistic.study), both.baseline.regressors()
+        if levels is not None:
             levels, covariates = _as_conditions(levels, statistic)
+        elif covariates is None:
+            if SWAP in brain.test.p_values:
+                return brain.test  # only swapped curves keep all of a shared time course
+            covariates = baseline.validation.levelled
         numbers = statistic.kind.regressors(statistic.targets)[:, 0]
         partial = Statistic(statistic.study, numbers, Numbers(), statistic.folds, covariates)
         partial = replace(partial, targets=partial.adjusted(numbers))

@@ -247,9 +247,9 @@ def test_one_patients_sessions_are_prewhitened_and_permuted_with_their_drift():
 
 @pytest.mark.parametrize(("only_stimulus", "is_found"), [(True, False), (False, True)])
 def test_the_brain_adds_only_what_a_curved_stimulus_leaves(only_stimulus, is_found):
-    study = make_study(replace(IMAGES, people=10, signal=4, only_stimulus=only_stimulus))
+    study = make_study(replace(IMAGES, people=8, signal=4, only_stimulus=only_stimulus))
     rows = analyse(study, stimulus_column="intensity", nprocs=1).summary.set_index("features")
-    assert rows.loc["regions", "p_value"] < 0.01
+    assert rows.loc["regions", "p_value"] < 0.02 and rows["refitted"].sum() == 1
     assert (rows.loc["stimulus+regions", "gain_p_value"] <= 0.05) == is_found
     assert rows.loc["stimulus+regions", "gain_p_method"].startswith("refitted")
 

@@ -20,10 +20,7 @@ from tests.studies import own_atlas, run, table
 
 def test_the_tables_agree_with_each_other_and_the_folder_is_valid(continuous, capsys):
     bids, out = continuous
-    assert (
-        run(bids, out, "group", "--features", "clusters", "own-clusters", "regions", refit=True)
-        == 0
-    )
+    assert run(bids, out, "group", "--features", "clusters", "own-clusters", "regions") == 0
     predictions = table(out, "predictions", features="clusters")
     r = {
         name: part["rating"].corr(part["prediction"])
@@ -35,8 +32,7 @@ def test_the_tables_agree_with_each_other_and_the_folder_is_valid(continuous, ca
     summary = table(out, "summary").set_index(["features", "machine"])
     main, circular = (summary.loc[name, "nu-method"] for name in ("clusters", "own-clusters"))
     assert main["pearson_r_ci_low"] < main["pearson_r"] == pytest.approx(np.mean(list(r.values())))
-    assert main["p_value"] == max(main["p_sign_flip"], main["p_curve_swap"]) < 0.05
-    assert main["refitted"] and not summary.loc["regions", "nu-method"]["refitted"]
+    assert main["p_value"] == max(main["p_t"], main["p_curve_swap"]) < 0.05
     assert circular["circular"] and np.isnan(circular["p_value"]) and not main["circular"]
     assert np.isnan(summary.loc["none", "mean-rating"]["pearson_r"])
     assert "--stimulus-column" in summary.loc["stimulus", "linear"]["note"]

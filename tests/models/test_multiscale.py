@@ -55,7 +55,7 @@ def test_the_training_people_choose_the_priors_weight_down_to_none():
 
 
 def test_a_users_prior_says_where_and_not_with_which_sign():
-    study = study_of(TRIALS, signal=0.3, noise=1.5, drift=0.0, voxel_mm=8.0)
+    study = study_of(TRIALS, voxel_mm=8.0)
     sources = replace(TRIALS, voxel_mm=8.0).pattern(0)
     recipe = Recipe("multiscale", analysis=Analysis(prior="map.nii"))
     first, second = (
@@ -65,8 +65,12 @@ def test_a_users_prior_says_where_and_not_with_which_sign():
         for sign in (1, -1)
     )
     np.testing.assert_array_equal(first, second)
-    without = cross_validate(study, Recipe("multiscale", analysis=Analysis(prior="none")))
-    assert mean_r(study, first) > mean_r(study, without.predictions) + 0.05
+    with_prior = first_fold(replace(study, prior=(sources, study.atlas.affine)), recipe)[0].members[
+        2
+    ]
+    sizes = np.abs(sources[study.atlas.labels > 0])
+    np.testing.assert_allclose(with_prior.extractor.gains, sizes / sizes.max(), atol=1e-4)
+    assert mean_r(study, with_prior.predict(study)) > 0.7
 
 
 def test_the_pain_prior_is_refused_outside_mni_space_and_is_no_default_there():

@@ -73,6 +73,7 @@ def run_with_report(*words):
 
 
 def group_report(bids, out, *options, label="main"):
-    assert run_with_report(bids, out, "group", "--analysis-label", label, *options) == 0
+    refits = () if {"--n-permutations", "--apply-model"} & {*options} else ("--n-permutations", 0)
+    assert run_with_report(bids, out, "group", "--analysis-label", label, *options, *refits) == 0
     (path,) = out.glob(f"group/*_desc-{label}_report.html")
     return Report(path)
