@@ -9,7 +9,7 @@ nav:
   - index.md
   - Questions: [predict.md, compare.md, signature.md, patient.md]
   - Input: [inputs.md, images.md, ratings.md, atlas.md, preprocessing.md]
-  - Analysis: [method.md, scores.md, machines.md, maps.md, saved-models.md]
+  - Analysis: [comparability.md, method.md, scores.md, machines.md, maps.md, saved-models.md]
   - Output: [reports.md, group-outputs.md, participant-outputs.md]
   - Running: [options.md, containers.md, clusters.md, python.md]
   - Performance: [performance.md, benchmarks.md]

@@ -26,6 +26,8 @@ class Learner(ABC):
     kind: TargetKind = field(default_factory=Numbers)
     # A label for each row of the study. Where it can, it learns within these conditions alone.
     conditions: Array | None = field(default=None, repr=False)
+    # Decisions to list as its predictions, where they are not those that are scored.
+    reported: Array | None = field(default=None, repr=False)
     refit: Refit | None = field(default=None, repr=False)
     memo: Memo = field(default_factory=Memo, repr=False)
 

@@ -1,4 +1,4 @@
-"""The runs and people that an analysis goes without."""
+"""The images, runs and people that an analysis goes without."""
 
 import logging
 from collections.abc import Sequence
@@ -10,15 +10,19 @@ from bids_painpredict.inputs.reading import listed
 log = logging.getLogger(__name__)
 
 
-class LeftOut(msgspec.Struct, frozen=True):
+class LeftOut(msgspec.Struct, frozen=True, omit_defaults=True):
     participant_id: str
     run: str | None  # None for a whole person
     reason: str
+    image: str | None = None  # where only this one of the run's images is left out
 
 
 def name_left_out(entries: Sequence[LeftOut]) -> None:
     groups: dict[tuple[bool, str], list[str]] = {}
     for entry in entries:
+        if entry.image:
+            log.warning("Left out %s of %s: %s", entry.image, entry.run, entry.reason)
+            continue
         groups.setdefault((bool(entry.run), entry.reason), []).append(
             entry.run or entry.participant_id
         )

@@ -25,6 +25,8 @@ from bids_painpredict.outputs.integrity import later_format, read_arrays
 from bids_painpredict.outputs.model_migration import RunRelativeModel, migrate
 from bids_painpredict.outputs.writing import atomic
 from bids_painpredict.settings import Design, Ratings, Signals, Target
+from bids_painpredict.signals.image_sizes import model_units_fault, typical_size
+from bids_painpredict.signals.shared_voxels import SharedVoxels
 from bids_painpredict.study import Array, Atlas, Study
 from bids_painpredict.study.scales import NO_SCALE, Scale, converted
 from bids_painpredict.study.spaces import restore_atlas
@@ -35,7 +37,7 @@ StoredScale = tuple[float | None, float | None]  # JSON has no infinity
 # The fields that a SavedModel and its header hold alike.
 PLAIN_FIELDS = (
     *("machine", "design", "personal_atlases", "ratings", "signals", "target", "margin"),
-    *("training_runs", "usual_peak", "personal"),
+    *("training_runs", "usual_peak", "personal", "image_size"),
 )
 
 
@@ -56,6 +58,8 @@ class SavedModel:
     usual_peak: float | None = None  # the training people's median largest rating
     personal: bool = False  # whether it is one person's own model
     rating_scale: Scale = NO_SCALE  # as the training ratings declared it
+    image_size: float | None = None  # the training images' typical root mean square
+    shared_voxels: SharedVoxels | None = None  # where training left out what a group lacked
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -67,6 +71,8 @@ class SavedModel:
 
     def predict(self, study: Study) -> Array:
         """A rating, or a position in `classes`, for each sample. Ratings are not read."""
+        if fault := model_units_fault(typical_size(study.runs), self.image_size):
+            raise DataError(fault)
         return self.model.predict(self.accept(study))
 
     def interval(self, predictions: Array, study: Study) -> tuple[Array, Array] | None:
@@ -115,7 +121,7 @@ class SavedModel:
                 f"A run of {run.participant} does not fit the model: {fault}. "
                 "Give scans like those that it was trained on, with --apply-model."
             )
-        return study
+        return self.shared_voxels.restrict(study) if self.shared_voxels else study
 
     @cached_property
     def _used_regions(self) -> Array:
@@ -160,6 +166,7 @@ class ModelHeader(msgspec.Struct, kw_only=True):
     personal: bool
     rating_scale: StoredScale
     is_blind: bool = False
+    image_size: float | None = None
 
 
 def save_model(path: Path, saved: SavedModel) -> None:
@@ -190,6 +197,8 @@ def save_model(path: Path, saved: SavedModel) -> None:
     arrays |= {f"features_{name}": values for name, values in learnt.items()}
     if model.pattern:
         arrays |= {f"pattern_{name}": values for name, values in vars(model.pattern).items()}
+    if saved.shared_voxels:
+        arrays |= {f"shared_{name}": kept for name, kept in vars(saved.shared_voxels).items()}
     for index, step in enumerate(model.steps):
         arrays |= {f"step_{index}_{name}": values for name, values in vars(step).items()}
     for name in ("intercept", "weights", "support"):
@@ -242,7 +251,7 @@ def _build(header: ModelHeader, arrays: dict[str, Array]) -> SavedModel:
         for index, kernel in enumerate(header.expansions)
     ]
     learnt: dict[str, Any] = {**header.learnt, **_starting_with("features_", arrays)}
-    pattern = _starting_with("pattern_", arrays)
+    pattern, shared = _starting_with("pattern_", arrays), _starting_with("shared_", arrays)
     model = BrainModel(
         load_feature_set(header.features)(sampling=header.sampling, **learnt),
         [STEPS[n](**_starting_with(f"step_{i}_", arrays)) for i, n in enumerate(header.steps)],
@@ -260,6 +269,7 @@ def _build(header: ModelHeader, arrays: dict[str, Array]) -> SavedModel:
         model,
         atlas=restore_atlas(header.atlas, arrays),
         rating_scale=_scale(*header.rating_scale),
+        shared_voxels=SharedVoxels(**shared) if shared else None,
         **{name: getattr(header, name) for name in PLAIN_FIELDS},
     )
 

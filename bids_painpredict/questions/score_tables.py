@@ -198,7 +198,7 @@ def given_columns(study: Study, taken: Sequence[str]) -> pd.DataFrame:
 
 def _predictions_table(scores: Scores) -> pd.DataFrame:
     rows, validation = listed_rows(scores), scores.validation
-    table = _samples_table(scores, validation.decisions, rows)
+    table = _samples_table(scores, _reported(scores), rows)
     study, kind = scores.statistic.study, scores.statistic.kind
     if validation.folds and kind.outputs == 1:
         levels = np.zeros(len(validation.decisions))
@@ -211,7 +211,12 @@ def _predictions_table(scores: Scores) -> pd.DataFrame:
 def unscored_predictions(scores: Scores) -> pd.DataFrame:
     """Those of a saved model, where no sample has a target."""
     study, rows = scores.statistic.study, np.arange(len(scores.validation.decisions))
-    return _with_others(_samples_table(scores, scores.validation.decisions, rows), study, rows)
+    return _with_others(_samples_table(scores, _reported(scores), rows), study, rows)
+
+
+def _reported(scores: Scores) -> Array:
+    reported = scores.learner.reported
+    return scores.validation.decisions if reported is None else reported
 
 
 def _with_others(table: pd.DataFrame, study: Study, rows: Array) -> pd.DataFrame:

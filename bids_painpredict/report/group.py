@@ -69,6 +69,7 @@ def _add_left_out(page: Page, saved: SavedAnalysis) -> None:
     for entry in saved.record.left_out:
         person = entry.participant_id
         what = entry.run or ("a run" if person in saved.record.participants else "all runs")
+        what += f", {entry.image}" if entry.image else ""
         rows.append([person, what.removeprefix(f"{person}_"), entry.reason])
     page.table(Table(["Person", "Run", "Reason"], sorted(rows), 3))
 

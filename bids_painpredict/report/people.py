@@ -6,14 +6,21 @@ from urllib.parse import quote
 
 import pandas as pd
 
+from bids_painpredict.inputs.layout import RUN_ENTITIES
 from bids_painpredict.outputs.analysis_record import estimate_in
 from bids_painpredict.outputs.run_status import Done
-from bids_painpredict.report.concerns import concerns_about, lost_regions
+from bids_painpredict.report.concerns import (
+    concerns_about,
+    lost_regions,
+    stuck_ratings,
+    unanswered_ratings,
+)
 from bids_painpredict.report.files import participant_page
 from bids_painpredict.report.names import name_of
 from bids_painpredict.report.page import Page, Table
 from bids_painpredict.report.saved_analysis import Row, SavedAnalysis
 from bids_painpredict.report.words import amount, estimate, heading, joined, number, p_value
+from bids_painpredict.study import Array
 
 MAX_ROWS = 6000  # in all of a page's tables of people
 BELOW_CHANCE = 0.1
@@ -26,6 +33,10 @@ def add_people(page: Page, saved: SavedAnalysis) -> None:
     rows, people = saved.models, saved.record.participants
     runs = [[record.done for record in saved.records_of.get(person, [])] for person in people]
     concerns = [concerns_about(own) for own in runs]
+    if not (saved.record.classes or saved.record.across_people):
+        for flags in (unanswered_ratings(runs), *([_stuck(saved, rows[0])] if rows else [])):
+            for listing, flag in zip(concerns, flags, strict=True):
+                listing.extend([flag] if flag else [])
     columns, caption = _scores(saved, rows[0], concerns) if rows else ({}, "")
     marks = ["⚠" if found else "" for found in concerns]
     if any(marks):
@@ -42,6 +53,15 @@ def add_people(page: Page, saved: SavedAnalysis) -> None:
     styles = ["flagged" if mark else "" for mark in marks]
     page.table(_table(saved, columns | quality, styles), caption)
     _add_folds(page, saved, rows)
+
+
+def _stuck(saved: SavedAnalysis, row: Row) -> list[str | None]:
+    samples = saved.part("predictions", row).dropna(subset="rating")
+    keys = ["participant_id", *(key for key in RUN_ENTITIES if key in samples)]
+    people: dict[str, list[Array]] = {person: [] for person in saved.record.participants}
+    for (person, *_), ratings in samples.groupby(keys, dropna=False)["rating"]:
+        people[str(person)].append(ratings.to_numpy(float))
+    return stuck_ratings(list(people.values()), saved.record.design_name == "continuous")
 
 
 def _table(saved: SavedAnalysis, columns: Columns, styles: Sequence[str]) -> Table:

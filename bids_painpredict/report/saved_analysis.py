@@ -167,9 +167,14 @@ class SavedAnalysis:
 
     @property
     def left_out(self) -> str:
-        """How many people and runs were left out, in words; empty if none was."""
+        """How many people, runs and images were left out, in words; empty if none was."""
         analysed, entries = set(self.record.participants), self.record.left_out
         people = {entry.participant_id for entry in entries} - analysed
-        runs = sum(entry.participant_id in analysed for entry in entries)
-        counts = [counted_units(len(people))] if people else []
-        return joined([*counts, f"{counted(runs, 'run')} of people who remain"] if runs else counts)
+        runs = sum(entry.participant_id in analysed and not entry.image for entry in entries)
+        images = sum(bool(entry.image) for entry in entries)
+        counts = {
+            counted_units(len(people)): len(people),
+            f"{counted(runs, 'run')} of people who remain": runs,
+            counted(images, "outlier image"): images,
+        }
+        return joined(text for text, count in counts.items() if count)

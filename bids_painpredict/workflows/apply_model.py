@@ -12,6 +12,7 @@ from bids_painpredict.errors import DataError, UsageError
 from bids_painpredict.inputs.ratings.targets import Targets, read_targets
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.tables import find_column
+from bids_painpredict.models.anchor import MOST_PAIN, no_pain, rows_within
 from bids_painpredict.models.learner import FrozenLearner
 from bids_painpredict.outputs import glossary
 from bids_painpredict.outputs.cohort import Cohort, read_cohort
@@ -20,9 +21,11 @@ from bids_painpredict.outputs.model_files import SavedModel, load_model
 from bids_painpredict.outputs.results import Results
 from bids_painpredict.outputs.run_tables import PREDICTIONS, SCORES, PredictionSidecar
 from bids_painpredict.settings import Settings, flag
-from bids_painpredict.study import Array, Run, Study
+from bids_painpredict.signals.image_sizes import model_units_fault, typical_size
+from bids_painpredict.study import Array, Run, Study, finite_mean
 from bids_painpredict.study.scales import converted, is_declared
 from bids_painpredict.study.unlike_scales import peaks_of, split_by_scale
+from bids_painpredict.workflows.comparability import changed, in_one_unit, on_shared_voxels
 from bids_painpredict.workflows.known_people import (
     TrainingSearch,
     refuse_training_folder,
@@ -53,6 +56,8 @@ OF_TRAINING = (
     *("exclude_regions", "connectivity_window", "measures", "folds", "exact", "n_permutations"),
     *("maps", "searchlight_radius"),
 )
+OF_CHANGES = ("pearson_r", "auc")  # the scores that a run's level does not affect
+MAX_PAINFUL_RUNS = 0.1  # the share that training allows too, where it finds a pain-free stretch
 # A new study may name its columns and events as it likes.
 FREE = ("rating_column", "stimulus_events", "rating_events", "pause_events")
 
@@ -67,6 +72,11 @@ def predict_participants(settings: Settings) -> None:
         saved, path.name, settings.bids_dir, settings.output_dir, search.shared_digests()
     )
     run_participants(settings, search.options.model_atlas, predicting.write_run)
+    if 2 * sum(map(bool, predicting.unit_faults)) > len(predicting.unit_faults):
+        fault = next(filter(None, predicting.unit_faults))
+        if not settings.selection.rescale:
+            raise DataError(f"The runs are stored, but not predicted. {fault}")
+        log.info("The group level rescales these images, and predicts them.")
     if predicting.scale_faults and all(predicting.scale_faults):
         raise DataError(f"The runs are predicted, but not scored. {predicting.scale_faults[0]}")
 
@@ -91,9 +101,14 @@ def plan_saved_model(settings: Settings) -> Plan:
         features=(saved.extractor.name,),
         machine=(saved.machine,),
     )
-    cohort, analysis = with_own_inputs(
-        _new_to(saved, cohort, settings), analysis, settings.target, settings.bids_dir
-    )
+    settings, rescale = replace(settings, analysis=analysis), settings.selection.rescale
+    if rescale and not saved.image_size:
+        log.warning("The model records no size of its images, so --rescale cannot match them.")
+    as_given = in_one_unit(_new_to(saved, cohort, settings), rescale, saved.image_size)
+    name_left_out(as_given.left_out)
+    cohort = on_shared_voxels(as_given, settings)
+    is_restricted = cohort is not as_given
+    cohort, analysis = with_own_inputs(cohort, analysis, settings.target, settings.bids_dir)
     if fault := scale_fault(saved, cohort.study):
         raise DataError(fault)
     targets = targets_for(saved, saved.accept(cohort.study), settings.bids_dir)
@@ -105,8 +120,16 @@ def plan_saved_model(settings: Settings) -> Plan:
             "model, so there is nothing to score. Compare conditions with --contrast, or read the "
             "predictions in each run's *_desc-prediction_timeseries.tsv."
         )
-    model = saved.model
-    frozen = FrozenLearner(model=model, machine=saved.machine, analysis=analysis, kind=model.kind)
+    model, reported = saved.model, None
+    if fault := anchor_fault(saved, cohort.study):
+        model, cohort = replace(model, anchor=None), changed(cohort, cohort.study, fault)
+    if fault or is_restricted:
+        # A sample's prediction depends on no rating, and on no other sample.
+        study = saved.accept(as_given.study)
+        reported = saved.model.decide(study, np.arange(len(study.run_of_row)))
+    frozen = FrozenLearner(
+        model=model, machine=saved.machine, analysis=analysis, kind=model.kind, reported=reported
+    )
     settings = replace(settings, analysis=analysis)
     return Plan(cohort, targets, settings, [frozen], applied_personal_model=saved.personal)
 
@@ -167,7 +190,6 @@ def _new_to(saved: SavedModel, cohort: Cohort, settings: Settings) -> Cohort:
             "*_desc-prediction_timeseries.tsv."
         )
     left_out = [*cohort.left_out, *left_out]
-    name_left_out(left_out)
     return replace(cohort, study=Study([run for run in runs if run not in seen]), left_out=left_out)
 
 
@@ -200,6 +222,31 @@ def scale_fault(saved: SavedModel, study: Study) -> str | None:
     )
 
 
+def anchor_fault(saved: SavedModel, study: Study) -> str | None:
+    """Why the model's pain-free stretch cannot give these runs a level, if it cannot."""
+    if (anchor := saved.model.anchor) is None:
+        return None
+    first, rows = anchor.stretches[:1], np.arange(len(study.run_of_row))
+    resting = rows_within(first, study, rows)
+    pain = np.abs(study.ratings - no_pain(study))
+    # A run with hardly any pain is judged by the training people's ratings, and not by its own.
+    peak = converted(np.array(saved.usual_peak or no_pain(study)), saved.rating_scale, study.scale)
+    limit = MOST_PAIN * np.nanmax([abs(peak - no_pain(study)), *pain])
+    covered = {run: finite_mean(pain[resting[at]]) for run, at, _ in study.split_by_run(resting)}
+    painful = [run.name for run, mean in covered.items() if mean > limit]
+    if outside := [run.name for run in study.runs if run not in covered]:
+        fault = f"lies outside {listed(outside, 4)}"
+    elif len(painful) > MAX_PAINFUL_RUNS * len(study.runs):
+        fault = f"is rated as painful in {listed(painful, 4)}"
+    else:
+        return None
+    return (
+        f"The model's pain-free stretch ({max(first[0, 0], 0):g} to {first[0, 1]:g} s) {fault}. "
+        "So the predictions have no true level, and only changes within runs are scored. If all "
+        "runs have another stretch without pain, give it as --pain-free START END."
+    )
+
+
 @dataclass(frozen=True)
 class Predicting:
     saved: SavedModel
@@ -208,8 +255,14 @@ class Predicting:
     output_dir: Path
     shared: dict[str, set[str]]  # each person's digests that are among the training data
     scale_faults: list[str | None] = field(default_factory=list)  # one for each rated run
+    unit_faults: list[str | None] = field(default_factory=list)  # one for each run
 
     def write_run(self, run: Run, prefix: Path) -> None:
+        fault = model_units_fault(typical_size([run]), self.saved.image_size)
+        self.unit_faults.append(fault)
+        if fault:
+            log.warning("%s: not predicted, as its units are not the model's.", prefix.name)
+            return
         model, study = self.saved.model, self.saved.accept(Study([run]))
         rows = np.arange(len(study.run_of_row))
         decisions = model.decide(study, rows)[:, 0]
@@ -219,27 +272,32 @@ class Predicting:
             table = table.assign(lower=bounds[0], upper=bounds[1])
         shared = self._shared_by(run)
         split = "train" if shared & run.identities else "same-person" if shared else "test"
+        if no_level := anchor_fault(self.saved, study):
+            log.warning("%s", no_level)
         about = PredictionSidecar(
             model=self.name,
             in_training_set=split == "train",
             known_person=split != "test",
             shared_with_training=tuple(sorted(shared)),
-            comparable_between_runs=model.keeps_level(study, rows),
+            comparable_between_runs=model.keeps_level(study, rows) and not no_level,
         )
         PREDICTIONS.write(prefix, table, glossary.sidecar("prediction", table.columns), about)
         if design_of(study).one_target_per_person:
             return
-        if scores := self._scores(study, decisions, prefix.name):
+        if scores := self._scores(study, decisions, prefix.name, bool(no_level)):
             table = pd.DataFrame([{"participant_id": run.participant, "split": split} | scores])
             SCORES.write(prefix, table, glossary.sidecar("external", table.columns), about)
-            shown = ", ".join(f"{name} {value:.2f}" for name, value in list(scores.items())[:2])
+            known = [f"{name} {value:.2f}" for name, value in scores.items() if np.isfinite(value)]
+            shown = ", ".join(known[:2])
             log.info("%s: %s.%s", prefix.name, shown, REMARKS[split])
 
     def _shared_by(self, run: Run) -> set[str]:
         own = run.identities | stored_digests(self.output_dir, run.participant)
         return own.intersection(self.saved.training_runs) | self.shared.get(run.participant, set())
 
-    def _scores(self, study: Study, decisions: Array, name: str) -> dict[str, float]:
+    def _scores(
+        self, study: Study, decisions: Array, name: str, only_changes: bool
+    ) -> dict[str, float]:
         targets = targets_for(self.saved, study, self.bids_dir).values
         rated = np.isfinite(targets)
         if not rated.any():
@@ -251,8 +309,13 @@ class Predicting:
         if fault:
             log.warning("%s: predicted, but not scored. %s", name, fault)
             return {}
-        scores = self.saved.model.kind.metrics(targets[rated], decisions[rated], decisions[rated])
-        if bounds := self.saved.interval(decisions[rated, 0], study):
+        model = self.saved.model
+        if only_changes:  # the anchor would cut off all that falls below the stretch's own pain
+            decisions = replace(model, anchor=None).decide(study, np.arange(len(targets)))[:, 0]
+        scores = model.kind.metrics(targets[rated], decisions[rated], decisions[rated])
+        if only_changes:
+            scores = {key: scores[key] if key in OF_CHANGES else np.nan for key in scores}
+        elif bounds := self.saved.interval(decisions[rated, 0], study):
             inside = (bounds[0] <= targets[rated]) & (targets[rated] <= bounds[1])
             scores["interval_coverage"] = inside.mean()
         return scores | {"n_samples": rated.sum()}

@@ -17,8 +17,12 @@ from bids_painpredict.outputs.model_files import SavedModel
 from bids_painpredict.outputs.results import model_entities
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution, Target
+from bids_painpredict.signals.image_sizes import typical_size
+from bids_painpredict.signals.shared_voxels import SharedVoxels
 from bids_painpredict.study import Array
 from bids_painpredict.study.unlike_scales import peaks_of
+
+MAX_RUNS_SIZED = 100  # enough to know the images' typical size
 
 
 def fit_final_models(
@@ -83,4 +87,6 @@ def _described(
         float(np.median(peaks)) if peaks and target.predicts_ratings else None,
         personal=len(people) == 1,
         rating_scale=study.scale,
+        image_size=typical_size(runs[:: len(runs) // MAX_RUNS_SIZED + 1]),
+        shared_voxels=SharedVoxels.of(study),
     )

@@ -57,6 +57,7 @@ from bids_painpredict.settings import Analysis, Settings, Signals, Target, flag
 from bids_painpredict.study import Array, Study
 from bids_painpredict.study.unlike_scales import peaks_of, split_by_scale, undeclared_people
 from bids_painpredict.targets.classes import Classes
+from bids_painpredict.workflows.comparability import made_comparable
 from bids_painpredict.workflows.comparisons import blinded_conditions
 from bids_painpredict.workflows.signatures import signature_digests, why_no_models, with_signatures
 
@@ -84,6 +85,7 @@ class Plan:
 
 def plan_training(cohort: Cohort, settings: Settings) -> Plan:
     """Models with their baselines, or nothing to train where only signatures can be applied."""
+    cohort = made_comparable(cohort, settings)
     cohort, analysis = with_own_inputs(
         cohort, settings.analysis, settings.target, settings.bids_dir
     )
