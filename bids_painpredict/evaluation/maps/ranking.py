@@ -18,7 +18,7 @@ from bids_painpredict.evaluation.maps.correction import (
     refitted_map,
 )
 from bids_painpredict.evaluation.scores import Scores
-from bids_painpredict.evaluation.statistic import rated_rows
+from bids_painpredict.evaluation.statistic import Statistic, rated_rows
 from bids_painpredict.models.features.exclusion import included_regions
 from bids_painpredict.models.features.feature_set import FeatureSet
 from bids_painpredict.models.features.means import Regions
@@ -52,59 +52,51 @@ class _FoldRanking:
     """Decisions for the held-out rows. The ridge's lack the training mean, as levelled ones do."""
 
     without: Array  # (rows, 1 + regions, outputs); the first lacks no region
-    alone: Array  # (rows, regions, outputs)
-    products: Array  # (regions, columns): of the predictions alone with each column of targets
     chosen: list[int]
     sufficient: Array  # (rows, outputs)
     level: Array | float
-
-
-@dataclass(frozen=True, eq=False)
-class _Ranker:
-    """What the folds share."""
-
-    recipe: Recipe
-    permuted: PermutedTargets
-    regions: Array  # the included ones
-    # (rows, regions, components). No target chose them, so every permutation has the same.
-    components: Array
-    y: Array  # the permuted targets, around each person's mean or, across people, around theirs
-    within_regions: Study  # with no voxel that lies outside them
 
 
 def rank_regions(scores: Scores, execution: Execution) -> RegionRanking:
     statistic, recipe, folds = scores.statistic, scores.learner, scores.validation.folds
     assert isinstance(recipe, Recipe)
     study = statistic.study
-    permuted = PermutedTargets.for_refits(statistic, recipe.analysis.random_seed)
-    owners = study.person_of_row * (not statistic.across_people)
-    ranker = _Ranker(
-        recipe,
-        permuted,
-        np.flatnonzero(included_regions(study.atlas, recipe.analysis.exclude_regions)),
-        _by_region(_unselected(recipe, study), study),
-        permuted.centred(rated_rows(owners, statistic.targets)).astype(np.float32),
-        _without_whole_brain(study),
-    )
-    by_fold = list(run_jobs(_of_fold, ranker, folds, execution, "regions"))
+    components = unselected_components(recipe, study)
+    shared = statistic, recipe, components, _without_whole_brain(study)
+    by_fold = list(run_jobs(_of_fold, shared, folds, execution, "regions"))
     order = np.argsort(np.concatenate([fold.test for fold in folds]))
-    without, alone, decisions = (
-        np.concatenate([getattr(ranking, name) for ranking in by_fold])[order]
-        for name in ("without", "alone", "sufficient")
-    )
+    without = np.concatenate([ranking.without for ranking in by_fold])[order]
+    decisions = np.concatenate([ranking.sufficient for ranking in by_fold])[order]
     results = [
         FoldResult(ranking.sufficient, result.train, ranking.level)
         for ranking, result in zip(by_fold, scores.validation.results, strict=True)
     ]
     sufficient = Scores(statistic, Validation(recipe, folds, results, decisions, study))
-    products = np.sum([ranking.products for ranking in by_fold], axis=0)
     return RegionRanking(
-        ranker.regions,
+        np.flatnonzero(included_regions(study.atlas, recipe.analysis.exclude_regions)),
         _loss_increases(scores, without),
-        refitted_map(permuted, held_out_scores(statistic, alone), products),
+        regions_alone(statistic, recipe, components),
         [ranking.chosen for ranking in by_fold],
         replace(sufficient, test=test_without_refits(sufficient)),
     )
+
+
+def regions_alone(statistic: Statistic, recipe: Recipe, components: Array) -> TestedMap:
+    """The held-out score of ridge regression on each region, refitted under each permutation."""
+    study, targets, outputs = statistic.study, statistic.targets, statistic.kind.outputs
+    permuted = PermutedTargets.for_refits(statistic, recipe.analysis.random_seed)
+    owners = np.zeros(len(targets)) if statistic.across_people else study.person_of_row
+    y = permuted.centred(rated_rows(owners, targets)).astype(np.float32)
+    decisions = np.zeros((*components.shape[:2], outputs))
+    products = np.zeros((components.shape[1], y.shape[1]))
+    for fold in statistic.folds:
+        training = recipe.training(study, fold.train, targets[fold.train, None])
+        x, held_out = _centred(components, training, fold.test)
+        weights = ridge_of_each_region(x, y[training.rows])
+        decisions[fold.test] = np.einsum("nrc,rco->nro", held_out, weights[..., :outputs])
+        products += (_crosses(held_out, y[fold.test]) * weights).sum(axis=1)
+    covariances = products.reshape(len(products), -1, outputs).sum(axis=2)
+    return refitted_map(permuted, held_out_scores(statistic, decisions), covariances)
 
 
 def _without_whole_brain(study: Study) -> Study:
@@ -113,41 +105,37 @@ def _without_whole_brain(study: Study) -> Study:
     return replace(study, runs=[replace(run, whole_brain=None) for run in study.runs])
 
 
-def _unselected(recipe: Recipe, study: Study) -> FeatureSet:
-    """The recipe's features or, where the targets select those, the regions' means."""
+def unselected_components(recipe: Recipe, study: Study) -> Array:
+    """(rows, regions, components) that no target chose, so that all permutations share them.
+
+    They come from the recipe's features or, where the targets select those, the regions' means.
+    """
     rows = np.arange(len(study.run_of_row))
     training = recipe.training(study, rows, np.zeros((len(rows), 1)))
     features = Regions if recipe.feature_set.selects_in_each_fold else recipe.feature_set
-    return features.learn(training)[0]
+    return _by_region(features.learn(training)[0], study)
 
 
-def _of_fold(ranker: _Ranker, fold: Fold) -> _FoldRanking:
-    statistic, recipe = ranker.permuted.statistic, ranker.recipe
+def _of_fold(shared: tuple[Statistic, Recipe, Array, Study], fold: Fold) -> _FoldRanking:
+    statistic, recipe, components, within_regions = shared
     study, targets = statistic.study, statistic.targets[:, None]
     training = recipe.training(study, fold.train, targets[fold.train])
-    x, held_out = _centred(ranker.components, training, fold.test)
-    y = centre_within(training.y[:, 0], training.groups)
-    alone = np.einsum("nrc,rco->nro", held_out, ridge_of_each_region(x, y))
-    refitted = ridge_of_each_region(x, ranker.y[training.rows])
-    products = np.einsum("rco,rco->ro", _crosses(held_out, ranker.y[fold.test]), refitted)
-
     if recipe.feature_set.selects_in_each_fold:
-        selected = _by_region(recipe.extractors(training)[0], study)
-        x, held_out = _centred(selected, training, fold.test)
+        components = _by_region(recipe.extractors(training)[0], study)
+    x, held_out = _centred(components, training, fold.test)
+    y = centre_within(training.y[:, 0], training.groups)
     ridge = RegionRidge(x, y, groups_of(training.inner_fold))
     chosen = ridge.sufficient_set()
-    names = np.delete(study.atlas.regions, ranker.regions[chosen])
+    names = np.delete(study.atlas.regions, np.flatnonzero(training.included)[chosen])
     analysis = replace(recipe.analysis, exclude_regions=tuple(map(glob.escape, names)))
     # No other fold has a use for the features of this set.
     on_set = replace(recipe, analysis=analysis)
     on_set = replace(on_set, memo=Memo()) if recipe.feature_set.has_scales else on_set
-    (model,) = fit_fold(ranker.within_regions, on_set, fold, targets)
+    (model,) = fit_fold(within_regions, on_set, fold, targets)
     return _FoldRanking(
         np.tensordot(held_out.reshape(len(held_out), -1), ridge.without_each(), (1, 1)),
-        alone,
-        products.reshape(len(products), -1, y.shape[1]).sum(axis=2),
         chosen,
-        model.decide(ranker.within_regions, fold.test)[:, 0],
+        model.decide(within_regions, fold.test)[:, 0],
         model.level,
     )
 
