@@ -33,6 +33,7 @@ from bids_painpredict.inputs.ratings.targets import (
     read_measures,
     read_targets,
     with_parsed_column,
+    with_positive_class,
 )
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.sample_table import is_sample_table, read_sample_table
@@ -101,6 +102,8 @@ def plan_training(cohort: Cohort, settings: Settings) -> Plan:
         name_left_out(cohort.left_out)
         return Plan(cohort, Targets(cohort.study, cohort.study.ratings), settings)
     cohort, targets = _with_targets(cohort, settings)
+    filters = cohort.ratings.stimulus_events
+    targets = with_positive_class(targets, settings.target, analysis.contrast, filters)
     if analysis.measures and not is_table:
         targets = _with_measures(targets, analysis, settings.target.target_participants)
     if not analysis.features:

@@ -109,3 +109,16 @@ def test_parcel_series_get_tables_but_no_images(public_data, tmp_path, capsys):
     assert run(bids, tmp_path, "group", *options, "--maps", "weights", "regions") == 0
     assert len(table(tmp_path, "weights")) == len(table(tmp_path, "ranking")) == 122
     assert not list(tmp_path.glob("group/*.nii.gz"))
+
+
+def test_real_heat_against_warmth_gives_a_map_to_publish(public_data, tmp_path):
+    bids = public_data / "contrast-images"
+    options = "--images", bids / "images.tsv", "--target-column", "condition"
+    options += "--stimulus-events", "condition=heat,warmth"
+    assert run(bids, tmp_path, "participant", *options) == 0
+    assert run(bids, tmp_path, "group", *options, "--folds", 5, "--maps", "weights") == 0
+    for kind in ("pattern", "weight"):
+        stable, about = image(tmp_path, f"stat-{kind}stable")
+        assert (about["PositiveClass"], about["NegativeClass"]) == ("heat", "warmth")
+        hotter, cooler = ((sign * stable.get_fdata() > 0).sum() for sign in (1, -1))
+        assert hotter > max(200, 10 * cooler)

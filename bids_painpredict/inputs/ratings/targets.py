@@ -14,7 +14,7 @@ from bids_painpredict.inputs import tables
 from bids_painpredict.inputs.ratings.declared_scales import missing_codes, screen_scores
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.sample_table import matching_columns
-from bids_painpredict.settings import Target
+from bids_painpredict.settings import Target, split_contrast
 from bids_painpredict.study import Array, Run, Study
 from bids_painpredict.targets.classes import BY_THRESHOLD, Classes
 from bids_painpredict.targets.kind import TargetKind
@@ -48,6 +48,23 @@ def read_targets(
     if target.target_participants:
         gaps = np.bincount(study.run_of_row, ~gaps) == 0
     return replace(targets, values=np.where(gaps, np.nan, targets.values))
+
+
+def with_positive_class(
+    targets: Targets, target: Target, contrasts: Sequence[str], filters: Sequence[str]
+) -> Targets:
+    """Of two classes, the first that a contrast or else a filter names becomes the positive one."""
+    column, names = target.target_column or target.target_participants, targets.kind.names
+    if len(names) != 2 or not column or target.rating_threshold is not None:
+        return targets
+    asked = [(f.column, f.first) for text in contrasts for f in split_contrast(text)]
+    for name, _, values in (text.partition("=") for text in filters):
+        asked += [(name, value) for value in values.split(",")]
+    classes = [tables.same_label(name) for name in names]
+    named = [tables.same_label(v) for name, v in asked if name.strip().lower() == column.lower()]
+    if next((label for label in named if label in classes), None) != classes[0]:
+        return targets
+    return Targets(targets.study, 1 - targets.values, Classes(names[::-1]))
 
 
 def _as_given(study: Study, target: Target, bids_dir: Path, kind: TargetKind | None) -> Targets:
