@@ -51,15 +51,15 @@ def sources_of(scenario):
 
 def findings(scenario, features):
     """For each of MAPS: which of its locations pass, and which of them hold a source."""
-    study = simulate_study(scenario)
-    validation = cross_validate(study, Recipe(features, analysis=ANALYSIS))
+    study, recipe = simulate_study(scenario), Recipe(features, analysis=ANALYSIS)
+    validation = cross_validate(study, recipe)
     statistic = Statistic(study, study.ratings, folds=validation.folds)
     (scores,) = Tester(statistic, ONE_CORE).assess([validation]).values()
     weights, pattern = weight_maps(scores, ONE_CORE).by_voxel.stable[..., 0]
     samples, atlas = VoxelSamples.read(statistic, ANALYSIS), study.atlas
     light = searchlight_map(samples, statistic, validation.folds, ANALYSIS, ONE_CORE)
     glm = glm_map(samples, statistic, 0, ONE_CORE).correlations
-    alone = regions_alone(statistic, scores.learner, unselected_components(scores.learner, study))
+    _, alone = regions_alone(statistic, recipe, unselected_components(recipe, study))
     source = sources_of(scenario)
     places = KDTree(apply_affine(atlas.affine, np.argwhere(atlas.labels)))
     spheres = places.query_ball_point(places.data, ANALYSIS.searchlight_radius + 1e-3)
@@ -69,7 +69,7 @@ def findings(scenario, features):
         (weights, source),
         (light.p_values <= ALPHA, np.array([source[sphere].any() for sphere in spheres])),
         (glm.p_values[:, 0] <= ALPHA, source),
-        (alone.p_values <= ALPHA, in_region),
+        (alone <= ALPHA, in_region),
     ]
     return dict(zip(MAPS, outcomes, strict=True))
 
@@ -91,7 +91,7 @@ def rates(scenario, studies):
     return pd.DataFrame(records).groupby("map", sort=False).mean()
 
 
-def main(studies=70):
+def main(studies=100):
     heading(
         f"Study ({studies} of each)",
         "Map",

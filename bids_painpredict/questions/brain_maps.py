@@ -56,7 +56,8 @@ METHODS = {
     "was refitted without each, and each was scored alone. A small sufficient set was chosen "
     "greedily inside each fold.",
     "searchlight": "A searchlight (Kriegeskorte et al., 2006) scored ridge regression in spheres "
-    "of radius {radius:g} mm on the same folds.",
+    "of radius {radius:g} mm on the same folds. No sphere's p-value was allowed below that of a "
+    "sphere with a better score.",
     "glm": "Each voxel was also correlated with the target within each person.",
 }
 SLOPES_WITHIN = (
@@ -69,7 +70,7 @@ SWAPS = " The slope also had to pass a family-wise test against curves swapped b
 REFITTED = (
     "Ridge regression on one region or sphere was refitted under each permutation of the targets, "
     "and tested by the held-out covariance of prediction and target (after Allefeld and Haynes, "
-    "2014). No p-value was allowed below that of a better score."
+    "2014)."
 )
 FAMILY_WISE = (
     "Family-wise p-values came from the step-down test of each permuted map's largest statistic "
@@ -336,8 +337,8 @@ def _add_ranking(answer: Answer, ranking: RegionRanking, full: Scores) -> None:
             rank,
             regions[ranking.regions[place]],
             *mean_estimate(losses[:, place], scores.without_refits.variance_ratio),
-            ranking.alone.scores[place],
-            ranking.alone.p_values[place],
+            ranking.scores_alone[place],
+            ranking.p_values_alone[place],
             counts[place] / len(ranking.sets),
         )
         for rank, place in enumerate(np.argsort(-losses.mean(axis=0), kind="stable"), start=1)

@@ -67,8 +67,8 @@ def test_a_region_alone_has_the_p_of_plain_refits():
     for seed in range(3):
         x = centre_within(np.random.default_rng(seed).normal(size=(len(y), 3)), people)
         null = refitted_covariances(x, y, statistic.folds)
-        tested = regions_alone(statistic, Recipe("regions"), x[:, None])
-        assert tested.p_values.item() == pytest.approx(np.mean(null >= null[0]))
+        _, p = regions_alone(statistic, Recipe("regions"), x[:, None])
+        assert p.item() == pytest.approx(np.mean(null >= null[0]))
 
 
 def test_p_values_step_down():

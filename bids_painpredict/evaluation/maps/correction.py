@@ -124,14 +124,6 @@ def held_out_scores(statistic: Statistic, decisions: Array) -> Array:
     return np.asarray(np.tanh(np.mean(fisher_z(np.array(scores)), axis=0)))
 
 
-def refitted_map(permuted: PermutedTargets, scores: Array, covariances: Array) -> TestedMap:
-    """Held-out scores, tested by the held-out covariances (locations, columns) with the targets.
-
-    That statistic is quadratic in the targets, so refits under all permutations cost little.
-    """
-    return TestedMap.of(scores, scores, permuted.p_values(covariances), permuted.columns)
-
-
 def t_values(mean: Array, error: Array) -> Array:
     """mean / error, kept finite where the units agree exactly."""
     return np.asarray(mean / np.maximum(error, 1e-6 * np.abs(mean) + 1e-30))

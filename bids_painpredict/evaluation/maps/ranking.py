@@ -13,9 +13,7 @@ from bids_painpredict.evaluation.folds import Fold
 from bids_painpredict.evaluation.inference import test_without_refits
 from bids_painpredict.evaluation.maps.correction import (
     PermutedTargets,
-    TestedMap,
     held_out_scores,
-    refitted_map,
 )
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic, rated_rows
@@ -42,7 +40,8 @@ SUFFICIENT_SHARE = 0.98
 class RegionRanking:
     regions: Array  # positions in the atlas
     loss_increases: Array  # (people, regions), as shares of the target's variance
-    alone: TestedMap  # the held-out score of each region by itself
+    scores_alone: Array  # the held-out score of each region by itself
+    p_values_alone: Array  # family-wise
     sets: list[list[int]]  # each fold's sufficient regions, as positions in `regions`
     sufficient: Scores  # of the model's own machine, on each fold's set
 
@@ -75,14 +74,17 @@ def rank_regions(scores: Scores, execution: Execution) -> RegionRanking:
     return RegionRanking(
         np.flatnonzero(included_regions(study.atlas, recipe.analysis.exclude_regions)),
         _loss_increases(scores, without),
-        regions_alone(statistic, recipe, components),
+        *regions_alone(statistic, recipe, components),
         [ranking.chosen for ranking in by_fold],
         replace(sufficient, test=test_without_refits(sufficient)),
     )
 
 
-def regions_alone(statistic: Statistic, recipe: Recipe, components: Array) -> TestedMap:
-    """The held-out score of ridge regression on each region, refitted under each permutation."""
+def regions_alone(statistic: Statistic, recipe: Recipe, components: Array) -> tuple[Array, Array]:
+    """The held-out score of ridge regression on each region, and its family-wise p.
+
+    The test is of the held-out covariance with the target, refitted under each permutation.
+    """
     study, targets, outputs = statistic.study, statistic.targets, statistic.kind.outputs
     permuted = PermutedTargets.for_refits(statistic, recipe.analysis.random_seed)
     owners = np.zeros(len(targets)) if statistic.across_people else study.person_of_row
@@ -96,7 +98,7 @@ def regions_alone(statistic: Statistic, recipe: Recipe, components: Array) -> Te
         decisions[fold.test] = np.einsum("nrc,rco->nro", held_out, weights[..., :outputs])
         products += (_crosses(held_out, y[fold.test]) * weights).sum(axis=1)
     covariances = products.reshape(len(products), -1, outputs).sum(axis=2)
-    return refitted_map(permuted, held_out_scores(statistic, decisions), covariances)
+    return held_out_scores(statistic, decisions), permuted.p_values(covariances)
 
 
 def _without_whole_brain(study: Study) -> Study:

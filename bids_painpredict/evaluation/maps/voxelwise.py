@@ -2,6 +2,9 @@
 
 Nearby spheres share most of their voxels, and folds share most of their rows. So one Gram matrix
 per fold serves a whole tile of centres, and a sphere costs only a small Cholesky solve.
+
+A sphere is tested by the held-out covariance of prediction and target. That is quadratic in the
+targets, so the same solve refits the sphere under every permutation.
 """
 
 from collections.abc import Sequence
@@ -23,7 +26,6 @@ from bids_painpredict.evaluation.maps.correction import (
     discoveries,
     factorised,
     held_out_scores,
-    refitted_map,
     t_test,
 )
 from bids_painpredict.evaluation.nulls import nulls_for
@@ -173,7 +175,7 @@ def searchlight_map(
     results = run_jobs(_score_tile, light, tiles, execution, "searchlight")
     order = np.argsort(np.concatenate(tiles))
     scores, covariances = (np.concatenate(parts)[order] for parts in zip(*results, strict=True))
-    return refitted_map(permuted, scores, covariances)
+    return TestedMap.of(scores, scores, permuted.p_values(covariances), permuted.columns)
 
 
 def _score_tile(light: Searchlight, centres: Array) -> tuple[Array, Array]:
