@@ -41,7 +41,7 @@ from bids_painpredict.inputs.scans.images import read_volume
 from bids_painpredict.inputs.selection import chosen_participants
 from bids_painpredict.inputs.tables import find_column, read_participant_table, same_label
 from bids_painpredict.machines.registry import MACHINES_THAT_TAKE, load_machine, machine_name
-from bids_painpredict.models.baselines.combined import Combined
+from bids_painpredict.models.baselines.combined import with_brain_added
 from bids_painpredict.models.baselines.registry import BASELINES, JOINED
 from bids_painpredict.models.features.exclusion import included_regions
 from bids_painpredict.models.features.means import ONE_ROW_A_PERSON
@@ -60,6 +60,7 @@ from bids_painpredict.study.unlike_scales import peaks_of, split_by_scale, undec
 from bids_painpredict.targets.classes import Classes
 from bids_painpredict.workflows.comparability import made_comparable
 from bids_painpredict.workflows.comparisons import blinded_conditions
+from bids_painpredict.workflows.confounders import with_confounders
 from bids_painpredict.workflows.signatures import signature_digests, why_no_models, with_signatures
 
 log = logging.getLogger(__name__)
@@ -120,6 +121,11 @@ def plan_training(cohort: Cohort, settings: Settings) -> Plan:
         targets = _among_trained_classes(targets, trains)
     learners = _learners(targets, analysis, cohort.signals, conditions)
     folds = _folds(targets, cohort.study, analysis, settings.bids_dir, trains)
+    # Where the participant level kept no samples, the runs stand for them.
+    whole = cohort.study if len(cohort.study.run_of_row) else study
+    columns = Columns(whole, settings.target, settings.bids_dir)
+    statistic = Statistic(study, targets.values, targets.kind, folds)
+    learners = with_confounders(learners, columns, statistic)
     _name_unused_options(analysis, settings.given, study)
     log.info(
         "People: %d. Runs: %d. Folds: %d.", len(study.participants), len(study.runs), len(folds)
@@ -291,16 +297,9 @@ def _learners(
         SignatureRecipe(name=name, digest=digest, conditions=conditions, **shared)
         for name, digest in signature_digests(study, analysis).items()
     ]
-    first_of_each: dict[str, BrainLearner] = {}
-    for model in models:
-        first_of_each.setdefault(model.label[0], model)
-    combined = [
-        Combined.of(baseline, model)
-        for baseline in (kind(**shared) for kind in JOINED)
-        for model in first_of_each.values()
-        if not (baseline.fault(study) or model.fault(study) or model.circular)
-    ]
-    return [*models, *(kind(**shared) for kind in BASELINES.values()), *combined]
+    baselines = [kind(**shared) for kind in BASELINES.values() if not kind.is_optional]
+    combined = with_brain_added([kind(**shared) for kind in JOINED], models, study)
+    return [*models, *baselines, *combined]
 
 
 def _folds(

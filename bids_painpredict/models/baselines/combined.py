@@ -1,5 +1,6 @@
 """A baseline plus the brain, whose weight inner folds choose. That weight may be zero."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -95,6 +96,22 @@ class Combined(Learner):
             level=baseline.level,
             scale=baseline.scale,
         )
+
+
+def with_brain_added(
+    baselines: Iterable[LinearBaseline], learners: Iterable[Learner], study: Study
+) -> list[Combined]:
+    """Each baseline that can be fitted, joined to the first model of each feature set."""
+    firsts: dict[str, BrainLearner] = {}
+    for learner in learners:
+        if learner.uses_brain_alone and isinstance(learner, BrainLearner):
+            firsts.setdefault(learner.label[0], learner)
+    return [
+        Combined.of(baseline, model)
+        for baseline in baselines
+        for model in firsts.values()
+        if not (baseline.fault(study) or model.fault(study) or model.circular)
+    ]
 
 
 def _inner_values(recipe: BrainLearner, training: Training) -> Array:

@@ -1,0 +1,51 @@
+"""What the site, the study and --covariates predict of the target, with no brain data."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bids_painpredict.models.baselines.baseline import LinearBaseline
+from bids_painpredict.models.training import Training
+from bids_painpredict.study import Array, Study, finite_mean
+
+
+@dataclass(frozen=True)
+class FilledColumns:
+    """A missing value counts as the training data's mean."""
+
+    columns: Array
+    usual: Array
+
+    def values(self, study: Study, rows: Array) -> Array:
+        return np.where(np.isnan(self.columns[rows]), self.usual, self.columns[rows])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SiteAlone(LinearBaseline):
+    # (rows of the study, columns): numbers and the indicators of labels, with NaN for no value.
+    columns: Array = field(repr=False)
+
+    names = "site", "linear"
+    title = "Site alone"
+    description = "a linear fit to the site or study that a sample comes from"
+    feat = "add to the site"
+    knows = "site"
+    is_optional = True
+
+    def regressors(self) -> Array:
+        everything = np.arange(len(self.columns))
+        return np.where(np.isnan(self.columns), self._usual(everything), self.columns)
+
+    def covariate(self, training: Training) -> FilledColumns:
+        return FilledColumns(self.columns, self._usual(training.rows))
+
+    def _usual(self, rows: Array) -> Array:
+        return np.nan_to_num([finite_mean(column) for column in self.columns[rows].T])
+
+
+class CovariatesAlone(SiteAlone):
+    names = "covariates", "linear"
+    title = "Covariates alone"
+    description = "a linear fit to the covariates, and to any site or study"
+    feat = "add to the covariates"
+    knows = "covariates"
