@@ -53,7 +53,7 @@ def is_sample_table(settings: Settings) -> bool:
 def read_sample_table(settings: Settings) -> SampleTable:
     """The selected rows. One that lacks a feature is left out, since no model could predict it."""
     path, selection = Path(str(settings.analysis.measures)), settings.selection
-    cells = tables.read_table(path).dropna(how="all")
+    cells = tables.with_na_missing(tables.read_table(path)).dropna(how="all")
     features = matching_columns(cells, settings.analysis.measure_columns)
     signatures = {str(name): _signature_column(cells, name) for name in settings.analysis.signature}
     _refuse_unusable_options(settings, path, features)
