@@ -17,6 +17,8 @@ from bids_painpredict.targets.kind import TargetKind
 
 LEAST_SHARE_WITHIN_PEOPLE = 0.02
 Window = tuple[float, float]
+# In place of a window: each trial is estimated by a linear model of the whole run.
+BETAS: Window = (0.0, -1.0)
 # How a feature set's signals are to be sampled. Means are few, and each is worth some detail.
 SignalKind = Literal["means", "voxels", "weighted sum", "nuisance", "correlations"]
 
@@ -31,6 +33,10 @@ class Sampling:
     before: Window | None = None  # a stretch before the response, which is then the first part
     detrend: bool = False  # whether each stretch loses its slope before it is correlated
     pooled: bool = False  # whether its one part is the mean of those that the response would have
+
+    @property
+    def is_betas(self) -> bool:
+        return tuple(self.window) == BETAS
 
     @property
     def pooling(self) -> Array:
@@ -81,6 +87,10 @@ class Design(ABC):
 
     def window(self, study: Study, train: Array, analysis: Analysis) -> Window:
         return 0.0, 0.0
+
+    def plain_window(self, study: Study, train: Array, analysis: Analysis) -> Window:
+        """As `window`, for what needs a stretch of time and cannot take BETAS."""
+        return self.window(study, train, analysis)
 
     def sampling(self, window: Window, signals: SignalKind) -> Sampling:
         return Sampling(window)

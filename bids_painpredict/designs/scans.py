@@ -5,9 +5,11 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from bids_painpredict.designs.design import Design, Sampling, SignalKind, Window
+from bids_painpredict.designs.design import BETAS, Design, Sampling, SignalKind, Window
+from bids_painpredict.errors import DataError
 from bids_painpredict.settings import Analysis
 from bids_painpredict.signals.scaling import around_mean
+from bids_painpredict.signals.single_trials import estimators, responses_overlap
 from bids_painpredict.signals.trial_windows import RESPONSE_DELAY, default_window, sample_weights
 from bids_painpredict.study import Array, Run, Study
 
@@ -75,6 +77,12 @@ class Trials(Design):
         "Each trial was described by the window {window} after the stimulus's onset, as a change "
         "from its run's mean signal."
     )
+    betas_description = (
+        "Responses to successive events overlapped, so each trial was estimated by its own linear "
+        "model (least squares separate; Mumford et al., 2012), with SPM's canonical response. It "
+        "had regressors for the trial and its rating period, for all other stimuli, cues and "
+        "rating periods of the run, and for drift."
+    )
     signal_clauses: ClassVar = {"means": "they also covered the 4 s before the window"}
     stretch = "within each trial's window"
     steps: ClassVar = {
@@ -92,6 +100,13 @@ class Trials(Design):
         }
 
     def window(self, study: Study, train: Array, analysis: Analysis) -> Window:
+        runs = [study.runs[index] for index in np.unique(study.run_of_row[train])]
+        may_model = not analysis.trial_window and all(run.events is not None for run in study.runs)
+        if may_model and 2 * sum(responses_overlap(run.events) for run in runs) > len(runs):
+            return BETAS
+        return self.plain_window(study, train, analysis)
+
+    def plain_window(self, study: Study, train: Array, analysis: Analysis) -> Window:
         if analysis.trial_window:
             return analysis.trial_window
         columns = ("onset", "duration", "rating_onset")
@@ -100,6 +115,8 @@ class Trials(Design):
         return start, max(float(np.floor(end * 2) / 2), start + 0.5)
 
     def sampling(self, window: Window, signals: SignalKind) -> Sampling:
+        if window == BETAS:
+            return Sampling(window, standardise=signals == "nuisance")
         if signals not in ("means", "nuisance"):
             return Sampling(window)
         # The run's mean holds a part of its responses. The seconds before a response show how much,
@@ -109,7 +126,7 @@ class Trials(Design):
         return Sampling(window, parts_of(window) + 1, signals == "nuisance", before)
 
     def sampler(self, run: Run, window: Window) -> Array:
-        return np.asarray(sample_weights(run, window, 1)[0])
+        return np.asarray(_part_weights(run, Sampling(window))[0])
 
     def samples(self, series: Array, run: Run, sampling: Sampling) -> Array:
         signals = around_mean(series, run, sampling.standardise)
@@ -122,6 +139,13 @@ class Trials(Design):
 
 def _part_weights(run: Run, sampling: Sampling) -> Array:
     """(parts, trials, volumes). No trial's weights depend on which other trials there are."""
+    if sampling.is_betas:
+        if run.events is None:
+            raise DataError(
+                f"The model needs the times of all events, which the stored {run.name} lacks. Run "
+                "the participant level again, with --apply-model."
+            )
+        return estimators(run).trials[None]
     if sampling.pooled:
         parts = sample_weights(run, sampling.window, parts_of(sampling.window))
         return np.asarray(parts.mean(axis=0, keepdims=True))

@@ -61,6 +61,8 @@ def extract_run(plan: Plan, prefix: Path) -> Extraction:
         image_grid=measured.image_grid,
         projections=cleaned.projections,
         whole_brain=whole_brain,
+        events=plan.samples.events,
+        drift_terms=steps.drift.shape[1] if steps else None,
         mean_fd=cleaned.mean_fd,
     )
     return Extraction(run, plan, measured, cleaned)
@@ -81,7 +83,7 @@ def store_run(
     run, plan, cleaned = extraction.run, extraction.plan, extraction.cleaned
     design, steps, ratings_file = design_of(run), plan.denoising, plan.samples.path
     analysis = Analysis(trial_window=options.trial_window)
-    window = design.window(Study([run]), np.arange(len(run.samples)), analysis)
+    window = design.plain_window(Study([run]), np.arange(len(run.samples)), analysis)
     columns, sizes = write_arrays(prefix, run)
     atlas_file = write_atlas(prefix, run.atlas)
     whole_brain_file = write_atlas(prefix, run.whole_brain.atlas) if run.whole_brain else None

@@ -40,6 +40,7 @@ from bids_painpredict.outputs.run_status import Role
 from bids_painpredict.settings import Selection, Signals
 from bids_painpredict.signals.projection import VALUES_PER_BLOCK, SeriesProjector, Spool
 from bids_painpredict.signals.resampling import Resampler, sample_volumes
+from bids_painpredict.signals.single_trials import responses_overlap
 from bids_painpredict.study import Array
 from bids_painpredict.study.spaces import GrayordinateAtlas
 
@@ -92,6 +93,8 @@ class ScanInput(Input):
             samples.table.to_csv(),
             (options.trial_window, options.max_fd, denoising.requires_confounds),
             *signatures.digests,
+            # Only a model of overlapping responses reads the events that are not selected.
+            *(np.asarray(samples.events).tolist() if responses_overlap(samples.events) else ()),
         )
         return Plan(
             entities=source.entities,

@@ -27,7 +27,9 @@ from bids_painpredict.models.span.span import Span
 from bids_painpredict.models.steps import (
     STEPS,
     Batch,
+    DropConstant,
     KeepStrongest,
+    RemoveRatingResponse,
     centring_groups,
     default_steps,
     paper_steps,
@@ -202,6 +204,12 @@ def fit_pipeline(
     if learner.takes_gram(names):
         span = span_for(training, extractor, on_each, learner.is_linear_spectral, groups)
     batch = _batch(training, extractor, span or extractor)
+    if extractor.sampling.is_betas and DropConstant.name in names:
+        names.insert(names.index(DropConstant.name) + 1, RemoveRatingResponse.name)
+        on_each = [*on_each, RemoveRatingResponse.name]
+        if not span:
+            response = extractor.rating_response(training.study, training.rows)
+            batch = replace(batch, rating_response=response)
     if span and not groups:
         groups = span.groups_for(batch, training.rows)
     batch = replace(batch, centred_within=groups)
@@ -310,4 +318,7 @@ def with_pattern(model: BrainModel, training: Training) -> BrainModel:
     extractor = model.extractor.for_pattern(training.study)
     groups = training.batch(np.empty((1, 0)), extractor.sampling, extractor.signals).groups
     y = centre_within(training.y[:, 0, 0], groups)
-    return replace(model, pattern=Pattern.fit(extractor, training.study, training.rows, y))
+    pattern = Pattern.fit(extractor, training.study, training.rows, y)
+    if step := RemoveRatingResponse.along(extractor.rating_response(training.study, training.rows)):
+        pattern = replace(pattern, slopes=step.apply(pattern.slopes[None])[0])
+    return replace(model, pattern=pattern)

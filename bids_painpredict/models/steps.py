@@ -9,7 +9,7 @@ import numpy as np
 
 from bids_painpredict.designs.design import Design
 from bids_painpredict.machines.screening import strongest_features
-from bids_painpredict.signals.scaling import centre_within
+from bids_painpredict.signals.scaling import centre_within, means_within
 from bids_painpredict.study import Array
 from bids_painpredict.targets.kind import TargetKind
 from bids_painpredict.targets.numbers import pearson_r
@@ -32,6 +32,13 @@ class Batch:
     keep: int | None = None  # --keep-features
     is_permuted: bool = False  # so that no choice may follow the first column of targets alone
     centred_within: list[Array] | None = None  # the rows that share a mean, once that is settled
+    rating_response: Array | None = None  # the mean response to the rating period, as `mean` is
+
+    def after(self, step: "Step") -> "Batch":
+        """The batch after a step that is linear."""
+        mean, response = step.apply(self.mean[None])[0], self.rating_response
+        response = None if response is None else step.apply(response[None])[0]
+        return replace(self, x=step.apply(self.x), mean=mean, rating_response=response)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +113,7 @@ def _run_levels_teach(batch: Batch, echo: Callable[[Array], Array]) -> bool:
     if batch.is_permuted:
         return False
     response = centre_within(echo(within.astype(batch.x.dtype)), batch.groups)
-    r = pearson_r(*np.array([[whole[rows].mean(), response[rows].mean()] for rows in batch.runs]).T)
+    r = pearson_r(*means_within(np.column_stack([whole, response]), batch.runs).T)
     return bool(r * np.sqrt(spare) > LEAST_T * np.sqrt(1 - r * r))
 
 
@@ -128,7 +135,7 @@ class Gain(Step):
     @classmethod
     def fit(cls, batch: Batch) -> tuple[Self, Batch]:
         step = cls(cls.gain_for(batch).astype(np.float32))
-        return step, replace(batch, x=step.apply(batch.x), mean=step.apply(batch.mean))
+        return step, batch.after(step)
 
     def apply(self, x: Array) -> Array:
         return np.asarray(x * self.gain, np.float32)
@@ -197,11 +204,39 @@ class Whiten(Step):
         variances, axes = np.linalg.eigh((series.T @ series).astype(float))
         shrunk = (1 - SHRINKAGE) * variances / variances.mean() + SHRINKAGE
         step = cls((axes / np.sqrt(shrunk) @ axes.T).astype(np.float32))
-        return step, replace(batch, x=step.apply(batch.x), mean=step.apply(batch.mean[None])[0])
+        return step, batch.after(step)
 
     def apply(self, x: Array) -> Array:
         by_signal = x.reshape(len(x), len(self.matrix), -1)
         return np.tensordot(by_signal, self.matrix, (1, 0)).swapaxes(1, 2).reshape(x.shape)
+
+    def weights_before(self, weights: Array, width: int) -> Array:
+        return self.apply(weights.T).T
+
+
+@dataclass(frozen=True, eq=False)
+class RemoveRatingResponse(Step):
+    """A single-trial beta holds some of the response to the hand, which follows the rating."""
+
+    direction: Array  # of length one
+
+    name = "remove-rating-response"
+    description = "the mean response to the rating period was projected out"
+    acts_on = "each feature"  # or rather, it changes the inner products by a term of rank one
+
+    @classmethod
+    def along(cls, response: Array | None) -> Self | None:
+        if response is None or not response.any():
+            return None
+        return cls((response / np.linalg.norm(response)).astype(np.float32))
+
+    @classmethod
+    def fit(cls, batch: Batch) -> tuple[Self | None, Batch]:
+        step = cls.along(batch.rating_response)
+        return step, batch.after(step) if step else batch
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(x - np.outer(x @ self.direction, self.direction))
 
     def weights_before(self, weights: Array, width: int) -> Array:
         return self.apply(weights.T).T
@@ -223,7 +258,7 @@ class Select(Step):
         step = cls(cls.choose(batch))
         if len(step.kept) == batch.x.shape[1]:
             return None, batch
-        return step, replace(batch, x=step.apply(batch.x), mean=batch.mean[step.kept])
+        return step, batch.after(step)
 
     def apply(self, x: Array) -> Array:
         return x.take(self.kept, axis=1)
@@ -332,7 +367,7 @@ class Project(Step):
 
 _ALL = (
     *(Centre, Standardise, Whiten, DampNoisy, FavourEvoked, DropConstant, KeepStrongest),
-    *(EvenOutPeople, ScaleRatings, MuteUnseenClasses, Project),
+    *(EvenOutPeople, ScaleRatings, MuteUnseenClasses, Project, RemoveRatingResponse),
 )
 STEPS: dict[str, type[Step]] = {step.name: step for step in _ALL}
 

@@ -15,7 +15,7 @@ import pandas as pd
 from bids_painpredict.errors import DataError, UserError
 from bids_painpredict.outputs import migrations
 from bids_painpredict.outputs.integrity import array_headers, checksum, read_arrays
-from bids_painpredict.outputs.run_status import Columns
+from bids_painpredict.outputs.run_status import Columns, Done
 from bids_painpredict.outputs.status import REPAIR, Record, root_of, run_file
 from bids_painpredict.outputs.writing import atomic
 from bids_painpredict.study import Array, Atlas, Run
@@ -51,6 +51,7 @@ def write_arrays(prefix: Path, run: Run) -> tuple[Columns, dict[str, int]]:
             sample_text=np.where(text.isna(), "", text.to_numpy(object)).astype(str),
             allow_pickle=False,
             **(run.projections.arrays if run.projections else {}),
+            **({} if run.events is None else {"events": run.events}),
         )
     sizes = {ending: run_file(prefix, ending).stat().st_size for ending in endings}
     return Columns(numeric, list(text), list(run.confounds)), sizes
@@ -158,11 +159,19 @@ class RunReader:
             image_digests=done.image_digests,
             image_grid=done.image_grid,
             projections=Projections.restore(arrays),
+            events=arrays.get("events"),
+            drift_terms=_missing_cosines(done),
             mean_fd=done.mean_framewise_displacement,
             scale=done.rating_scale.ends,
             voxels=voxels if VOXELS in done.arrays else None,
             whole_brain=WholeBrain(self._atlas(brain_atlas), brain) if brain_atlas else None,
         )
+
+
+def _missing_cosines(done: Done) -> int:
+    """Those that were removed here, or by the input's own filter."""
+    seconds = done.volumes * (done.repetition_time or 0)
+    return max(done.drift_terms, int(2 * seconds * (done.input_high_pass or 0)))
 
 
 def _write_voxels(path: Path, voxels: Array) -> None:

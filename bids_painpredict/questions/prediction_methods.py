@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable
 
+from bids_painpredict.designs.design import BETAS
+from bids_painpredict.designs.scans import Trials
 from bids_painpredict.evaluation.inference import UNITS
 from bids_painpredict.evaluation.scores import CORRECTED, PLAIN, REFITTED_JACKKNIFE
 from bids_painpredict.models.baselines.registry import BASELINES
@@ -50,6 +52,8 @@ def _samples(saved: SavedAnalysis) -> str:
     record, window = saved.record, ""
     if not record.atlas.regions:
         return ""
+    if BETAS in record.trial_windows:
+        return Trials.betas_description
     if record.trial_windows:
         start, end = (span(ends, between="-") for ends in zip(*record.trial_windows, strict=True))
         window = f"from {start} to {end} s"
@@ -67,8 +71,9 @@ def _saved_model(saved: SavedAnalysis) -> str:
 def _features(saved: SavedAnalysis) -> str:
     record, analysis, parts = saved.record, saved.record.analysis, []
     words = record.settings | {"stretch": record.design.stretch.format(**record.settings)}
+    signal_clauses = {} if BETAS in record.trial_windows else record.design.signal_clauses
     for each in map(load_feature_set, dict.fromkeys(row.features for row in _trained(saved))):
-        clauses = each.description.format(**words), record.design.signal_clauses.get(each.signals)
+        clauses = each.description.format(**words), signal_clauses.get(each.signals)
         parts.append(f"For “{each.title.lower()}”, {'; '.join(filter(None, clauses))}.")
         if each.has_scales:
             parts.append(_scales(saved))

@@ -69,7 +69,8 @@ def _run_path(person: str, entities: dict[str, str], numbered: bool) -> str:
 def _events(samples: pd.DataFrame, scenario: Scenario) -> pd.DataFrame:
     if scenario.design == "continuous":
         return samples.assign(duration=scenario.tr)[["onset", "duration", "rating"]]
-    level, seconds_to_rate = ("intensity", 2) if scenario.fast_trials else ("temperature", 4)
+    level = "intensity" if scenario.fast_trials else "temperature"
+    seconds_to_rate = scenario.seconds_to_rate
     stimuli = samples[["onset", "duration", level, "rating", "trial_type"]]
     answers = pd.DataFrame(
         {"onset": samples["rating_onset"], "duration": seconds_to_rate, "trial_type": "rating"}

@@ -29,6 +29,7 @@ from bids_painpredict.simulation.sources import (
     source_map,
 )
 from bids_painpredict.study import Array, GridAtlas, Run, Study
+from bids_painpredict.study.runs import EventKind
 
 SPACE = "MNI152NLin2009cAsym"
 USUAL_PEAK = 70.0
@@ -154,6 +155,10 @@ class Scenario:
         to_fine[:3, 3] = corner
         labels = ndimage.affine_transform(fine.labels, to_fine, output_shape=shape, order=0)
         return GridAtlas("simulated", fine.regions, labels, fine.affine @ to_fine, space=SPACE)
+
+    @property
+    def seconds_to_rate(self) -> int:
+        return 2 if self.fast_trials else 4
 
     @property
     def source_gains(self) -> dict[str, float]:
@@ -307,6 +312,14 @@ def canonical_hrf(delays: Array) -> Array:
     return np.asarray(gammas * np.exp(-seconds) / HRF_PEAK)
 
 
+def _events(samples: pd.DataFrame, scenario: Scenario) -> Array:
+    trials = samples[["onset", "duration"]].assign(kind=EventKind.TRIAL)
+    ratings = samples[["rating_onset"]].assign(
+        duration=scenario.seconds_to_rate, kind=EventKind.RATING
+    )
+    return np.vstack([trials, ratings]).astype(float)
+
+
 def simulate_study(scenario: Scenario) -> Study:
     """The study in memory, as the participant level would leave it with no denoising or lag."""
     atlas, runs = scenario.atlas, []
@@ -327,6 +340,7 @@ def simulate_study(scenario: Scenario) -> Study:
                 atlas=atlas,
                 voxels=partial(np.asarray, voxels),
                 scale=(0.0, scenario.scale),
+                events=None if scenario.design == "continuous" else _events(samples, scenario),
             )
         )
     return Study(runs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -18,6 +19,13 @@ from bids_painpredict.study.arrays import Array, groups_of, short_digest
 from bids_painpredict.study.projections import Projections
 from bids_painpredict.study.scales import NO_SCALE, Scale, common_scale, converted
 from bids_painpredict.study.spaces import Atlas, Grid
+
+
+class EventKind(IntEnum):
+    TRIAL = 0  # a stimulus like the selected ones, whether it is selected or not
+    OTHER = 1
+    CUE = 2
+    RATING = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +71,9 @@ class Run:
     image_grid: Grid | None = None  # of the input, where that is images on one grid
     projections: Projections | None = None  # on the maps of --signature
     whole_brain: WholeBrain | None = None  # beside the bundled regions, unless --atlas is given
+    # Of a trial run, where they were stored: each event's onset, duration and `EventKind`.
+    events: Array | None = None
+    drift_terms: int | None = None  # how many of the slowest cosines the signals lack, if known
     mean_fd: float | None = None  # the mean framewise displacement, in mm
     family: str | None = None  # shared by relatives
     study: str | None = None  # the name of its study, where several are pooled

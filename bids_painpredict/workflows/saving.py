@@ -231,7 +231,8 @@ def _describe_samples(model: BrainModel, study: Study, fwhm: float) -> str:
         standardised = model.extractor.sampling.standardise
         unit = "each signal's own deviation" if standardised else "per cent of the run's level"
         steps += ["denoised", f"and taken as a change from the run's mean, in {unit}"]
-    text = f"{design.sample_noun.capitalize()}, {', '.join(steps)}."
+    noun = "a trial's beta" if model.extractor.sampling.is_betas else design.sample_noun
+    text = f"{noun.capitalize()}, {', '.join(steps)}."
     if model.extractor.sampling.parts > 1:
         text += " Each volume of the map applies to the mean over its own seconds, and they add up."
     return text

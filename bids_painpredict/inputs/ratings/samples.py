@@ -14,6 +14,7 @@ from bids_painpredict.inputs.ratings.events import Events, read_events
 from bids_painpredict.inputs.ratings.pairing import NONE, Trials
 from bids_painpredict.inputs.ratings.recordings import Recording
 from bids_painpredict.inputs.ratings.rows import Rows
+from bids_painpredict.inputs.ratings.timeline import timeline
 from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.scans.discovery import Source
 from bids_painpredict.inputs.tables import as_number, find_column, is_numeric, numbers
@@ -47,6 +48,7 @@ class Samples:
     scale: DeclaredScale = field(default_factory=DeclaredScale)
     outliers: int = 0  # values that were set aside as no ratings
     pairing: str = ""  # for the log: which rows are the stimuli, and which their ratings
+    events: Array | None = None  # as in a `Run`
 
     def settled(self, options: Ratings) -> Ratings:
         """The options, with the column and the design that were found."""
@@ -196,8 +198,8 @@ def samples_of_rows(
     if not optional and table["rating"].isna().all():
         fault = f'{events.path} has no rating in column "{column}" for any selected stimulus.'
         raise SkippedRun(DataError(fault + pairing.why_unrated(rows, trials)))
-    summary = pairing.describe_pairing(rows, trials)
-    return Samples("trials", table, events.path, column, scale, outliers, summary)
+    summary, every = pairing.describe_pairing(rows, trials), timeline(rows, trials)
+    return Samples("trials", table, events.path, column, scale, outliers, summary, every)
 
 
 def _volumes(timing: Timing, ratings: Array) -> Samples:

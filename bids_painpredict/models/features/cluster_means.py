@@ -121,6 +121,10 @@ class _OneOfMany(GroupClusters):
     every: GroupClusters
     place: int
 
+    def mean_responses(self, study: Study, run: Run) -> Array:
+        responses = self.every.mean_responses(study, run)
+        return responses.reshape(len(responses), self.every.signs.shape[1], -1)[:, self.place]
+
     def of_run(self, study: Study, run: Run) -> Array:
         features = self.every.remembered(study, run)
         return features.reshape(len(features), self.every.signs.shape[1], -1)[:, self.place]

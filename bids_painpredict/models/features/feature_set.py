@@ -15,6 +15,8 @@ from bids_painpredict.designs.registry import design_of
 from bids_painpredict.models.memo import Memo
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis
+from bids_painpredict.signals.scaling import around_mean
+from bids_painpredict.signals.single_trials import clear_rating_response, mean_responses
 from bids_painpredict.study import Array, Atlas, Run, Study, fingerprint
 from bids_painpredict.targets.kind import TargetKind
 
@@ -56,7 +58,10 @@ class FeatureSet(ABC):
     @classmethod
     def learn(cls, training: Training) -> list[Self]:
         """One instance for all columns of targets, or one for each. Folds that agree share it."""
-        sampling = training.design.sampling(training.window, cls.signals)
+        window = training.window
+        if cls.signals == "correlations":
+            window = training.design.plain_window(training.study, training.rows, training.analysis)
+        sampling = training.design.sampling(window, cls.signals)
         sources = fingerprint(training.included, *cls._learns_from(training))
         key = cls, training.study, sampling, training.signals, sources
         memo = training.fold_memo if cls.selects_in_each_fold else training.memo
@@ -87,6 +92,19 @@ class FeatureSet(ABC):
         """The features of all of a run's samples, made anew."""
         samples = design_of(run).samples(self.series(study, run), run, self.sampling)
         return np.ascontiguousarray(samples, np.float32)
+
+    def rating_response(self, study: Study, rows: Array) -> Array | None:
+        """For betas, each feature's mean response to the rating period in these rows' runs."""
+        if not self.sampling.is_betas or self.signals not in ("means", "voxels"):
+            return None
+        runs = [run for run, _, _ in study.split_by_run(rows)]
+        return clear_rating_response(np.sum([self.mean_responses(study, r) for r in runs], axis=0))
+
+    def mean_responses(self, study: Study, run: Run) -> Array:
+        def estimate() -> Array:
+            return mean_responses(around_mean(self.series(study, run), run, False), run)
+
+        return self.memo.get((run, "mean responses"), estimate)
 
     @abstractmethod
     def series(self, study: Study, run: Run) -> Array:

@@ -167,7 +167,19 @@ class Multiscale(WideFeatureSet):
         atlas, voxels = _layer(run, self.on_whole_brain)
         if len(voxels) != len(self.owners):
             raise DataError(f"The voxels of {run.name} lie on another grid than the model's.")
-        operator, voxels = self.operator(atlas), np.asarray(voxels)
+        return self._signals(atlas, np.asarray(voxels))
+
+    def rating_response(self, study: Study, rows: Array) -> Array | None:
+        if self.scale_name in ("", REGIONS) or not self.sampling.is_betas:
+            return super().rating_response(study, rows)
+        # Taking off each sample's mean spreads the response thinly, so it is found before that.
+        whole = (self._at(VOXELS) if self.scale_name == RESPONSIVE else self)._at("")
+        on_voxels = np.zeros((len(self.owners), 1), np.float32)
+        on_voxels[self.owners >= 0, 0] = whole.rating_response(study, rows)
+        return np.asarray(self._signals(self.atlas_in(study), on_voxels)[0])
+
+    def _signals(self, atlas: Atlas, voxels: Array) -> Array:
+        operator = self.operator(atlas)
         signals = operator @ voxels
         if (weights := self._mean_weights).any():
             signals -= np.outer(operator.sum(axis=1), weights @ voxels)

@@ -86,4 +86,6 @@ def _span(
         empty = np.empty((len(rows), 0), np.float32)
         batch = training.batch(empty, extractor.sampling, extractor.signals)
         span = weighted_span(extractor, study, rows, steps, replace(batch, centred_within=groups))
+    if DropConstant.name in steps:  # as it is in all but the preset's
+        span = span.without(extractor.rating_response(study, rows))
     return replace(span, is_dual=is_dual) if span.gain.any() else None

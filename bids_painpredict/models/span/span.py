@@ -16,6 +16,7 @@ from bids_painpredict.models.features.feature_set import WideFeatureSet
 from bids_painpredict.models.steps import (
     Batch,
     DropConstant,
+    RemoveRatingResponse,
     Step,
     centring_groups,
     fit_steps,
@@ -106,11 +107,31 @@ class Span:
     shared: Products | None = None
     # Whether samples stand as their products with the training samples, and need no coordinates.
     is_dual: bool = False
+    removed: Array | None = None  # a direction of length one, projected out after the gain
+
+    def without(self, response: Array | None) -> "Span":
+        """The span once this response of the features is projected out."""
+        if response is None or not (whole := RemoveRatingResponse.along(response * self.gain)):
+            return self
+        step = RemoveRatingResponse(whole.direction[self.gain != 0])
+        span = replace(self, steps=[*self.steps, step], removed=whole.direction)
+        if not (shared := self.shared):
+            return span
+        along = span._along_removed(self.study, shared.rows)
+        return replace(span, shared=replace(shared, gram=shared.gram - np.outer(along, along)))
+
+    def _along_removed(self, study: Study, rows: Array) -> Array:
+        weights = self.gain * self.removed
+        products = self.extractor.times(study, rows, weights[None])[:, 0]
+        return np.asarray(products - self.origin @ weights)
 
     def blocks(self, study: Study, rows: Array) -> Iterator[tuple[slice, Array]]:
+        along = np.empty(0) if self.removed is None else self._along_removed(study, rows)
         for columns, block in self.extractor.blocks(study, rows):
             block -= self.origin[columns]
             block *= self.gain[columns]
+            if self.removed is not None:
+                block -= np.outer(along, self.removed[columns])
             yield columns, block
 
     def extract(self, study: Study, rows: Array) -> Array:

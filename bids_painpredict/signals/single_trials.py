@@ -1,0 +1,136 @@
+"""Single-trial betas, for designs in which the responses to successive events overlap.
+
+Each trial has its own linear model (least squares separate; Mumford et al., 2012). One regressor
+is the trial, and one its rating period. Three more hold all the run's other stimuli, its cues and
+its rating periods. The models use the events' times, and neither their labels nor any rating.
+"""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from bids_painpredict.signals.denoising import DRIFT_SECONDS, drift_terms
+from bids_painpredict.signals.trial_windows import RESPONSE_TAIL
+from bids_painpredict.study import Array, Run
+from bids_painpredict.study.runs import EventKind
+
+RESPONSE_PEAK = 5.0  # seconds after a brief event
+MIN_DURATION = 0.1  # seconds, for an event that has none
+MIN_SHARE_SEEN = 0.25  # of the energy of a trial's response, in volumes that are kept
+MAX_COLLINEARITY = 0.9  # between a trial and its rating period, for that to get its own regressor
+MIN_Z = 3.0
+
+
+def responses_overlap(events: Array | None) -> bool:
+    """Whether as a rule a response has not peaked at the rating, or decayed at the next trial."""
+    if events is None:
+        return False
+    onsets, _, kinds = events.T
+    trials, ratings = np.unique(onsets[kinds == EventKind.TRIAL]), onsets[kinds == EventKind.RATING]
+    if len(trials) < 2:
+        return False
+    later = np.append(np.sort(ratings), np.inf)
+    delays = later[np.searchsorted(later, trials, "right")] - trials
+    return bool(np.median(delays) < RESPONSE_PEAK or np.median(np.diff(trials)) < RESPONSE_TAIL)
+
+
+def canonical_responses(times: Array, onsets: Array, durations: Array) -> Array:
+    """(times, events): each event's boxcar under SPM's double-gamma response, with a peak of 1."""
+    from scipy.special import gammainc  # slow to import
+
+    def integral(delays: Array) -> Array:
+        seconds = delays.clip(0)
+        return np.asarray(gammainc(6, seconds) - gammainc(16, seconds) / 6)
+
+    lengths = np.fmax(durations, MIN_DURATION)
+    responses, shapes = (
+        integral(delays) - integral(delays - lengths)
+        for delays in (times[:, None] - onsets, np.arange(0, 20, 0.25)[:, None])
+    )
+    return np.asarray(responses / shapes.max(axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimators:
+    """Weights on a run's volumes."""
+
+    trials: Array  # (trials, volumes), for the betas; zero for a trial that the scan hardly saw
+    means: Array  # (2, volumes), for the mean response to the stimuli and to the rating periods
+
+
+_estimators: WeakKeyDictionary[Run, Estimators] = WeakKeyDictionary()  # every fold asks again
+
+
+def estimators(run: Run) -> Estimators:
+    if run not in _estimators:
+        _estimators[run] = _fit(run)
+    return _estimators[run]
+
+
+def _fit(run: Run) -> Estimators:
+    """All trials' models share the summed regressors, so these are solved for once."""
+    assert run.events is not None
+    times, (onsets, durations, kinds) = run.times[run.kept], run.events.T
+    columns = np.select([kinds == EventKind.RATING, kinds == EventKind.CUE], [1, 2], 0)
+    responses = canonical_responses(times, onsets, durations)
+    drift = drift_terms(len(run.kept), run.seconds_per_volume, _cutoff_hz(run))[run.kept]
+    shared = np.column_stack([responses @ np.eye(3)[columns], np.ones(len(times)), drift])
+    solver = np.linalg.pinv(shared, rtol=1e-8)
+
+    starts, lengths = np.nan_to_num(run.samples[["onset", "duration"]].to_numpy(float)).T
+    trials = canonical_responses(times, starts, lengths).T
+    # A rating period belongs to the last stimulus before it, if that stimulus's response lasts.
+    rating_onsets = np.where(columns == 1, onsets, np.inf) - starts[:, None]
+    delays = np.where(rating_onsets > 0, rating_onsets, np.inf)
+    ratings = responses.T[delays.argmin(axis=1)]
+    is_near = delays.min(axis=1) < lengths + RESPONSE_TAIL
+    sizes = np.linalg.norm(trials, axis=1) * np.linalg.norm(ratings, axis=1)
+    ratings *= (is_near & (np.vecdot(trials, ratings) < MAX_COLLINEARITY * sizes))[:, None]
+
+    # A trial's beta is the mean of its kind, and its own departure from that mean.
+    pairs = np.stack([trials, ratings], axis=1)
+    slopes = pairs @ solver.T
+    rest = pairs - slopes @ shared.T
+    rest *= np.abs(rest).max(axis=2, keepdims=True) > 1e-6  # zero for the only one of its kind
+    departures = np.linalg.pinv(rest.swapaxes(1, 2), rtol=1e-6)
+    mismatch = np.abs(onsets - starts[:, None]) + np.abs(durations - lengths[:, None])
+    column = columns[mismatch.argmin(axis=1)]
+    shares = [1, 0] - slopes[np.arange(len(starts)), :, column]
+    weights = np.zeros((len(starts) + 2, len(run.kept)))
+    weights[:-2, run.kept] = solver[column] + np.einsum("tp,tpv->tv", shares, departures)
+    weights[-2:, run.kept] = solver[:2]
+
+    whole = np.arange(0, lengths.max(initial=0) + 2 * RESPONSE_TAIL, run.seconds_per_volume)
+    energies = np.square(canonical_responses(whole, 0 * starts, lengths)).sum(axis=0)
+    weights[:-2] *= (np.vecdot(trials, trials) >= MIN_SHARE_SEEN * energies)[:, None]
+    return Estimators(weights[:-2], weights[-2:])
+
+
+def _cutoff_hz(run: Run) -> float:
+    """The regressors must lack the same slow terms as the signals."""
+    if run.drift_terms is None:
+        return 1 / DRIFT_SECONDS
+    return (run.drift_terms + 0.5) / (2 * len(run.kept) * run.seconds_per_volume)
+
+
+def mean_responses(signals: Array, run: Run) -> Array:
+    """(3, signals): the run's mean response to its stimuli, that to its rating periods, and the
+    variance of the latter's error, which follows from how much the trials' betas vary."""
+    weights = estimators(run)
+    trials = weights.trials[weights.trials.any(axis=1)].astype(signals.dtype)
+    if len(trials) < 2:
+        return np.zeros((3, signals.shape[1]))
+    noise = (trials @ signals).var(axis=0, ddof=1) / trials.var(axis=0, ddof=1).sum()
+    return np.vstack([weights.means @ signals, noise * np.square(weights.means[1]).sum()])
+
+
+def clear_rating_response(sums: Array) -> Array:
+    """From the sum of runs' `mean_responses`: that to the rating period, or 0 where it is unclear.
+
+    Noise in the other signals would turn the response's direction, and so leave a part of it in.
+    A late response to the stimulus passes for a smaller one to the rating, and must stay.
+    """
+    stimulus, rating, variance = sums
+    is_clear = np.abs(rating) > np.maximum(MIN_Z * np.sqrt(variance), np.abs(stimulus) / 2)
+    return np.asarray(rating * is_clear, np.float32)
