@@ -140,11 +140,13 @@ def _open_model(settings: Settings) -> tuple[SavedModel, Settings]:
     if unused := [flag(name) for name in OF_TRAINING if name in settings.given]:
         log.warning("Ignoring %s: a saved model is applied as it is.", ", ".join(unused))
     fixed = asdict(saved.signals) | {"lag": saved.ratings.lag, "design": saved.ratings.design}
-    fixed |= asdict(saved.target) | {"trial_window": saved.extractor.sampling.window}
+    sampling = saved.extractor.sampling
+    fixed |= asdict(saved.target) | {"trial_window": None if sampling.is_betas else sampling.window}
     asked = asdict(settings.signals) | asdict(settings.ratings) | asdict(settings.target)
     asked["trial_window"] = settings.analysis.trial_window
     faults = [
-        f"{settings.apply_model} was trained with {flag(name)} {value}. Leave the option out."
+        f"{settings.apply_model} was trained with "
+        f"{f'no {flag(name)}' if value is None else f'{flag(name)} {value}'}. Leave the option out."
         for name, value in fixed.items()
         if name in settings.given and name != "atlas" and asked[name] not in (value, "auto")
     ]
