@@ -95,7 +95,7 @@ def test_one_call_gives_what_the_command_line_gives(tmp_path):
     first = study.samples.iloc[0]
     assert (first["participant_id"], first["run"], first["trial_type"]) == ("sub-01", "1", "heat")
     assert study.samples["temperature"].between(45, 48).all()
-    analyse(study, kernel="linear").model.save(tmp_path / "model.npz")
+    analyse(study, kernel="linear", contrast="temperature=48,45").model.save(tmp_path / "model.npz")
     saved = load_model(tmp_path / "model.npz")
     np.testing.assert_array_equal(saved.predict(study), result.model.predict(study))
     assert saved.signals == result.model.signals

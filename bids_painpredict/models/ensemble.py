@@ -91,7 +91,7 @@ def _weigh(members: Sequence[BrainModel], training: Training) -> tuple[Array, Tu
     sums = np.stack([np.asarray(tuning.sums) for tuning in tunings], axis=-1)
     axes = {"scale": np.array([str(member.extractor.learnt["scale_name"]) for member in members])}
     known = np.asarray(tunings[0].target_sums)
-    favoured = next(iter(np.flatnonzero(axes["scale"] == PRIOR)), None)
+    favoured = list(axes["scale"]).index(PRIOR) if PRIOR in axes["scale"] else None
     shares, tuning = weigh_by_sums(known, sums, axes, training.kind.classifies, options, favoured)
     if not options.tunes:
         shares = np.full_like(shares, 1 / len(members))
