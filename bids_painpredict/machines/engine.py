@@ -89,25 +89,28 @@ def solve_dual(
     shares = np.repeat(masks / masks.sum(axis=1, keepdims=True), targets, axis=0).astype(y.dtype)
     times_kernel = _product(kernel, blocks, np.repeat(trains, targets, axis=0))
     held_out = [(index, blocks[block]) for index, fold in enumerate(folds) for block in fold]
-    products = []
+    predicted: list[list[Array]] = [[] for _ in held_out]
 
     def centred(vectors: Array) -> Array:
         return vectors - np.vecdot(vectors, shares)[:, None] if centre else vectors
 
     def multiply(vectors: Array) -> Array:
         # The held-out entries of this product are the predictions, so they cost nothing more.
-        products.append(centred(times_kernel(vectors)))
-        return np.asarray(products[-1] * shares)
+        product = centred(times_kernel(vectors))
+        by_fold = product.reshape(len(folds), targets, -1)
+        for steps, (index, rows) in zip(predicted, held_out, strict=True):
+            steps.append(by_fold[index, :, rows].copy())
+        product *= shares
+        return product
 
     start = shares * centred(np.tile(y.T, (len(folds), 1)))
     enough = tolerance * np.linalg.norm(start, axis=1)
     krylov = lanczos(multiply, start, spectral.resolution, enough, spectral.most_steps)
     paths = krylov.filtered(spectral.response)
     paths = paths.reshape(len(folds), targets, *paths.shape[1:])
-    predicted = np.stack(products, axis=1).reshape(len(folds), targets, len(products), -1)
     sums = []
-    for index, rows in held_out:
-        part = predicted[index, ..., rows]
+    for steps, (index, rows) in zip(predicted, held_out, strict=True):
+        part = np.stack(steps, axis=1)
         if mixing is None:
             part = part.astype(float)
             moments = part.sum(axis=2), np.matvec(part, y[rows].T), part @ part.mT

@@ -25,7 +25,7 @@ from bids_painpredict.study import Array
 
 # The grid grows when this share of the model lies on its last few values.
 EDGE_SHARE, EDGE_VALUES = 0.25, 2
-HURRIED_STRIDE = 3  # many columns at once are tuned on every third candidate
+HURRIED_STRIDE = 3  # many columns at once are tuned on every third of the usual candidates
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class SpectralMachine:
         else:
             kernels = kernel_grid(self.kernel or options.kernel, x, options.sigmas)
         if options.tunes and options.hurry and problem.y.shape[1] > 1:
-            return kernels, [stage.only(slice(None, None, HURRIED_STRIDE)) for stage in stages]
+            return kernels, [stages[0].only(slice(None, None, HURRIED_STRIDE))]
         if options.tunes:
             return kernels, stages
         # The penalty is the kernel's mean eigenvalue, which the features alone decide.

@@ -19,6 +19,7 @@ MOST_WIDE_ROWS = 12_000  # two matrices of this size take 1.2 GB
 # Lanczos stops at these relative residuals of the least regularised candidate. The others, among
 # which the choice lies, are by then far closer.
 FLOAT64_TOLERANCE, PAPER_TOLERANCE, TOLERANCE, HURRIED_TOLERANCE = 1e-9, 1e-3, 3e-3, 2e-2
+PERMUTATION_TOLERANCE = 0.1  # for many columns of many rows
 
 
 class System(Protocol):
@@ -47,7 +48,7 @@ def working_type(rows: int, options: MachineOptions) -> type:
 def make_system(kernels: Sequence[Kernel], x: Array, y: Array, problem: Problem) -> System:
     """`x` and `y` (rows, targets) are the problem's, in the working type."""
     blocks, options = problem.blocks, problem.options
-    rules = _tolerance(x, options), problem.centres_folds
+    rules = _tolerance(x, problem), problem.centres_folds
     if problem.is_gram:
         return OnRows(kernels, None, x, y, blocks, *rules)
     if kernels[0].name == "linear" and x.shape[1] < len(x):
@@ -70,7 +71,10 @@ def _landmarks(x: Array, options: MachineOptions) -> Array | None:
     return landmarks.choose_landmarks(x, spare, ROWS_PER_LANDMARK, MOST_WIDE_ROWS)
 
 
-def _tolerance(x: Array, options: MachineOptions) -> float:
+def _tolerance(x: Array, problem: Problem) -> float:
+    options = problem.options
+    if options.hurry and problem.y.shape[1] > 1 and len(x) > MOST_ROWS_IN_FLOAT64:
+        return PERMUTATION_TOLERANCE
     if x.dtype == np.float64:
         return FLOAT64_TOLERANCE
     if options.paper_rule and not options.hurry:

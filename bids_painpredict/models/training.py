@@ -20,6 +20,7 @@ from bids_painpredict.study.scales import NO_SCALE, Scale
 from bids_painpredict.targets.kind import TargetKind
 
 MOST_INNER_FOLDS = 8
+MAX_ROWS_PERMUTED_IN_FULL, PERMUTATION_INNER_FOLDS = 1000, 3
 LEAST_SESSIONS = 3
 # Below this share of the targets' variance, what varies within some groups is too little to learn.
 MIN_SHARE_WITHIN = 0.25
@@ -153,6 +154,9 @@ class Training:
 
     @property
     def inner_fold(self) -> Array:
+        is_large = len(self.rows) > MAX_ROWS_PERMUTED_IN_FULL and self.units.any()
+        if self.refit == "permutation" and self.hurry and is_large:
+            return np.asarray(self.units % PERMUTATION_INNER_FOLDS)
         if self.groups_inner_folds:
             # Dealing people out in turn keeps a cohort listed by group or site mixed. In the
             # jackknife they keep their places, so that only the deleted person differs.

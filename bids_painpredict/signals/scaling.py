@@ -13,7 +13,7 @@ _units: WeakKeyDictionary[Run, float] = WeakKeyDictionary()  # every fold asks a
 def centred(series: Array, kept: Array) -> Array:
     """Signals (volumes, columns) around their mean. An absent or constant one is exactly zero."""
     shifted = series - series[kept.argmax()]
-    shifted -= shifted.mean(axis=0, where=kept[:, None])
+    shifted -= (shifted if kept.all() else shifted[kept]).mean(axis=0)
     shifted[:, np.isnan(shifted[0])] = 0
     return np.asarray(shifted)
 
