@@ -41,7 +41,7 @@ class Evidence:
     study: Study
     analysis: Analysis
     execution: Execution
-    responses: Mapping[str, pd.DataFrame]  # each signature's dot, cosine and coverage, by its name
+    responses: Mapping[str, pd.DataFrame]  # each signature's, by its name
     contrasts: Sequence[Contrast]
     statistic: Statistic  # the targets and the folds
     learners: Sequence[Learner]  # every model and baseline, in the summary's order
@@ -76,7 +76,9 @@ class Evidence:
     def _signatures(self) -> list[Values]:
         study, rows = self.study, np.arange(len(self.study.run_of_row))
         responses = [
-            Values(Signature.name, name, table["dot"].to_numpy(), targets=study.ratings, note=DOT)
+            Values(
+                Signature.name, name, table["compared"].to_numpy(), targets=study.ratings, note=DOT
+            )
             for name, table in self.responses.items()
         ]
         if not responses or design_of(study).keeps_level(Signature.signals):

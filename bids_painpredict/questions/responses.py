@@ -45,7 +45,9 @@ class Responses(Question):
         answer = Answer()
         for name, responses in evidence.responses.items():
             samples = given_columns(evidence.study, RESPONSE_COLUMNS)
-            answer.add(ResponseRow, samples.assign(signature=name).join(responses))
+            answer.add(
+                ResponseRow, samples.assign(signature=name).join(responses.drop(columns="compared"))
+            )
         return answer
 
     def title(self, saved: SavedAnalysis) -> str:

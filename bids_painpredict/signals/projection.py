@@ -113,7 +113,7 @@ def denoised(projections: Projections, denoise: Callable[[Array], None]) -> Proj
 
 def at_voxel_size(projections: Projections, voxel_mm3: float) -> Projections:
     """As if the same data lay on voxels of this volume. Cosines stay as they are."""
-    ratio = projections.voxel_mm3 / voxel_mm3
+    ratio = np.nan_to_num(projections.voxel_mm3 / voxel_mm3, nan=1)  # CIFTI has no size
     return replace(
         projections,
         dots=projections.dots * ratio[:, None],

@@ -15,6 +15,7 @@ from bids_painpredict.models.features.feature_set import without_shared_voxels
 from bids_painpredict.models.features.signature import responses_of
 from bids_painpredict.settings import Analysis, Target
 from bids_painpredict.signals.projection import PlacedMaps, at_voxel_size, project_series
+from bids_painpredict.signals.shared_voxels import SharedVoxels, unrestricted
 from bids_painpredict.study import Run, Study
 from bids_painpredict.study.projections import Projections
 
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 # Of a map's absolute weight. The atlas "brain" holds 96% of that of the published pain maps.
 MIN_SHARE = 0.9
 SAME_SIZE = 1.001  # the ratio of two voxel volumes that only rounding tells apart
+# Before a map's digest, where the plain one stands for its part on the voxels that all groups have.
+WHOLE = "whole-"
 RERUN = "Run the participant level again with this --signature, and then the group level."
 
 
@@ -43,10 +46,11 @@ def with_signatures(study: Study, analysis: Analysis) -> Study:
     lacking = [run for run in study.runs if not _has_all(run, signatures)]
     if lacking:
         people = listed({run.participant: 0 for run in lacking}, 5)
-        projections = _on_stored_voxels(study, signatures, people)
+        projections = _on_stored_voxels(unrestricted(study), signatures, people)
         runs = [replace(run, projections=p) for run, p in zip(study.runs, projections, strict=True)]
         study = replace(study, runs=runs)
-    return _at_one_voxel_size(study)
+    study = _at_one_voxel_size(study)
+    return _with_shared_parts(study, signatures) if SharedVoxels.of(study) else study
 
 
 def _at_one_voxel_size(study: Study) -> Study:
@@ -64,6 +68,34 @@ def _at_one_voxel_size(study: Study) -> Study:
         for run in study.runs
     ]
     return replace(study, runs=runs)
+
+
+def _with_shared_parts(study: Study, signatures: Signatures) -> Study:
+    """A voxel that one group lacks counts as zero, so scores and contrasts must do without it."""
+    restricted = _whole_brains(study)
+    maps = signatures.on_atlas(restricted.atlas)
+    parts = [_project(run, maps) for run in restricted.runs]
+    shares = np.concatenate([part.coverage for part in parts]).mean(axis=0)
+    for signature, share in zip(signatures.maps, shares, strict=True):
+        text = (
+            f"Scores and contrasts of {signature.name} use the stored voxels that all groups have, "
+            f"which hold {share:.0%} of its weight."
+        )
+        log.log(logging.INFO if share >= MIN_SHARE else logging.WARNING, "%s", text)
+    runs = [_with_part(run, part) for run, part in zip(study.runs, parts, strict=True)]
+    return replace(study, runs=runs)
+
+
+def _with_part(run: Run, part: Projections) -> Run:
+    whole = run.projections
+    assert whole is not None
+    part = at_voxel_size(part, whole.voxel_mm3[0])
+    columns = {
+        name: np.hstack([getattr(part, name), getattr(whole, name)])
+        for name in ("dots", "levels", "lengths", "coverage")
+    }
+    digests = np.array([*part.digests, *(WHOLE + digest for digest in whole.digests)])
+    return replace(run, projections=replace(whole, digests=digests, **columns))
 
 
 def _has_all(run: Run, signatures: Signatures) -> bool:
@@ -127,17 +159,24 @@ def signature_digests(study: Study, analysis: Analysis) -> dict[str, str]:
 
 
 def signature_responses(study: Study, analysis: Analysis) -> dict[str, pd.DataFrame]:
-    """By each map's name, the `dot`, `cosine` and `coverage` of each row of `with_signatures`."""
+    """By each map's name, a row for each sample of `with_signatures`.
+
+    `dot`, `cosine` and `coverage` are of the whole map. `compared` is the dot product over the
+    voxels that all groups have.
+    """
     if not analysis.signature:
         return {}
     window = design_of(study).window(study, np.arange(len(study.run_of_row)), analysis)
-    responses = {
-        name: pd.DataFrame(
-            np.concatenate([responses_of(run, digest, window) for run in study.runs]),
-            columns=["dot", "cosine", "coverage"],
-        )
-        for name, digest in signature_digests(study, analysis).items()
-    }
+
+    def responses_to(digest: str) -> pd.DataFrame:
+        rows = np.concatenate([responses_of(run, digest, window) for run in study.runs])
+        return pd.DataFrame(rows, columns=["dot", "cosine", "coverage"])
+
+    responses = {}
+    for name, digest in signature_digests(study, analysis).items():
+        compared = responses_to(digest)
+        whole = responses_to(WHOLE + digest) if SharedVoxels.of(study) else compared
+        responses[name] = whole.assign(compared=compared["dot"])
     if design_of(study).is_table:
         return responses
     for name, found in responses.items():

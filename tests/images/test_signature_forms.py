@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 from nilearn.image import resample_to_img
 
@@ -18,8 +19,8 @@ from bids_painpredict.study.runs import WholeBrain
 from bids_painpredict.workflows.signatures import signature_responses, with_signatures
 from tests.images.builders import AFFINE, BRAIN, SHAPE
 from tests.images.test_cifti import PLACES, save
-from tests.participant.builders import write, write_image
-from tests.studies import table
+from tests.participant.builders import write, write_atlas, write_image
+from tests.studies import run, table
 
 MAPS = np.random.default_rng(0).standard_normal((*SHAPE, 3), np.float32)
 
@@ -98,3 +99,24 @@ def test_the_same_images_respond_alike_on_a_finer_grid(few_images, tmp_path):
     np.testing.assert_allclose(responses[:4], responses[4:], rtol=1e-3)
     exact = 8 * np.tensordot(few_images.data[:4], MAPS[..., 0], 3)
     np.testing.assert_allclose(responses[:4, 0], exact, rtol=1e-3)
+
+
+def test_a_contrast_uses_the_voxels_that_both_groups_have(tmp_path):
+    """Each patient has a control's image, without its top slices."""
+    rng = np.random.default_rng(0)
+    controls = (rng.normal(3, 1, (6, *SHAPE)) * BRAIN).astype(np.float32)
+    volumes = np.concatenate([controls, controls * (np.arange(14) < 9)]) * rng.normal(
+        1, 1e-4, (12, 1, 1, 1)
+    )
+    people = pd.DataFrame({"participant_id": range(12), "group": np.repeat(["a", "b"], 6)})
+    stack = write_image(tmp_path / "all.nii", np.moveaxis(volumes, 0, -1), AFFINE)
+    atlas = write_atlas(
+        tmp_path / "dseg.nii.gz", BRAIN.astype(np.int16), AFFINE, "index name / 1 brain"
+    )
+    options = "--images", write(tmp_path / "all.tsv", people), stack, "--atlas", atlas
+    options += "--signature", write_image(tmp_path / "w.nii", BRAIN.astype(np.float32), AFFINE)
+    for level in ("participant", "group"):
+        assert run(tmp_path, tmp_path / "out", level, *options, "--contrast", "group=a,b") == 0
+    dots = table(tmp_path / "out", "responses")["dot"]
+    np.testing.assert_allclose(np.sort(dots), np.sort(volumes.sum(axis=(1, 2, 3))), rtol=1e-4)
+    assert abs(table(tmp_path / "out", "contrasts")["difference"].item()) < 1e-3 * dots.mean()
