@@ -196,6 +196,16 @@ def test_groups_differ_by_no_edge_that_interpolation_blurs(stored):
     assert 5 <= heights.max() < 8  # the atlas's slice 8 lies a third of the way to the images' 9
 
 
+def test_a_signature_compares_shared_voxels_and_lists_each_whole_dot_product(stored):
+    options = "--signature", stored.map, "--contrast", "group=patient,control"
+    assert stored.group(*options, "--features", "regions") == 0
+    assert table(stored.out, "contrasts", features="signature")["p_value"].item() > 0.05
+    responses = table(stored.out, "responses").set_index("image")["dot"]
+    sums = pd.Series(stored.data.sum(axis=(1, 2, 3)), stored.rows["image"])
+    np.testing.assert_allclose(responses, sums[responses.index], rtol=1e-4)
+    assert len(responses) == len(sums) - 1
+
+
 def test_a_saved_model_refuses_other_units_and_predicts_each_image_alone(stored, tmp_path):
     trained = analyse(study_from(betas() / 100), **QUICK).model
     trained.save(path := tmp_path / "model.npz")
