@@ -56,7 +56,7 @@ class Effect:
     values: Array
     covariance: Array
     dof: float
-    # How many times larger the variance is for the drift between one person's sessions.
+    # How many times larger the first one's variance is for the drift of one person's sessions.
     serial_ratio: float = 1.0
     is_refitted: bool = False  # whether the covariance is the refitted jackknife's
 
@@ -107,7 +107,8 @@ def effect_of(measured: Values, statistic: Callable[[Values], Effect]) -> Effect
     if measured.replicates and np.isfinite(plain.dof):
         without = np.array([statistic(replicate).values for replicate in measured.replicates])
         deviations, count = without - without.mean(axis=0), len(without)
-        covariance = deviations.T @ deviations * (count - 1) / count * plain.serial_ratio
+        deviations[:, 0] *= np.sqrt(plain.serial_ratio)
+        covariance = deviations.T @ deviations * (count - 1) / count
         # A deletion can leave too few units for an estimate.
         if np.isfinite(covariance[np.isfinite(plain.covariance)]).all():
             return replace(plain, covariance=covariance, is_refitted=True)

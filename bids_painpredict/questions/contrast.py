@@ -11,6 +11,7 @@ from bids_painpredict.evaluation import regression
 from bids_painpredict.evaluation.contrasts import NO_VALUE, OTHER_MODELS, Comparison
 from bids_painpredict.evaluation.scores import CORRECTED, REFITTED_JACKKNIFE
 from bids_painpredict.inputs.conditions import entity_name
+from bids_painpredict.models.features.signature import Signature
 from bids_painpredict.questions.contrast_rows import (
     ConditionRow,
     ContrastRow,
@@ -79,11 +80,12 @@ class Contrasts(Question):
     def title(self, saved: SavedAnalysis) -> str:
         contrasts = asked_contrasts(saved)
         pairs = [" and ".join(contrast.names) for contrast in contrasts]
+        what = "the brain's response" if any(c.of_brain for c in contrasts) else "the rating"
         if len(contrasts) == 1 and (from_to := contrasts[0].from_to):
-            return f"Does the brain's response change differently {from_to} for {pairs[0]}?"
+            return f"Does {what} change differently {from_to} for {pairs[0]}?"
         is_short = len(pairs) < 3 and not any(contrast.change for contrast in contrasts)
         between = ", or between ".join(pairs) if is_short else "the conditions"
-        return f"Does the brain's response differ between {between}?" if pairs else ""
+        return f"Does {what} differ between {between}?" if pairs else ""
 
     def verdicts(self, saved: SavedAnalysis) -> list[Verdict]:
         return [contrast_verdict(saved, contrast) for contrast in asked_contrasts(saved)]
@@ -167,8 +169,8 @@ def _design(saved: SavedAnalysis, contrast: SavedContrast) -> list[str]:
 
 def _inference(saved: SavedAnalysis, rows: list[ContrastRow]) -> Iterator[str]:
     yield "Effect sizes are Cohen's d and forced-choice accuracy."
-    models = [row for row in rows if row.ci_method in VARIANCES]
-    if any(row.blind for row in models):
+    models = [row for row in rows if row.features not in (RATING, Signature.name)]
+    if any(row.blind for row in models) and not saved.external:
         yield (
             "So that they could not learn the treatment, the models were trained within each "
             "person and condition."
@@ -237,7 +239,9 @@ def _add_means(page: Page, saved: SavedAnalysis, contrast: SavedContrast, start:
     for name, row in (("conditions", contrast.main), ("ratings", contrast.of_ratings)):
         if not row:
             continue
-        means, labels = contrast.means(row), ("", axis_label(saved, row.features, row.machine))
+        scale = f" ({row.rating_scale})" if row.features == RATING and row.rating_scale else ""
+        means = contrast.means(row)
+        labels = "", axis_label(saved, row.features, row.machine) + scale
         titles = f"{sentence(contrast.names[0])} against {contrast.names[1]}", row.name
         if contrast.change:
             groups = {
@@ -292,13 +296,15 @@ def _table(contrast: SavedContrast) -> Table:
         "Difference [95%]": [estimate(row.estimate, amount) for row in rows],
         "p": [p_value(row.p_value) for row in rows],
         "Pattern p": [p_value(row.pattern_p_value) for row in rows],
-        "Rating points [95%]": [estimate(row.in_points, amount) for row in rows],
+        "Rating points [95%]": [
+            estimate(row.in_points, amount) if row.may_be_pain else "n/a" for row in rows
+        ],
         "d": [number(row.effect_size) for row in rows],
         "Forced choice": [number(row.forced_choice, ".0%") for row in rows],
         "n": [f"{row.n:,}" for row in rows],
         "Slope [95%]": [estimate(row.held_out_slope, amount) for row in rows],
     }
-    if not any(np.isfinite(row.points) for row in contrast.of_brain):
+    if not any(np.isfinite(row.points) and row.may_be_pain for row in contrast.of_brain):
         del columns["Rating points [95%]"]
     columns = {name: cells for name, cells in columns.items() if set(cells) != {"n/a"}}
     cells = [

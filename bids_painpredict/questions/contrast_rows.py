@@ -149,6 +149,11 @@ class ContrastRow(DifferenceRow, frozen=True):
     def lacks_pain_pattern(self) -> bool:
         return self.pattern_p_value > LEVEL
 
+    @property
+    def may_be_pain(self) -> bool:
+        """False for a difference that is shown in the brain, but not shown to be one of pain."""
+        return self.blind is not False and not (self.differs and self.lacks_pain_pattern)
+
 
 class ConditionRow(TableRow, frozen=True):
     """The means under A and B that each contrast tests, a row for each unit."""

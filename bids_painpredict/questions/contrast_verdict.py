@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bids_painpredict.evaluation.effects import Effect
+from bids_painpredict.evaluation.regression import Regression
 from bids_painpredict.inputs.conditions import entity_name
 from bids_painpredict.models.features.signature import Signature
 from bids_painpredict.questions.contrast_rows import ConditionRow, ContrastRow
@@ -240,9 +242,8 @@ def _difference(saved: SavedAnalysis, contrast: SavedContrast, row: ContrastRow)
 
 
 def _in_points(saved: SavedAnalysis, row: ContrastRow) -> list[str]:
-    """A difference that is not shown to be one of pain has no size in points of pain."""
     stimulus = saved.record.analysis.stimulus_column
-    if row.blind is False or (row.differs and row.lacks_pain_pattern) or not row.test:
+    if not (row.may_be_pain and row.test):  # older analyses name no test, and have no points
         return []
     if np.isfinite(row.points):
         text = f"That corresponds to {estimate(row.in_points, amount)} {_points(row)}"
@@ -282,6 +283,11 @@ def _other_causes(saved: SavedAnalysis, contrast: SavedContrast, row: ContrastRo
         )
     elif row.differs:
         lines.append("A side effect: whatever moves these regions moves this measure too.")
+    if (ratings := contrast.of_ratings) and _start_apart(contrast, ratings):
+        lines.append(
+            f"The groups' ratings differ at the start of the change {contrast.from_to}, so part of "
+            "the effect may be regression to the mean."
+        )
     if row.adjusted_for:
         lines.append(f"The difference is adjusted for {_columns(row.adjusted_for)}.")
     if row.test and not saved.record.analysis.stimulus_column:
@@ -292,6 +298,18 @@ def _other_causes(saved: SavedAnalysis, contrast: SavedContrast, row: ContrastRo
             "may depend on that. To test it, give an interaction: --contrast X=A,B:Y=C,D."
         )
     return lines
+
+
+def _start_apart(contrast: SavedContrast, row: ContrastRow) -> bool:
+    """Whether Welch's test tells two groups apart in the session that they change from."""
+    if row.paired or not contrast.change or entity_name(contrast.change.column) != "ses":
+        return False
+    starts = [contrast.means(row)[side, 1].dropna().to_numpy() for side in (0, 1)]
+    groups, values = np.repeat([0, 1], list(map(len, starts))), np.concatenate(starts)
+    test = Regression(groups, np.array([1, -1]), np.empty((len(groups), 0)), np.arange(len(groups)))
+    spread = test.uncertainty(values)
+    gap = Effect(np.array([test.weights @ values]), np.array([[spread.variance]]), spread.dof)
+    return gap.p_value() <= LEVEL
 
 
 def _who_counted(contrast: SavedContrast, row: ContrastRow) -> list[str]:

@@ -102,6 +102,9 @@ def predicted_values(scores: Scores, contrast: Contrast | None, study: Study) ->
     on_rows = partial(_on_rows_of, study, validation.study)
 
     is_target = bool(contrast and contrast.is_target)
+    if contrast and kind.classifies:  # --train-on may have left the compared classes out
+        compared = (side for each in contrast.factors for side in (each.first, each.second))
+        is_target &= any(same_label(side) in spelling for side in compared)
 
     def held_out(source: Validation) -> dict[str, Any]:
         values = kind.towards(source.levelled, first, second)

@@ -20,6 +20,7 @@ PATIENT = Scenario(
 )
 PATIENT = replace(PATIENT, signal=0.0, coupling=1.5, drift=0.2)
 QUICK = {"folds": 4, "kernel": "linear", "nprocs": 1}
+NO_REFITS = QUICK | {"n_permutations": 0}
 
 
 def row(table, features):
@@ -36,7 +37,7 @@ def with_column(study, name, values):
 
 @pytest.fixture(scope="module")
 def drug():
-    return analyse(study_of(DRUG), contrast="ses=1,2", stimulus_column="temperature", **QUICK)
+    return analyse(study_of(DRUG), contrast="ses=1,2", stimulus_column="temperature", **NO_REFITS)
 
 
 def test_a_drugs_relief_is_predicted(drug):
@@ -48,7 +49,7 @@ def test_a_drugs_relief_is_predicted(drug):
 
 
 def test_a_contrast_is_a_paired_t_test_of_each_persons_means():
-    drug = analyse(study_of(DRUG), contrast="ses=1,2", features="clusters", **QUICK)
+    drug = analyse(study_of(DRUG), contrast="ses=1,2", features="clusters", **NO_REFITS)
     table = drug.predictions.query("features == 'clusters'")
     means = table.groupby(["participant_id", "ses"])[["rating", "prediction"]].mean().unstack()
     test = stats.ttest_rel(means["rating", "1"], means["rating", "2"])
@@ -73,7 +74,7 @@ def test_each_intensity_has_its_mean_and_each_pair_its_forced_choice(drug):
 
 def test_no_relief_is_predicted_where_only_the_ratings_change():
     study = study_of(DRUG, relief=0.0, reported_relief=0.4)
-    found = analyse(study, contrast="ses=1,2", **QUICK).contrasts
+    found = analyse(study, contrast="ses=1,2", **NO_REFITS).contrasts
     assert row(found, "rating")["p_value"] < 1e-4
     assert abs(row(found, "clusters")["difference"]) < 0.15 * row(found, "rating")["difference"]
     assert row(found, "clusters")["p_value"] > 0.05
@@ -86,7 +87,7 @@ def test_groups_are_compared_by_welchs_test_and_keep_their_levels(tmp_path):
         {"participant_id": study.participants, "arm": ["Sham"] * 8 + ["drug"] * 8}
     )
     people.to_csv(tmp_path / "participants.tsv", sep="\t", index=False)
-    found = analyse(study, bids_dir=tmp_path, contrast="arm=sham,drug", **QUICK).contrasts
+    found = analyse(study, bids_dir=tmp_path, contrast="arm=sham,drug", **NO_REFITS).contrasts
     means = study.samples.groupby("participant_id")["rating"].mean().to_numpy()
     rated, predicted = row(found, "rating"), row(found, "clusters")
     test = stats.ttest_ind(means[:8], means[8:], equal_var=False)
@@ -107,7 +108,7 @@ def test_a_trial_stands_alone(features):
 
 def test_continuous_runs_are_anchored_before_the_pain():
     study = study_of(EPISODES)
-    found = analyse(study, contrast="ses=1,2", nprocs=1)
+    found = analyse(study, contrast="ses=1,2", nprocs=1, n_permutations=0)
     assert row(found.contrasts, "clusters")["difference"] > 0.5 * found.contrasts["difference"][0]
     assert found.predictions["prediction"].between(0, 100).all()
     first = found.predictions.query("features == 'clusters' and onset < 60")
@@ -117,10 +118,10 @@ def test_continuous_runs_are_anchored_before_the_pain():
 def test_runs_with_no_pain_free_stretch_are_not_compared():
     study = study_of(EPISODES, ongoing=True)
     with pytest.raises(UserError, match=r"compares runs.*--pain-free"):
-        analyse(study, contrast="ses=1,2")
+        analyse(study, contrast="ses=1,2", **NO_REFITS)
     with pytest.raises(UserError, match="already there"):
-        analyse(study, contrast="ses=1,2", pain_free=(0, 100), **QUICK)
-    found = analyse(study, contrast="ses=1,2", features=("regions", "connectivity"), **QUICK)
+        analyse(study, contrast="ses=1,2", pain_free=(0, 100), **NO_REFITS)
+    found = analyse(study, contrast="ses=1,2", features=("regions", "connectivity"), **NO_REFITS)
     assert np.isnan(row(found.contrasts, "regions")["difference"])
     assert np.isnan(row(found.summary, "regions")["between_run_r"])
     assert np.isfinite(row(found.contrasts, "connectivity")["p_value"])
@@ -173,7 +174,7 @@ def test_the_gain_is_over_the_best_clock(drug):
 @pytest.mark.parametrize("options", [{}, {"rating_threshold": 48, "machine": "logistic"}])
 def test_a_brain_with_no_signal_does_the_stimulus_no_harm(options):
     study = study_of(TRIALS, people=8, signal=0.0)
-    found = analyse(study, stimulus_column="temperature", **options, **QUICK).summary
+    found = analyse(study, stimulus_column="temperature", **options, **NO_REFITS).summary
     metric = "balanced_accuracy" if options else "pearson_r"
     assert abs(row(found, "stimulus+clusters")[f"gain_{metric}"]) < 0.03
 
@@ -184,7 +185,9 @@ def test_noise_scores_near_zero_on_one_score_per_person(tmp_path):
     for _ in range(6):
         people = pd.DataFrame({"participant_id": study.participants, "score": rng.normal(size=14)})
         people.to_csv(tmp_path / "participants.tsv", sep="\t", index=False)
-        result = analyse(study, bids_dir=tmp_path, target_participants="score", kernel="linear")
+        result = analyse(
+            study, bids_dir=tmp_path, target_participants="score", kernel="linear", n_permutations=0
+        )
         lead = result.table("comparisons").query("other_machine == 'mean-rating'").iloc[0]
         found.append([result.summary["pearson_r"][0], lead["difference"], lead["ci_low"] > 0])
     r, lead, beats = np.transpose(found)

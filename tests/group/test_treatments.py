@@ -237,6 +237,13 @@ def test_what_does_not_train_is_still_predicted(study):
     np.testing.assert_allclose(first.model.predict(study), second.model.predict(study), atol=0.01)
 
 
+def test_a_class_that_does_not_train_is_not_learnt(study):
+    options = {"target_column": "temperature", "train_on": "temperature=44.5,47.5"}
+    result = analyse(Study(study.runs[:16]), contrast="temperature=48.5,45.5", **options, **QUICK)
+    assert set(result.model.model.kind.names) == {"44.5", "47.5"}
+    assert result.contrasts["blind"].iloc[1] and result.contrasts["difference"].iloc[1] > 0
+
+
 def test_no_model_learns_a_contrasted_column(study):
     shifted = study.ratings + 30 * study.samples["sedative"].to_numpy()
     first, second = (

@@ -12,6 +12,7 @@ from sklearn import metrics
 
 from bids_painpredict.errors import UserError
 from bids_painpredict.outputs.results import Results
+from bids_painpredict.questions.contrast import Contrasts
 from bids_painpredict.questions.contrast_verdict import asked_contrasts, contrast_verdict
 from bids_painpredict.questions.intensity import add_intensities
 from bids_painpredict.questions.map_sections import _ranking
@@ -34,14 +35,15 @@ def results(drug_report):
 def test_the_page_leads_with_the_contrast(drug_report, results):
     text = drug_report.text
     assert text.startswith("Does the brain's response differ between session 2 and session 1?")
-    headline = (
-        "Predicted pain is lower for session 2 than for session 1, and the ratings differ too"
-    )
+    # Five people are too few for the model's own test to pass.
+    headline = "Predicted pain is lower for session 2 than for session 1, but the model is not"
     assert text.index(headline) < text.index("predicts pain ratings")
     (row,) = table(results.output_dir, "contrasts", features="regions").itertuples()
     assert f"is {amount(row.difference)} [{amount(row.ci_low)}, {amount(row.ci_high)}]" in text
     assert "higher for session 1 than for session 2 in 5 of 5 people" in text
     assert f"slope of prediction on rating is {row.slope:.2f}" in text
+    assert f"corresponds to {amount(row.points)} [" in text and "on the scale of 0 to 100" in text
+    assert "Fieller EC (1954)" in text and "trained within each person and condition" in text
     assert "a paired t test" in text and "Welch" not in text
     words = [word for name in drug_report.figures for word in drug_report.words_in(name[:-4])]
     assert not [word for word in words if "--" in word or "ses=" in word]
@@ -76,6 +78,10 @@ def test_the_roc_is_scikit_learns():
 @pytest.mark.parametrize(
     ("brain", "ratings", "tone", "words"),
     [
+        ({}, {}, "supported", "lower for session 2 than for session 1, and the ratings differ too"),
+        ({"pattern_p_value": 0.3}, {}, "qualified", "not shown to be a change in pain"),
+        ({"blind": False}, {}, "qualified", "differs between session 2 and session 1."),
+        ({"points": np.nan, "stimulus_units": np.nan}, {}, "supported", "not estimable"),
         ({"p_value": 0.3}, {}, "unsupported", "No evidence that predicted pain differs"),
         ({}, {"p_value": 0.3}, "qualified", "the ratings are not shown to differ"),
         ({}, {"difference": 9.0}, "qualified", "the ratings go the other way"),
@@ -86,6 +92,7 @@ def test_the_roc_is_scikit_learns():
 )
 def test_each_outcome_has_its_verdict(results, brain, ratings, tone, words):
     saved = SavedAnalysis(results)
+    saved.rows = [msgspec.structs.replace(row, p_value=0.01) for row in saved.rows]
     (contrast,) = asked_contrasts(saved)
     rows = [
         msgspec.structs.replace(r, **c)
@@ -93,6 +100,19 @@ def test_each_outcome_has_its_verdict(results, brain, ratings, tone, words):
     ]
     verdict = contrast_verdict(saved, replace(contrast, rows=rows))
     assert verdict.tone == tone and words in str(verdict)
+
+
+def test_a_contrast_of_an_older_release_is_still_drawn(results):
+    saved, page = SavedAnalysis(results), Page("", "", "")
+    stored = saved.table("contrasts")
+    for added in stored.loc[:, "pattern_p_value":].columns:
+        del stored[added]
+    Contrasts().sections()["the contrasts"](page, saved)
+    assert "Pattern p" not in page.blocks[-1]["table"].header
+    assert Contrasts().verdicts(saved)[0].headline.startswith("Predicted pain is lower")
+    assert "by a paired t test" in Contrasts().methods(saved)["contrasts"][0]
+    ticks = page.figures["contrast1_conditions"]().axes[0].get_xticklabels()
+    assert [tick.get_text() for tick in ticks] == ["session 1", "session 2"]
 
 
 def test_the_pages_link_both_ways(drug_report, results):
