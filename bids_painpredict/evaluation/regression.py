@@ -130,4 +130,4 @@ class Regression:
         satterthwaite = 1 / (gradient @ np.linalg.pinv(information) @ gradient)
         independent = residuals @ residuals / dof * (weights @ weights)
         ratio = variance * spread / independent
-        return Uncertainty(variance * spread, float(np.clip(satterthwaite, 1, None)), ratio)
+        return Uncertainty(float(variance * spread), float(np.clip(satterthwaite, 1, None)), ratio)

@@ -218,7 +218,11 @@ def _with_usable_replicates(measured: Values, comparison: Comparison) -> Values:
 def _pattern_p_value(comparison: Comparison, measured: Values, difference: float) -> float:
     if measured.pattern is None:
         return NAN
-    replicates = [replace(each, values=each.pattern) for each in measured.replicates]
+    replicates = [
+        replace(each, values=each.pattern)
+        for each in measured.replicates
+        if each.pattern is not None
+    ]
     along = replace(measured, values=measured.pattern, replicates=replicates)
     effect = effect_of(along, comparison.effect)
     half = effect.p_value() / 2

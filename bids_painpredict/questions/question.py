@@ -110,10 +110,9 @@ def predicted_values(scores: Scores, contrast: Contrast | None, study: Study) ->
         values = kind.towards(source.levelled, first, second)
         if values is None:
             return {"values": np.full(len(study.run_of_row), np.nan), "pattern": None}
-        if source.pattern is None:
-            return {"values": on_rows(values), "pattern": None}
-        pattern = kind.towards(source.pattern[:, None], first, second)
-        return {"values": on_rows(values), "pattern": on_rows(pattern)}
+        pattern = source.pattern
+        pattern = None if pattern is None else kind.towards(pattern[:, None], first, second)
+        return {"values": on_rows(values), "pattern": None if pattern is None else on_rows(pattern)}
 
     measured = Values(
         *scores.learner.label,

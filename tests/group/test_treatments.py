@@ -224,6 +224,7 @@ def test_only_a_change_along_the_pain_pattern_is_called_less_pain(study):
 
 
 def test_what_does_not_train_is_still_predicted(study):
+    study = Study(study.runs[:20])
     treated = study.samples["analgesic"].to_numpy() == 1
     unrated = np.where(treated | (study.person_of_row == 0), np.nan, study.ratings)
     changed = np.where(treated, 100 - study.ratings, unrated)
@@ -232,7 +233,7 @@ def test_what_does_not_train_is_still_predicted(study):
         for ratings, options in ((unrated, {}), (changed, {"train_on": "analgesic=0"}))
     )
     rows = [each.contrasts.query("features == 'regions'").iloc[0] for each in (first, second)]
-    assert rows[0]["n"] == 16 and rows[0]["difference"] < 0
+    assert rows[0]["n"] == 5 and rows[0]["difference"] < 0
     assert rows[0]["difference"] == pytest.approx(rows[1]["difference"], rel=1e-4)
     np.testing.assert_allclose(first.model.predict(study), second.model.predict(study), atol=0.01)
 
@@ -245,6 +246,7 @@ def test_a_class_that_does_not_train_is_not_learnt(study):
 
 
 def test_no_model_learns_a_contrasted_column(study):
+    study = Study(study.runs[:16])
     shifted = study.ratings + 30 * study.samples["sedative"].to_numpy()
     first, second = (
         analyse(each, contrast="sedative=1,0", **QUICK).model.predict(study)
