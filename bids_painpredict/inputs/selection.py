@@ -21,8 +21,8 @@ LONG_NAMES = {
     "description": "desc",
     "segmentation": "seg",
 }
-VERSION_ENTITIES = ("echo", "part", "space", "res", "den", "desc", "seg", "atlas", "stat", "cohort")
-VERSION_ENTITIES += ("extension",)
+LABELLED = ("echo", "part", "space", "res", "den", "desc", "seg", "atlas", "stat", "cohort")
+VERSION_ENTITIES = (*LABELLED, "extension")
 FILTERED_ENTITIES = RUN_ENTITIES + VERSION_ENTITIES
 IMPLIED = ("datatype", "suffix")
 QUERIES = ("bold", "t1w", "t2w", "flair", "fmap", "sbref", "roi", "pet")
