@@ -28,6 +28,7 @@ from bids_painpredict.targets.numbers import Numbers
 log = logging.getLogger(__name__)
 
 DEFAULT_TASK = "measures"
+SUMMARY_NAMES = ("total", "sum", "mean", "average")  # as spreadsheets call a last row
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ def read_sample_table(settings: Settings) -> SampleTable:
     """The selected rows. One that lacks a feature is left out, since no model could predict it."""
     path, selection = Path(str(settings.analysis.measures)), settings.selection
     cells = tables.with_na_missing(tables.read_table(path)).dropna(how="all")
+    _refuse_other_rows(cells, path)
     features = matching_columns(cells, settings.analysis.measure_columns)
     signatures = {str(name): _signature_column(cells, name) for name in settings.analysis.signature}
     _refuse_unusable_options(settings, path, features)
@@ -115,6 +117,17 @@ def matching_columns(table: pd.DataFrame, patterns: Sequence[str]) -> list[str]:
     return [name for name in table.columns if name in matched]
 
 
+def _refuse_other_rows(cells: pd.DataFrame, path: Path) -> None:
+    if cells.empty:
+        raise DataError(f"{path} has no rows. Give it a header, and a row for each sample.")
+    people = cells[tables.require_column(cells, "participant_id")].dropna()
+    if len(summaries := people[people.map(tables.same_label).isin(SUMMARY_NAMES)]):
+        raise DataError(
+            f'Line {summaries.index[0]} of {path} is a "{summaries.iloc[0]}", which would count as '
+            "a person. Remove it."
+        )
+
+
 def _signature_column(cells: pd.DataFrame, name: Path) -> str:
     if column := tables.find_column(cells, str(name)):
         return column
@@ -132,6 +145,8 @@ def _refuse_unusable_options(settings: Settings, path: Path, features: Sequence[
             f"Each row of {path} is a sample, so it cannot go with --images or --derivatives. "
             "Give one input."
         )
+    if settings.selection.max_fd is not None:
+        raise UsageError(f"--max-fd cannot judge the rows of {path}. Remove those that you mean.")
     wants_model = not settings.given.isdisjoint(("features", "machine", "maps", "train_on"))
     if not features and (wants_model or not (analysis.signature or analysis.contrast)):
         raise UsageError(

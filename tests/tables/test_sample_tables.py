@@ -91,6 +91,7 @@ def test_classes_sites_and_people_come_from_the_columns():
         ({"nps": TRIALS["nps"].mask(TRIALS.index == 3, -999)}, {"signature": "nps"}, "line 5"),
         ({}, {"features": "measures", "signature": "nps"}, "--measure-columns"),
         ({}, {}, "--measure-columns"),
+        ({"participant_id": [*TRIALS["participant_id"][:-1], "Total"]}, MODEL, "Line 97"),
         ({}, {"folds": "cue", **MODEL}, "one value for each person"),
     ],
 )
