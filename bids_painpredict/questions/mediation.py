@@ -23,7 +23,7 @@ from scipy.special import stdtrit
 
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import UsageError
-from bids_painpredict.evaluation.contrasts import Treatment
+from bids_painpredict.evaluation.contrasts import Contrast, Treatment
 from bids_painpredict.evaluation.effects import Effect, Values, effect_of, mean_effect, units_of
 from bids_painpredict.evaluation.estimates import Estimate
 from bids_painpredict.outputs.glossary import (
@@ -270,7 +270,8 @@ class Mediation(Question):
         answer = Answer()
         for treatment in evidence.mediations:
             model = PathModel.of(evidence, treatment)
-            brains = [each for each in evidence.measured() if each.features != RATING]
+            measures = evidence.measured(_as_contrast(evidence, treatment))
+            brains = [measured for measured in measures if measured.features != RATING]
             rows = [row for measured in brains for row in mediate(model, treatment, measured)]
             if not any(row.n for row in rows):
                 raise UsageError(f"--mediation {treatment.text} cannot be answered. {rows[0].note}")
@@ -302,6 +303,14 @@ class Mediation(Question):
     def methods(self, saved: SavedAnalysis) -> dict[str, list[str]]:
         rows = [row for row in saved.read(MediationRow) if row.n]
         return {"mediation": _methods(saved, rows[0].unit)} if rows else {}
+
+
+def _as_contrast(evidence: Evidence, treatment: Treatment) -> Contrast:
+    """So that a classifier of this very column points towards A, and is known not to be blind."""
+    column, first, second = split_mediation(treatment.text)
+    target = evidence.columns and evidence.columns.target.target_column
+    is_target = column.lower() == (target or "").lower()
+    return Contrast(treatment.text, first, second, treatment.values, column, is_target=is_target)
 
 
 def _fault(evidence: Evidence, treatment: Treatment) -> str | None:

@@ -24,7 +24,10 @@ MIN_VALUES_OF_A_COPY = 3
 def with_confounders(
     learners: Sequence[Learner], columns: Columns, statistic: Statistic
 ) -> list[Learner]:
-    """The learners, with that baseline and its rows with the brain, if it could explain a score."""
+    """The learners, with that baseline and its rows with the brain.
+
+    Only the columns count that vary where the score is taken: within people, or across them.
+    """
     first = learners[0]
     given = read_covariates(columns, first.analysis)
     given = given.drop(columns=[name for name in given if str(name).lower() in ORIGINS])
@@ -34,14 +37,16 @@ def with_confounders(
     )
     for name in given:
         _refuse_target(given[name], columns, statistic)
-    covariates, places = (
-        [table[name] for name in table if _could_explain(table[name], statistic)]
-        for table in (given, origins)
-    )
-    if not (covariates or places):
+    varying = [
+        cells
+        for _, cells in (*given.items(), *origins.items())
+        if any(cells.iloc[rows].nunique() > 1 for rows in statistic.groups)
+    ]
+    if not (learnable := [cells for cells in varying if _can_be_learnt(cells, statistic)]):
         return list(learners)
-    baseline = (CovariatesAlone if covariates else SiteAlone)(
-        columns=np.hstack([_as_numbers(cells) for cells in (*covariates, *places)]),
+    baseline = (CovariatesAlone if learnable[0].name in given else SiteAlone)(
+        columns=np.hstack([_as_numbers(cells) for cells in learnable]),
+        all_columns=np.hstack([_as_numbers(cells) for cells in varying]),
         analysis=first.analysis,
         signals=first.signals,
         kind=first.kind,
@@ -100,13 +105,8 @@ def _refuse_target(cells: pd.Series, columns: Columns, statistic: Statistic) -> 
         )
 
 
-def _could_explain(cells: pd.Series, statistic: Statistic) -> bool:
-    """Whether a column varies where the score is taken, and training could learn what it means.
-
-    A site that is itself held out could only bring the other sites' mean target to its people.
-    """
-    if not any(cells.iloc[rows].nunique() > 1 for rows in statistic.groups):
-        return False
+def _can_be_learnt(cells: pd.Series, statistic: Statistic) -> bool:
+    """A site that is itself held out would get only the other sites' mean target."""
     return _is_numeric(cells) or any(
         cells.iloc[fold.test].isin(cells.iloc[fold.train].dropna().unique()).any()
         for fold in statistic.folds

@@ -98,3 +98,10 @@ def test_refusals(options, message):
     trials["arm"] = np.where(trials["participant_id"] < "sub-02", "drug", "sham")
     with pytest.raises(UserError, match=message):
         analyse(trials, **OPTIONS, **options)
+
+
+def test_a_classifier_of_the_treatment_is_said_to_have_learnt_it():
+    options = {"measure_columns": "roi_*", "target_column": "cue", "n_permutations": 0}
+    result = analyse(trial_table(people=4, a=4), mediation="cue=high,low", **options)
+    a = result.table("mediation").iloc[0]
+    assert a["estimate"] > 0 and "may have learnt" in a["note"]

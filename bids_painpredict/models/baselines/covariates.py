@@ -24,6 +24,8 @@ class FilledColumns:
 class SiteAlone(LinearBaseline):
     # (rows of the study, columns): numbers and the indicators of labels, with NaN for no value.
     columns: Array = field(repr=False)
+    # The same, with any site that is held out. No fit can use that, but a test must allow for it.
+    all_columns: Array = field(repr=False)
 
     names = "site", "linear"
     title = "Site alone"
@@ -33,14 +35,14 @@ class SiteAlone(LinearBaseline):
     is_optional = True
 
     def regressors(self) -> Array:
-        everything = np.arange(len(self.columns))
-        return np.where(np.isnan(self.columns), self._usual(everything), self.columns)
+        return np.where(np.isnan(self.all_columns), _means(self.all_columns), self.all_columns)
 
     def covariate(self, training: Training) -> FilledColumns:
-        return FilledColumns(self.columns, self._usual(training.rows))
+        return FilledColumns(self.columns, _means(self.columns[training.rows]))
 
-    def _usual(self, rows: Array) -> Array:
-        return np.nan_to_num([finite_mean(column) for column in self.columns[rows].T])
+
+def _means(columns: Array) -> Array:
+    return np.nan_to_num([finite_mean(column) for column in columns.T])
 
 
 class CovariatesAlone(SiteAlone):
