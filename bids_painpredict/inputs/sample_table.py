@@ -42,7 +42,8 @@ class SampleTable:
 def is_sample_table(settings: Settings) -> bool:
     """Whether --measures has samples as its rows, and not the people of --target-participants."""
     analysis = settings.analysis
-    if not (analysis.measures and analysis.measures.is_file()):
+    # A saved model reads scans or images, and ignores --measures.
+    if settings.apply_model or not (analysis.measures and analysis.measures.is_file()):
         return False
     if (analysis.signature or analysis.measure_columns) and not settings.target.target_participants:
         return True

@@ -41,8 +41,6 @@ def make_settings(
             faults.append("--features measures needs its table. Give --measures FILE.")
     if given.get("measure_columns") and not given.get("measures"):
         faults.append("--measure-columns needs its table. Give --measures FILE.")
-    if given.get("measures") and given.get("apply_model"):
-        faults.append("--apply-model reads scans or images, so it cannot go with --measures.")
     if given.get("pool") and given.get("measures"):
         faults.append("--measures lists one study's people, so it cannot go with --pool.")
     if given.get("preset"):
