@@ -54,7 +54,7 @@ def test_predicting_comparing_and_applying_a_signature(tmp_path):
 
     follow("compare.md", tmp_path)
     falls = table(tmp_path / "relief", "contrasts").set_index("features")["difference"]
-    assert (falls["rating"], falls["clusters"]) == pytest.approx((19, 11), abs=1)
+    assert (falls["rating"], falls["multiscale"]) == pytest.approx((20, 10), abs=1)
     assert table(tmp_path / "relief", "contrasts")["forced_choice"].min() == 1
 
     printed = follow("signature.md", tmp_path)

@@ -32,7 +32,7 @@ from bids_painpredict.outputs.writing import (
 )
 from bids_painpredict.study import Array, Atlas
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD = "analysis.json"
 TEXT_COLUMNS = ("participant_id", "features", "machine", "ses", "run", "class", "predicted_class")
 NAME_COLUMNS = ("study", "region", "signal", "component", "contrast", "intensity", "unit")

@@ -154,6 +154,16 @@ def _chance(saved: SavedAnalysis, row: Row) -> list[str]:
             "So the predictions fit other people's ratings about as well as a person's own, and a "
             "time course that people share could explain them."
         )
+    if row.p_value <= LEVEL and score.low <= kind.chance < score.value:
+        lines.append(
+            "The interval still reaches chance, because it is two-sided and cautious, while the "
+            "test is one-sided. So the effect is shown, but its size is uncertain."
+        )
+    elif row.p_value > LEVEL and score.low > kind.chance:
+        lines.append(
+            "The interval lies above chance, but only the test allows for the few permutations of "
+            "a small study, and for drift and a shared time course. So the test decides."
+        )
     if row.refitted:
         lines.append("This test refitted the whole analysis on every permutation.")
     elif not saved.external and row.kind == "model":

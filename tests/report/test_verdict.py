@@ -119,3 +119,11 @@ def test_trials_without_a_stimulus_baseline_say_so_in_the_headline(saved):
 
 def test_rounding_never_carries_a_p_value_across_the_level():
     assert [words.p_value(p) for p in (0.0504, 0.0498, 0.0002)] == ["0.0504", "0.0498", "0.0002"]
+
+
+def test_an_interval_and_a_p_that_disagree_are_explained(saved):
+    assert "interval" not in str(verdict_on(saved).answers["Better than chance?"])
+    edit(saved, "clusters", {"pearson_r": (0.3, -0.1, 0.6)})
+    assert "still reaches chance" in str(verdict_on(saved).answers["Better than chance?"])
+    edit(saved, "clusters", {"pearson_r": (0.8, 0.7, 0.9)}, p_value=0.075)
+    assert "the test decides" in str(verdict_on(saved).answers["Better than chance?"])
