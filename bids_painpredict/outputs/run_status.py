@@ -13,7 +13,7 @@ from bids_painpredict import __version__
 from bids_painpredict.settings import Design, InputName, Ratings, Signals
 from bids_painpredict.study.spaces import Grid
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Entry(msgspec.Struct, frozen=True, rename="pascal", forbid_unknown_fields=True):

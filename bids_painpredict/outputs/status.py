@@ -119,7 +119,7 @@ def read_record(prefix: Path) -> Record:
             if content.pop("Checksum", None) not in (None, _checksum(content)):
                 raise DataError
             status = msgspec.convert(content, AnyStatus)
-            if isinstance(status, Done) and version < FORMAT_VERSION:
+            if isinstance(status, Done) and version == 1:
                 status = migrations.upgraded(status, prefix.parent, root_of(prefix))
             return Record(prefix, status)
     except (DataError, msgspec.ValidationError):

@@ -15,7 +15,7 @@ from bids_painpredict.report.group import write_group_report
 from bids_painpredict.report.participant import write_participant_report
 from tests.studies import run
 
-VERSIONS = (1, 2)
+VERSIONS = (1, 2, 3)
 both_tasks = pytest.mark.parametrize("task", ["tonic", "phasic"])
 
 
