@@ -135,7 +135,7 @@ def test_options_that_contradict_the_outputs_are_refused(study, pair):
 
 def test_a_later_format_asks_for_an_upgrade(study, pair):
     assert study.run() == 0
-    write(pair[0].output("status.json"), pair[0].status | {"FormatVersion": 3})
+    write(pair[0].output("status.json"), pair[0].status | {"FormatVersion": 4})
     with pytest.raises(DataError, match="Upgrade"):
         cohort_of(study)
 

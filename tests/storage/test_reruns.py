@@ -157,7 +157,7 @@ def test_a_study_of_format_1_is_known_by_any_unchanged_ratings(
         write(run.events, rows("onset duration vas / 0 60 1 / 60 60 9"))
     study.bids = study.bids.rename(tmp_path / "moved")
     assert study.run("--lag", "10") == code
-    assert {run.status["FormatVersion"] for run in three} == {1 if code else 2}
+    assert {run.status["FormatVersion"] for run in three} == {1 if code else 3}
 
 
 def test_a_study_of_format_1_is_known_under_a_target_that_reads_no_ratings(study, three):
