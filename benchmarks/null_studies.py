@@ -114,7 +114,7 @@ def _rated(plan, rng, count, level):
     if plan.slow:
         spread = 2.2 * ndimage.gaussian_filter1d(rng.normal(0, 12, count), 1.5)
     ratings = level + (spread if plan.level == "samples" else np.zeros(count))
-    felt = level + curve if plan.only_stimulus else ratings
+    felt = 50 + curve if plan.only_stimulus else ratings
     return pd.DataFrame({"rating": ratings, "intensity": intensity, "felt": felt})
 
 

@@ -15,7 +15,8 @@ import time
 from benchmarks.common import ROOT, SECTION, UNIT_VARIABLE, unit
 
 PAGES = [ROOT / "docs" / "performance.md", ROOT / "docs" / "benchmarks.md"]
-ONLY_BY_NAME = {"calibration"}  # it takes longer than all the others, and times nothing
+# These take longer than all the others, and time nothing.
+ONLY_BY_NAME = {"calibration", "treatment_calibration", "mediation_calibration", "map_calibration"}
 
 
 def write_table(marker, table):

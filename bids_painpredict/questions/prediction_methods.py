@@ -281,10 +281,9 @@ def _gain_test(saved: SavedAnalysis, row: Row) -> str:
     if "curve-swap" in row.gain_p_method or row.gain_p_method.startswith("paired"):
         return f"by {row.gain_p_method}"
     names_of = {"stimulus": "the stimulus's levels", "clock": "the baseline's prediction"}
+    whose = "the" if saved.record.across_people else "each person's"
     removed = names_of.get(row.baseline, f"the {row.baseline}")
-    return (
-        f"with {removed} taken out of each person's targets and predictions ({row.gain_p_method})"
-    )
+    return f"with {removed} taken out of {whose} targets and predictions ({row.gain_p_method})"
 
 
 def _shortcuts(saved: SavedAnalysis) -> str:

@@ -97,9 +97,11 @@ def _headline(saved: SavedAnalysis, row: Row, contests: list["Contest"]) -> tupl
         score = f"{kind.score_name} in {saved.held_out} is not above {kind.chance:.2g}"
         return "unsupported", f"No useful prediction: {model}'s {score}."
     text = f"{sentence(model)} {claim}"
-    if shortfalls := [each for contest in contests for each in contest.shortfalls]:
-        return "qualified", f"{text}, but {joined(shortfalls)}."
     feats = joined(contest.feat.replace(" ", "s ", 1) for contest in contests if contest.won)
+    if shortfalls := [each for contest in contests for each in contest.shortfalls]:
+        # A model that does worse than a baseline may still know something that the baseline lacks.
+        adds = any(contest.won and contest.shortfalls for contest in contests)
+        return "qualified", f"{text}, but {joined(shortfalls)}." + f" It still {feats}." * adds
     text += f". It {feats}." if feats else "."
     if untested := [contest.feat for contest in contests if contest.is_missed]:
         return "qualified", f"{text} Whether it can {joined(untested, 'or')} is untested."

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bids_painpredict import __version__
 from bids_painpredict.evaluation.crossval import Validation, jackknifed
-from bids_painpredict.evaluation.estimates import Test, p_above
+from bids_painpredict.evaluation.estimates import Test, p_above, pseudo_values
 from bids_painpredict.evaluation.inference import T_TEST, p_of_each_person, test_without_refits
 from bids_painpredict.evaluation.nulls import PERMUTATIONS, SHIFT, SWAP, least_p, nulls_for
 from bids_painpredict.evaluation.permutation import PermutationTest
@@ -22,8 +22,8 @@ from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.recipe import Recipe
 from bids_painpredict.outputs.results import Checkpoint, Results
 from bids_painpredict.settings import Execution
-from bids_painpredict.study import Array, fingerprint
-from bids_painpredict.targets.numbers import Numbers
+from bids_painpredict.study import Array, fingerprint, groups_of
+from bids_painpredict.targets.numbers import Numbers, pearson_r
 
 log = logging.getLogger(__name__)
 
@@ -124,9 +124,11 @@ class Tester:
         baseline = next((s for k, s in scored.items() if k.label == both.baseline.label), None)
         if not (brain and brain.test and baseline):
             return None
-        if statistic.across_people or statistic.kind.outputs > 1:
-            return _paired_gain_test(scored[both], baseline)
         levels, covariates = both.baseline.levels(statistic.study), both.baseline.regressors()
+        if statistic.kind.outputs > 1 or (statistic.across_people and covariates is None):
+            return _paired_gain_test(scored[both], baseline)
+        if statistic.across_people and covariates is not None:
+            return _partial_gain_test(brain.without_refits, covariates)
         if levels is not None:
             levels, covariates = _as_conditions(levels, statistic)
         elif covariates is None:
@@ -168,6 +170,29 @@ def _paired_gain_test(both: Scores, baseline: Scores) -> Test:
     p = max(np.nan_to_num(p_above(gains, 0, statistic.variance_ratio), nan=1), least)
     method = "paired t test, with Nadeau and Bengio's variance"
     return Test(float(np.nanmean(gains)), {T_TEST: p}, method, least_p=least)
+
+
+def _partial_gain_test(brain: Scores, covariates: Array) -> Test:
+    """Across people: the correlation of targets and held-out decisions, given the covariates."""
+    statistic, rows = brain.statistic, brain.rows
+    targets = statistic.kind.regressors(statistic.targets)
+    both = np.column_stack([targets, brain.levelled])[rows]
+    design = np.column_stack([np.ones(len(rows)), statistic.pooled(covariates)[rows]])
+
+    def partial_r(people: Array) -> Array:
+        left = both[people] - design[people] @ np.linalg.lstsq(design[people], both[people])[0]
+        # What is left of values that the covariates explain in full is rounding.
+        varies = np.abs(left).max(axis=0) > 1e-6 * np.abs(both).max(axis=0)
+        return np.array([pearson_r(*left.T) if varies.all() else 0.0])
+
+    values, least = (
+        pseudo_values(partial_r, groups_of(statistic.unit_of_row[rows])),
+        least_p(statistic),
+    )
+    p = max(np.nan_to_num(p_above(values[:, 0], 0, brain.variance_ratio), nan=1), least)
+    method = "t test of the partial correlation across people"
+    method += ", with Nadeau and Bengio's variance" if brain.variance_ratio > 1 else ""
+    return Test(float(values.mean()), {T_TEST: p}, method, least_p=least)
 
 
 def _as_conditions(cells: pd.Series, statistic: Statistic) -> tuple[Array, Array]:
