@@ -10,8 +10,10 @@ import pandas as pd
 
 from bids_painpredict.errors import UsageError
 from bids_painpredict.evaluation.estimates import mean_estimate
+from bids_painpredict.evaluation.inference import UNITS
 from bids_painpredict.evaluation.maps.correction import ALPHA, TestedMap
 from bids_painpredict.evaluation.maps.ranking import RegionRanking, rank_regions
+from bids_painpredict.evaluation.maps.stability import MAX_UNITS_TO_FLIP
 from bids_painpredict.evaluation.maps.voxelwise import (
     MAX_VOXELS_PER_SPHERE,
     VoxelSamples,
@@ -20,6 +22,7 @@ from bids_painpredict.evaluation.maps.voxelwise import (
     sphere_size,
 )
 from bids_painpredict.evaluation.maps.weights import weight_maps
+from bids_painpredict.evaluation.nulls import FLIP, SWAP
 from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.models.features.feature_set import too_many_values, without_shared_voxels
@@ -49,9 +52,8 @@ T_TEXTS = {
 }
 METHODS = {
     "weights": "Weights and their activation patterns (Haufe et al., 2014) were averaged over the "
-    "folds. {slopes} A weight or pattern was called stable where it had the sign of that slope in "
-    "every fold, the slope passed a false discovery rate of 5% (Benjamini and Hochberg, 1995), and "
-    "the model's own p-value was at most 0.05.{swaps}",
+    "folds. They were called stable where the model's own p-value was at most 0.05, and in every "
+    "fold they had the sign of a significant slope of the signal on the target. {slopes}",
     "regions": "Regions were ranked by the rise in held-out squared error when ridge regression "
     "was refitted without each, and each was scored alone. A small sufficient set was chosen "
     "greedily inside each fold.",
@@ -60,13 +62,15 @@ METHODS = {
     "sphere with a better score.",
     "glm": "Each voxel was also correlated with the target within each person.",
 }
-SLOPES_WITHIN = (
-    "Each signal's slope on the target was estimated within each {unit}, and tested by a "
-    "one-sample t test (Holmes and Friston, 1998)."
+SLOPES_FLIPPED = (
+    "Slopes were tested over {units} by {nulls} permutations, with a family-wise error of 5% "
+    "(Holmes et al., 1996)."
 )
-SLOPES_BETWEEN = "Each signal's slope on the target was tested by regression over {unit} means."
-SLOPES_OF_ONE = "Each signal's slope on the target was tested by a t test over the {unit}s."
-SWAPS = " The slope also had to pass a family-wise test against curves swapped between people."
+SLOPES_T = (
+    "Slopes were tested over {units} by a t test (Holmes and Friston, 1998), at a false discovery "
+    "rate of 5% (Benjamini and Hochberg, 1995)."
+)
+SWAPS = " They also had to pass a family-wise test against curves swapped between people."
 REFITTED = (
     "Ridge regression on one region or sphere was refitted under each permutation of the targets, "
     "and tested by the held-out covariance of prediction and target (after Allefeld and Haynes, "
@@ -86,8 +90,8 @@ SelectedShare = Annotated[float, about("The share of folds that chose the region
 Stable = Annotated[
     bool,
     about(
-        "True if it has the sign of pattern_t in every fold, that t passes a false discovery rate "
-        "of 5%, and the model beats its nulls."
+        "True if it has the sign of pattern_t in every fold, the slope passes its corrected test "
+        "at 5%, and the model beats its nulls."
     ),
 ]
 
@@ -228,18 +232,21 @@ class Maps(Question):
     def methods(self, saved: SavedAnalysis) -> dict[str, list[str]]:
         record = saved.record
         asked = record.analysis.maps if saved.rows and not saved.external else ()
-        is_group = len(record.participants) > 1 and not record.across_people
-        slopes = SLOPES_BETWEEN if record.across_people else SLOPES_WITHIN
-        words = {
-            "radius": record.analysis.searchlight_radius,
-            "slopes": (slopes if len(record.participants) > 1 else SLOPES_OF_ONE).format(
-                unit=record.unit
-            ),
-            "swaps": SWAPS if is_group and record.design.samples_between_stimuli else "",
-        }
+        words = {"radius": record.analysis.searchlight_radius, "slopes": _slope_test(saved)}
         sentences = [METHODS[name].format(**words) for name in METHODS if name in asked]
         sentences += [REFITTED] if {"regions", "searchlight"} & set(asked) else []
         return {"maps": [*sentences, FAMILY_WISE if set(asked) - {"weights"} else ""]}
+
+
+def _slope_test(saved: SavedAnalysis) -> str:
+    record = saved.record
+    is_shared = len(record.participants) > 1 and not record.across_people
+    swaps, units = is_shared and record.design.samples_between_stimuli, UNITS[record.unit]
+    count = len(record.participants) if record.unit != "family" else record.fold_count
+    if is_shared and not saved.personal and count <= MAX_UNITS_TO_FLIP:
+        nulls = f"{FLIP} and {SWAP}" if swaps else FLIP
+        return SLOPES_FLIPPED.format(units=units, nulls=nulls)
+    return SLOPES_T.format(units=units) + (SWAPS if swaps else "")
 
 
 def _name_classes(answer: Answer, names: Sequence[str]) -> None:

@@ -42,8 +42,8 @@ from bids_painpredict.report.words import (
 
 MAX_WEIGHT_MAPS, MAX_PEAKS = 2, 150
 STABLE = (
-    "A value is stable where the signal follows the target over people, at a false discovery rate "
-    "of 5%, and every fold's model agrees with it in sign."
+    "A value is stable where the signal follows the target over people, at 5% after correction "
+    "for all signals, and every fold's model agrees with it in sign."
 )
 SOLID = "Voxels in solid colour pass the test; faint ones do not, and may be noise."
 USUAL_BARS, MAX_BARS, MAX_ROWS = 15, 150, 500

@@ -118,6 +118,17 @@ def test_a_shared_time_course_is_not_stable_though_its_t_is_large():
     assert not tested.stable(-np.ones((8, 2, 1))).any()
 
 
+def test_few_people_get_sign_flips_which_find_what_a_t_test_cannot():
+    study, rng = study_of(COARSE, people=7), np.random.default_rng(0)
+    y = centre_within(study.ratings, groups_of(study.person_of_row))
+    x = rng.normal(size=(len(y), 2000))
+    x[:, 0] += np.array([1, 1, 1, 1, 2, 2, 3])[study.person_of_row] * y / y.std()
+    tested = slope_test(statistic_of(study), x)
+    p_values = 2 * stats.t.sf(np.abs(tested.t[:, 0]), 6)
+    assert stats.false_discovery_control(p_values)[0] > ALPHA
+    assert np.flatnonzero(tested.stable(np.sign(tested.t)[None])).tolist() == [0]
+
+
 @pytest.mark.parametrize(
     ("contrasts", "filters", "positive"),
     [

@@ -104,6 +104,12 @@ def weight_maps(scores: Scores, execution: Execution) -> WeightMaps:
             voxels = Voxels(everywhere, design.sampling(first.sampling.window, Voxels.signals))
             runs = _responses(voxels, study, np.arange(len(statistic.targets)), remember=False)
             by_voxel = _stability(painted, test.run(runs), scores)
+            if test.flips_signs:
+                # Flips that select nothing anew cannot test a cluster, so its voxels speak for it.
+                holds = np.zeros_like(by_signal.stable)
+                kinds, places, components = np.nonzero(by_voxel.stable)
+                holds[kinds, np.asarray(first.signal_of_voxel(atlas))[places], components] = True
+                by_signal = replace(by_signal, stable=holds)
         else:
             by_voxel = Stability(*(_on_voxels(first, a, atlas) for a in vars(by_signal).values()))
     names = first.signal_names(atlas)
