@@ -10,6 +10,7 @@ import pandas as pd
 
 from bids_painpredict.errors import UsageError
 from bids_painpredict.evaluation.estimates import mean_estimate
+from bids_painpredict.evaluation.folds import FAMILY
 from bids_painpredict.evaluation.inference import UNITS
 from bids_painpredict.evaluation.maps.correction import ALPHA, TestedMap
 from bids_painpredict.evaluation.maps.ranking import RegionRanking, rank_regions
@@ -242,7 +243,7 @@ def _slope_test(saved: SavedAnalysis) -> str:
     record = saved.record
     is_shared = len(record.participants) > 1 and not record.across_people
     swaps, units = is_shared and record.design.samples_between_stimuli, UNITS[record.unit]
-    count = len(record.participants) if record.unit != "family" else record.fold_count
+    count = record.fold_count if record.folds == FAMILY else len(record.participants)
     if is_shared and not saved.personal and count <= MAX_UNITS_TO_FLIP:
         nulls = f"{FLIP} and {SWAP}" if swaps else FLIP
         return SLOPES_FLIPPED.format(units=units, nulls=nulls)
