@@ -14,7 +14,7 @@ from bids_painpredict.evaluation.folds import Fold, make_folds
 from bids_painpredict.machines.tuning import Tuning
 from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.memo import Memo
-from bids_painpredict.models.model import Model
+from bids_painpredict.models.model import BrainModel, Model
 from bids_painpredict.parallel import run_jobs
 from bids_painpredict.settings import Execution
 from bids_painpredict.study import Array, Study, fingerprint, groups_of
@@ -35,6 +35,7 @@ class FoldResult:
     window: Window | None = None  # of trials
     steps: Sequence[str] = ()  # those that ran
     pattern: Array | None = None  # the test rows' responses along the training data's pain pattern
+    whole_pattern: Array | None = None  # the same for every row, where people are held out
     is_blind: bool = False
 
 
@@ -252,6 +253,14 @@ def _validate_fold(shared: tuple[Study, Sequence[Learner], Array], fold: Fold) -
     return results
 
 
+def _whole_pattern(model: BrainModel, study: Study, fold: Fold) -> Array | None:
+    """Person by person, so that a cohort's features are never held at once."""
+    if model.pattern is None or fold.personal or not len(fold.train):
+        return None
+    parts = (model.pattern_responses(study, rows) for rows in groups_of(study.person_of_row))
+    return np.concatenate([part for part in parts if part is not None])
+
+
 def _fold_result(model: Model, study: Study, fold: Fold) -> FoldResult:
     test = held_out(model, study, fold)[:, 0]
     train = model.decide(study, fold.train)[:, 0] if len(fold.train) else test[:0]
@@ -265,6 +274,7 @@ def _fold_result(model: Model, study: Study, fold: Fold) -> FoldResult:
         tuning=brain.tuning,
         steps=brain.steps_run,
         pattern=brain.pattern_responses(study, fold.test),
+        whole_pattern=_whole_pattern(brain, study, fold) if brain is model else None,
         is_blind=brain.is_blind,
         approximations=brain.approximations,
         signs=brain.extractor.selected_signs,

@@ -37,6 +37,8 @@ class Values:
     circular: bool = False
     note: str | None = None
     pattern: Array | None = None  # each row's response along the training people's pain pattern
+    # For each fold, the other rows' responses along its pattern. Its own rows are NaN.
+    fold_patterns: Sequence[Array] = ()
     is_blind: bool = True  # False if their model may have learnt the compared conditions
     fold_of_row: Array | None = None  # where whole sites or studies are held out
     # The same with each unit deleted in turn, and every model refitted. Its rows are NaN.

@@ -189,6 +189,9 @@ def _inference(saved: SavedAnalysis, rows: list[ContrastRow]) -> Iterator[str]:
             "differed in that direction (one-sided) along the training data's activation pattern "
             "(Haufe et al., 2014)."
         )
+    corrected = [row for row in rows if row.ci_method == CORRECTED and not saved.personal]
+    if any(np.isfinite(row.pattern_p_value) for row in corrected):
+        yield "Without refits, that test's variance was at least a delete-one-fold jackknife's."
     if any(np.isfinite(row.points) for row in rows if row.features != RATING):
         yield (
             "To express it in rating points, it was divided by the measure's slope on the ratings "

@@ -225,8 +225,23 @@ def _pattern_p_value(comparison: Comparison, measured: Values, difference: float
     ]
     along = replace(measured, values=measured.pattern, replicates=replicates)
     effect = effect_of(along, comparison.effect)
+    if len(measured.fold_patterns) > 1:
+        # The folds' patterns share most of their error, which a large side effect magnifies, and
+        # which Nadeau and Bengio's ratio does not know of. Deleting each fold in turn shows it.
+        replicates = [replace(along, values=each) for each in measured.fold_patterns]
+        by_folds = effect_of(replace(along, replicates=replicates), comparison.effect)
+        effect = _widened(effect, by_folds.error() ** 2, len(replicates) - 1)
     half = effect.p_value() / 2
     return half if effect.values[DIFFERENCE] * difference > 0 else 1 - half
+
+
+def _widened(effect: Effect, variance: float, dof: int) -> Effect:
+    """The difference with that variance if it is larger, and Satterthwaite's degrees of freedom."""
+    least = effect.error() ** 2
+    if not variance > least:
+        return effect
+    combined = variance**2 / (least**2 / effect.dof + (variance - least) ** 2 / dof)
+    return Effect(effect.values[:1], np.array([[variance]]), min(combined, effect.dof))
 
 
 def _in_other_units(contrast: Contrast, measured: Values, effect: Effect) -> dict[str, Any]:

@@ -130,7 +130,13 @@ def predicted_values(scores: Scores, contrast: Contrast | None, study: Study) ->
         fold_of_row=on_rows(_sites(validation)) if _holds_out_sites(validation) else None,
     )
     replicates = [replace(measured, **held_out(each)) for each in validation.replicates.values()]
-    return replace(measured, replicates=replicates)
+    fold_patterns = []
+    for fold, result in zip(validation.folds, validation.results, strict=True):
+        if result.whole_pattern is not None and not replicates:
+            responses = result.whole_pattern.copy()
+            responses[fold.test] = np.nan
+            fold_patterns.append(on_rows(responses))
+    return replace(measured, replicates=replicates, fold_patterns=fold_patterns)
 
 
 def _holds_out_sites(validation: Validation) -> bool:

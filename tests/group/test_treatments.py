@@ -223,6 +223,21 @@ def test_only_a_change_along_the_pain_pattern_is_called_less_pain(study):
     )
 
 
+def test_the_error_that_the_folds_patterns_share_counts(study):
+    """Held-out differences that agree prove little if the pattern moves with one person."""
+    contrast = read_contrast(Columns(study, Target(), None), "sedative=1,0", Analysis())
+    rng, people, treated = np.random.default_rng(0), study.person_of_row, contrast.sides > 0
+    values, gains = treated + rng.normal(0, 0.01, len(people)), rng.normal(1, 0.3, 16)
+    folds = [np.where(people == k, np.nan, gain * treated) for k, gain in enumerate(gains)]
+    measured = Values("regions", "ridge", values, pattern=values)
+    alone, shared = (
+        compare(study, contrast, replace(measured, fold_patterns=each))[0].pattern_p_value
+        for each in ((), folds)
+    )
+    assert alone < 1e-6
+    assert shared == pytest.approx(stats.t.sf(1 / (gains.std() * np.sqrt(15)), 15), rel=0.01)
+
+
 def test_what_does_not_train_is_still_predicted(study):
     study = Study(study.runs[:20])
     treated = study.samples["analgesic"].to_numpy() == 1
