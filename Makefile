@@ -11,7 +11,7 @@ SIF ?= build/bids_painpredict.sif
 BUILDAH := BUILDAH_ISOLATION=chroot STORAGE_DRIVER=vfs
 
 .PHONY: help demo test lint docs bench calibration lock generated image
-.PHONY: test-browser test-container test-slurm test-install
+.PHONY: test-studies test-browser test-container test-slurm test-install
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s%s\n", $$1, $$2}' Makefile
@@ -21,6 +21,9 @@ demo: $(VENV)/.runtime ## Simulate a study and analyse it, in ./demo
 
 test: $(VENV)/.dev ## Run the tests that need only Python
 	$(PYTEST) -n 2
+
+test-studies: $(VENV)/.dev ## Follow the manual's walk-throughs, and analyse the real studies
+	$(PYTEST) -n 2 -m studies
 
 test-browser: $(VENV)/.dev ## Open the reports in Chromium
 	$(PYTEST) -m browser
@@ -49,6 +52,9 @@ bench: $(VENV)/.dev ## Time every feature
 
 calibration: $(VENV)/.dev ## Count false positives and coverage in thousands of simulated studies
 	$(BIN)/python -m benchmarks.run calibration
+	$(BIN)/python -m benchmarks.treatment_calibration
+	$(BIN)/python -m benchmarks.mediation_calibration
+	$(BIN)/python -m benchmarks.map_calibration
 
 generated: $(VENV)/.runtime ## Rewrite boutiques.json and docs/options.md from the parser
 	$(BIN)/python -m scripts.describe_options

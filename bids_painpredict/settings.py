@@ -194,7 +194,8 @@ class Analysis(Options):
         (), "the features among the columns of --measures; * matches any text", "PATTERN")
     trial_window: tuple[float, float] | None = _signals(
         None, "seconds from the stimulus's onset; without it, from 2 s until 2 s after the "
-        "training people's usual rating onset at the latest", ("START", "END"), low=-60, high=600)
+        "training people's usual rating onset at the latest, or single-trial betas where "
+        "responses overlap", ("START", "END"), low=-60, high=600)
     folds: str = _validation(
         "auto", "what is held out: person; session or run, within each person; study; a column of "
         "participants.tsv, such as site or family; or a number of groups of people. auto is "
@@ -218,8 +219,8 @@ class Analysis(Options):
     stimulus_column: str | None = _validation(
         None, "the events column of stimulus intensity, for its baseline", "NAME")
     signature: tuple[Path, ...] = _validation(
-        (), "weight maps whose responses are wanted, with or without ratings; give them at both "
-        "levels", "MAP")
+        (), "weight maps whose responses are wanted, with or without ratings: files, FILE,N for "
+        "one volume, or pain for the bundled map; give them at both levels", "MAP")
     n_permutations: int | None = _validation(
         None, "refit every model this often under each null, or 0 for none; without it, the first "
         "model is refitted up to 999 times", "N", low=0, high=100_000)

@@ -42,6 +42,7 @@ def follow(page, folder):
     return printed
 
 
+@pytest.mark.studies
 def test_predicting_comparing_and_applying_a_signature(tmp_path):
     """The third page uses the studies of the first two."""
     printed = follow("predict.md", tmp_path)
@@ -66,6 +67,7 @@ def test_predicting_comparing_and_applying_a_signature(tmp_path):
     )
 
 
+@pytest.mark.studies
 def test_following_one_patient(tmp_path, capsys):
     follow("patient.md", tmp_path)
     model = table(tmp_path / "course", "summary", features="connectivity")

@@ -54,6 +54,7 @@ def test_the_descriptors_limits_hold_on_the_command_line_and_in_python():
             make_settings(Path(), Path(), {entry["id"]: values if "list" in entry else values[0]})
 
 
+@pytest.mark.studies
 def test_a_launch_gives_the_same_results(study, serial, tmp_path):
     inputs = {"bids_dir": study, "atlas_file": atlas_of(study), "no_report": True, "nprocs": 1}
     inputs |= {"output_dir": "my results", "participant_label": ["01", "02", "sub-03", "04"]}

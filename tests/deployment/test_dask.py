@@ -15,8 +15,8 @@ from bids_painpredict.evaluation import permutation
 from bids_painpredict.outputs.results import Checkpoint
 from tests.deployment.support import tables
 
-# The observed score, and five pairs of draws under each of two nulls: enough to start processes.
-JOBS = 11
+# Under each of two nulls, the clusters have three pairs of permutations, and the regions one batch.
+SAVES = [*range(1, 7), 1, 2]
 
 
 class Cluster:
@@ -69,8 +69,10 @@ def cluster(tmp_path_factory):
 def group(study):
     def group(output, *options):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(permutation, "MOST_PER_JOB", 2)
-            return main([study, output, "group", "--n-permutations=10", "--no-report", *options])
+            patch.setattr(permutation, "MAX_SEPARATE", 2)
+            patch.setattr(permutation, "MAX_REFITS_IN_THREADS", 0)
+            refits = "--features", "clusters", "regions", "--n-permutations=6"
+            return main([study, output, "group", *refits, "--no-report", *options])
 
     return group
 
@@ -114,7 +116,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(group, output, expected, 
     assert group(output, "--nprocs=1") == 130
     assert not list(output.glob("group/*_summary.tsv"))
     assert group(output, "--nprocs=1") == 0
-    assert saves == list(range(1, JOBS + 1))
+    assert saves == SAVES
     assert tables(output) == expected
 
 
@@ -127,7 +129,7 @@ def test_a_cluster_gives_the_same_results(group, output, expected, cluster):
     cluster.client.get_task_stream()  # the scheduler records from the first request on
     assert group(output, cluster.option) == 0
     assert tables(output) == expected
-    assert len(cluster.client.get_task_stream()) > JOBS
+    assert len(cluster.client.get_task_stream()) > len(SAVES)
 
 
 def test_a_cluster_gives_the_same_maps(study, output, cluster):

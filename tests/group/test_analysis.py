@@ -170,6 +170,7 @@ def test_threads_never_read_array_headers_at_once(continuous, monkeypatch):
     assert counts == [1] * 7
 
 
+@pytest.mark.studies
 def test_real_heat_pain(public_data, tmp_path):
     options = ["--stimulus-events", "temperature", "--stimulus-column", "temperature"]
     for level in ("participant", "group"):

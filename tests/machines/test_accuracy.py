@@ -28,6 +28,6 @@ def test_haxbys_objects_are_told_apart(public_data, tmp_path, events, machines, 
     options += "--stimulus-events", events, "--folds", "run", "--machine", *machines
     assert run(bids, tmp_path, "participant", *options) == 0
     assert run(bids, tmp_path, "group", *options) == 0
-    accuracy = table(tmp_path, "summary", kind="model")["balanced_accuracy"]
+    accuracy = table(tmp_path, "summary", features="multiscale")["balanced_accuracy"]
     assert len(accuracy) == 2
     assert accuracy.min() >= least

@@ -13,6 +13,7 @@ from bids_painpredict.machines.registry import MACHINES, load_machine
 from bids_painpredict.models.baselines.baseline import StimulusAlone
 from bids_painpredict.models.baselines.clock import ClockAlone
 from bids_painpredict.models.baselines.combined import Combined
+from bids_painpredict.models.baselines.covariates import SiteAlone
 from bids_painpredict.models.baselines.registry import BASELINES
 from bids_painpredict.models.features.registry import FEATURE_SETS
 from bids_painpredict.models.memo import Memo
@@ -72,7 +73,13 @@ def test_every_machine(name):
 @pytest.mark.parametrize(
     "recipe",
     [
-        *(kind(analysis=HEAT, kind=target_kind(n)) for kind in BASELINES.values() for n in (0, 2)),
+        *(
+            kind(analysis=HEAT, kind=target_kind(n))
+            for kind in BASELINES.values()
+            if not kind.is_optional
+            for n in (0, 2)
+        ),
+        SiteAlone(columns=ODD_ROWS[:, None] * 1.0, all_columns=ODD_ROWS[:, None] * 1.0),
         Combined.of(StimulusAlone(analysis=HEAT), Recipe("regions")),
         Recipe("regions", analysis=Analysis(keep_features=5)),
         Recipe("clusters", analysis=Analysis(folds="run")),

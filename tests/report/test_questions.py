@@ -130,7 +130,7 @@ def test_every_table_reads_as_its_record(drug_report, main_report):
     for report in drug_report, main_report:
         saved = SavedAnalysis(Results(report.path.parents[1], "pain", "main"))
         paths = [path for path in saved.results.files() if path.suffix == ".tsv"]
-        assert len(paths) >= 7
+        assert len(paths) >= 6  # these analyses refit nothing, so they have no nulls.tsv
         for name in (path.stem.rpartition("_")[2] for path in paths):
             assert len(saved.read(RECORDS[name])) == len(saved.table(name)) > 0
 
