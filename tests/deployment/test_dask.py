@@ -99,7 +99,7 @@ def after_jobs(monkeypatch, expected):
         def save_and_act(checkpoint, finished):
             save(checkpoint, finished)
             saves.append(len(finished))
-            if len(finished) == count:
+            if len(saves) == count:
                 action()
 
         monkeypatch.setattr(Checkpoint, "save", save_and_act)
