@@ -12,7 +12,7 @@ from benchmarks.common import correlations, heading, row
 from bids_painpredict import Recipe, cross_validate
 from bids_painpredict.simulation import Scenario, simulate_study
 
-FEATURES = ("clusters", "regions", "voxels")
+FEATURES = ("multiscale", "clusters", "regions", "voxels")
 REALISTIC = Scenario(
     people=12,
     voxel_mm=6.0,
