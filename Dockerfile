@@ -29,7 +29,7 @@ RUN /opt/venv/bin/pip install --no-cache-dir --no-deps /src \
 
 LABEL org.opencontainers.image.title="bids_painpredict" \
       org.opencontainers.image.description="A BIDS App that predicts pain ratings from fMRI" \
-      org.opencontainers.image.licenses="Apache-2.0 AND BSD-3-Clause AND CC-BY-SA-4.0 AND LicenseRef-ICBM152 AND BSD-3-Clause"
+      org.opencontainers.image.licenses="Apache-2.0 AND CC-BY-SA-4.0 AND LicenseRef-ICBM152 AND BSD-3-Clause"
 ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin LANG=C.UTF-8
 # Matplotlib needs a scratch folder, even under docker run --read-only.
 VOLUME /tmp
