@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from bids_painpredict.designs.registry import design_of
 from bids_painpredict.errors import UsageError
@@ -76,12 +77,8 @@ def _on_scored_rows(table: pd.DataFrame, whole: Study, scored: Study) -> pd.Data
     names = [run.name for run in scored.runs]
     if not design_of(scored).one_target_per_person:
         return table[np.isin(owners, names)].reset_index(drop=True)
-    how = {name: "mean" if _is_numeric(table[name]) else "first" for name in table}
+    how = {name: "mean" if is_numeric_dtype(table[name]) else "first" for name in table}
     return table.groupby(owners).agg(how).reindex(names).reset_index(drop=True) if how else table
-
-
-def _is_numeric(cells: pd.Series) -> bool:
-    return pd.api.types.is_numeric_dtype(cells)
 
 
 def _refuse_target(cells: pd.Series, columns: Columns, statistic: Statistic) -> None:
@@ -96,7 +93,7 @@ def _refuse_target(cells: pd.Series, columns: Columns, statistic: Statistic) -> 
         kind, targets = statistic.kind, statistic.targets
         if target.rating_threshold is not None:
             kind, targets = Numbers(), statistic.study.ratings
-        if kind.classifies or _is_numeric(cells):
+        if kind.classifies or is_numeric_dtype(cells):
             is_target = kind.is_copy(values, targets[known])
     if is_target:
         raise UsageError(
@@ -107,7 +104,7 @@ def _refuse_target(cells: pd.Series, columns: Columns, statistic: Statistic) -> 
 
 def _can_be_learnt(cells: pd.Series, statistic: Statistic) -> bool:
     """A site that is itself held out would get only the other sites' mean target."""
-    return _is_numeric(cells) or any(
+    return is_numeric_dtype(cells) or any(
         cells.iloc[fold.test].isin(cells.iloc[fold.train].dropna().unique()).any()
         for fold in statistic.folds
     )
@@ -115,6 +112,6 @@ def _can_be_learnt(cells: pd.Series, statistic: Statistic) -> bool:
 
 def _as_numbers(cells: pd.Series) -> Array:
     """(rows, columns): numbers in units of their deviation, or an indicator for each label."""
-    if _is_numeric(cells):
+    if is_numeric_dtype(cells):
         return (cells / cells.std()).to_numpy(float)[:, None]
     return np.where(cells.isna().to_numpy()[:, None], np.nan, pd.get_dummies(cells, dtype=float))
