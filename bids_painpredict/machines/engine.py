@@ -18,6 +18,9 @@ from bids_painpredict.study import Array
 
 Folds = Sequence[tuple[int, ...]]
 MAX_SOLVED_TARGETS = 100
+# An eigendecomposition serves all targets, and costs as much as Lanczos on one for this many rows,
+# or features.
+ROWS_PER_TARGET, FEATURES_PER_TARGET = 4, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +48,7 @@ class Mixing:
 
 def as_mixtures(y: Array) -> tuple[Array, Mixing | None]:
     """A basis (rows, solved) of y (rows, targets) with its mixing, or y and None at high rank."""
-    max_rank = min(y.shape[1] // 2, MAX_SOLVED_TARGETS)
+    max_rank = min(y.shape[1] // 2, len(y) // ROWS_PER_TARGET, MAX_SOLVED_TARGETS)
     if max_rank < 2:
         return y, None
     sketch = (y @ _random_directions(y.shape[1], max_rank + 1, y.dtype)).astype(float)
@@ -91,6 +94,25 @@ class Path:
         return self.mixing.sums(f.sum(axis=2), f @ y, f @ f.mT)
 
 
+@dataclass(frozen=True)
+class EigenPath:
+    """As `Path`, where all targets share one basis, in which each candidate is diagonal."""
+
+    basis: Array  # (eigenvalues, size)
+    gains: Array  # (candidates, eigenvalues)
+    coordinates: Array  # (eigenvalues, targets)
+
+    def averaged(self, weights: Array) -> Array:
+        gains = weights[:, : len(self.gains)].astype(self.gains.dtype) @ self.gains
+        return np.asarray(self.basis.T @ (gains.T * self.coordinates))
+
+    def sums(self, y: Array) -> Array:
+        f = (self.basis.T * self.gains[:, None]) @ self.coordinates
+        return np.array(
+            [f.sum(axis=1), np.einsum("crt,rt->ct", f, y), np.einsum("crt,crt->ct", f, f)], float
+        ).mT
+
+
 def _sums(loadings: Array, totals: Array, products: Array, grams: Array) -> Array:
     """The sums of f, f y and f^2 as (..., 3, targets, candidates), from those of the predictions
     that the basis vectors make, and the loadings (..., targets, candidates, steps)."""
@@ -102,8 +124,8 @@ def _sums(loadings: Array, totals: Array, products: Array, grams: Array) -> Arra
 class Solution:
     """One kernel's model of the training rows, and those of the inner folds."""
 
-    model: Path  # of coefficients on the training rows, or of weights on the features
-    inner: Sequence[Path]  # of each inner fold's held-out predictions, or of its weights
+    model: Path | EigenPath | None  # of coefficients on the training rows, or of features' weights
+    inner: Sequence[Path | EigenPath]  # of each inner fold's held-out predictions, or its weights
     sums: Array  # of the held-out f, f y and f^2: (inner folds, 3, targets, candidates)
     # (inner folds, targets, candidates): how far a held-out f could move if the solve went on.
     error_bounds: Array | None = None
@@ -120,6 +142,7 @@ def solve_dual(
     *,
     outer: Folds = ((),),
     with_bounds: bool = False,
+    with_models: bool = True,
 ) -> list[Solution]:
     """Solve for coefficients on the rows, given their whole kernel matrix and y (rows, targets).
 
@@ -130,7 +153,7 @@ def solve_dual(
     # Holding out a and then b trains the same model as holding out b and then a.
     inner = [{b: frozenset([*fold, b]) for b in every if b not in fold} for fold in outer]
     distinct = dict.fromkeys(fold for by_block in inner for fold in by_block.values())
-    folds = [*distinct, *map(frozenset, outer)]
+    folds = [*distinct, *map(frozenset, outer if with_models else ())]
     trains = np.array([[block not in fold for block in every] for fold in folds])
     masks = np.repeat(trains, block_sizes(blocks), axis=1)
     shares = np.repeat(masks / masks.sum(axis=1, keepdims=True), targets, axis=0).astype(y.dtype)
@@ -165,11 +188,34 @@ def solve_dual(
         keys = [(folds.index(fold), block) for block, fold in by_block.items()]
         paths = [Path(np.stack(predicted[key], axis=1), loadings[key[0]], mixing) for key in keys]
         sums = [path.sums(y[blocks[block]]) for path, block in zip(paths, by_block, strict=True)]
-        basis = krylov.basis[final * targets : (final + 1) * targets].compress(masks[final], axis=2)
         inner_bounds = None if bounds is None else bounds[[fold for fold, _ in keys]]
-        model = Path(basis, loadings[final], mixing)
+        model = None
+        if with_models:
+            basis = krylov.basis[final * targets : (final + 1) * targets]
+            model = Path(basis.compress(masks[final], axis=2), loadings[final], mixing)
         solutions.append(Solution(model, paths, np.array(sums, float), inner_bounds))
     return solutions
+
+
+def solve_by_eigenvectors(
+    kernel: Array, y: Array, blocks: Sequence[slice], spectral: Filter, centre: bool = False
+) -> Solution:
+    """As `solve_dual`, for many targets on few rows: each fold's kernel is decomposed once."""
+    paths, rows = [], np.arange(len(y))
+    for held_out in [*blocks, None]:
+        train = rows if held_out is None else np.delete(rows, held_out)
+        matrix, targets = kernel[train] / len(train), y[train]
+        if centre:
+            matrix -= matrix.mean(axis=0)
+            matrix -= matrix[:, train].mean(axis=1, keepdims=True)
+            targets -= targets.mean(axis=0)
+        eigenvalues, vectors = np.linalg.eigh(matrix[:, train])
+        gains = spectral.response(np.clip(eigenvalues, 0, 1, dtype=float)).astype(y.dtype)
+        basis = vectors.T / len(y) if held_out is None else vectors.T @ matrix[:, held_out]
+        paths.append(EigenPath(basis, gains, vectors.T @ targets))
+    *inner, model = paths
+    sums = [path.sums(y[block]) for path, block in zip(inner, blocks, strict=True)]
+    return Solution(model, inner, np.array(sums))
 
 
 def _product(kernel: Array, blocks: Sequence[slice], trains: Array) -> Callable[[Array], Array]:
@@ -206,11 +252,6 @@ def block_sizes(blocks: Sequence[slice]) -> Array:
 def _padded(columns: int) -> int:
     """The next multiple of four: BLAS works on four rows at a time, and is slow on the rest."""
     return 4 * math.ceil(columns / 4)
-
-
-# An eigendecomposition serves all targets, and costs as much as Lanczos on one for this many
-# features.
-FEATURES_PER_TARGET = 8
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,33 @@ from bids_painpredict.study import Array
 
 RIDGE_PENALTIES = np.logspace(1, -5, 25)
 COUNTS_PER_DOUBLING = 8
-TABLE_POINTS_PER_STEP = 64
+TABLE_POINTS, MAX_TABLE_CANDIDATES = 2048, 1000
+COARSE_GRID = slice(None, None, 3)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A polynomial filter's response, interpolated to a few parts in 100,000.
+
+    Its ripples are evenly spaced in arcsin(sqrt(theta)), and for nu >= 1 they soon die away. So the
+    points are evenly spaced in that angle at first, and then in its logarithm.
+    """
+
+    gains: Array  # (points + 1, candidates), with the last point twice
+    degree: int
+
+    @classmethod
+    def of(cls, response: Callable[[Array], Array], degree: int) -> "Table":
+        places = np.linspace(0, np.arcsinh(degree * np.pi / 2), TABLE_POINTS)
+        theta = np.sin(np.sinh(np.append(places, places[-1])) / degree) ** 2
+        return cls(np.ascontiguousarray(response(theta).T), degree)
+
+    def __call__(self, theta: Array) -> Array:
+        places = np.arcsinh(self.degree * np.arcsin(np.sqrt(theta)))
+        places *= (TABLE_POINTS - 1) / np.arcsinh(self.degree * np.pi / 2)
+        below = places.astype(int)
+        low, high = self.gains.take(below, axis=0), self.gains.take(below + 1, axis=0)
+        return np.moveaxis(low + (places - below)[..., None] * (high - low), -1, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +54,7 @@ class Filter:
     response: Callable[[Array], Array]
     # A polynomial of degree t - 1 is exact after t Lanczos steps.
     max_steps: int
+    fits_table: bool = False  # whether it is slow to evaluate, and a `Table` would do as well
 
     @cached_property
     def resolutions(self) -> Array:
@@ -44,25 +71,23 @@ class Filter:
         return self.only(slice(place, place + 1))
 
     def only(self, chosen: slice) -> "Filter":
-        values = self.values[chosen]
-        return replace(self, values=values, response=lambda theta: self.response(theta)[chosen])
+        values, response = self.values[chosen], self.response
+        if isinstance(response, Table):
+            table = replace(response, gains=response.gains[:, chosen].copy())
+            return replace(self, values=values, response=table)
+        return replace(self, values=values, response=lambda theta: response(theta)[chosen])
+
+    @cached_property
+    def coarse(self) -> "Filter":
+        """Every third candidate."""
+        return self.only(COARSE_GRID)
 
     @cached_property
     def tabulated(self) -> "Filter":
-        """The same filter, interpolated to a few parts in 10,000. A look-up needs no iterations.
-
-        The ripples of a polynomial filter are evenly spaced in the root of a small eigenvalue.
-        """
-        points = TABLE_POINTS_PER_STEP * self.max_steps
-        table = np.ascontiguousarray(self.response(np.linspace(0, 1, points + 1) ** 2).T)
-        slopes = np.diff(table, axis=0, append=table[-1:])
-
-        def look_up(theta: Array) -> Array:
-            places = np.sqrt(theta) * points
-            below = places.astype(int)
-            return np.moveaxis(table[below] + (places - below)[..., None] * slopes[below], -1, 0)
-
-        return replace(self, response=look_up)
+        """The same filter from a `Table`, where it fits one. A look-up needs no iterations."""
+        if not self.fits_table:
+            return self
+        return replace(self, response=Table.of(self.response, self.max_steps), fits_table=False)
 
 
 @lru_cache
@@ -116,7 +141,8 @@ def _nu_response(nu: float, counts: Sequence[int], averages: bool, theta: Array)
 def nu_filter(nu: float, counts: Sequence[int], averages: bool = False) -> Filter:
     """The nu-method's filter. `counts` are the numbers of iterations, in rising order."""
     response = partial(_nu_response, nu, counts, averages)
-    return Filter("n_iter", np.array(counts), response, counts[-1])
+    fits_table = nu >= 1 and len(counts) <= MAX_TABLE_CANDIDATES
+    return Filter("n_iter", np.array(counts), response, counts[-1], fits_table)
 
 
 def _landweber_response(counts: Array, theta: Array) -> Array:

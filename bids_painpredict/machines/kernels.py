@@ -187,7 +187,7 @@ def nystrom_features(
         yield matrix @ whitening.astype(x.dtype)
 
 
-KERNEL_ENTRIES_PER_BLOCK = 2**22
+KERNEL_ENTRIES_PER_BLOCK, MAX_BLOCK_ROWS = 2**20, 2000
 FEATURE_ENTRIES_PER_BLOCK = 2**18
 
 
@@ -223,7 +223,10 @@ class Predictor:
                 values[start : start + step] += x[start : start + step] @ self.weights
         if self.support is None:
             return values
-        step = max(1, KERNEL_ENTRIES_PER_BLOCK // len(self.support))
+        # A block should stay in the cache, but each one reads the whole support.
+        step = max(
+            KERNEL_ENTRIES_PER_BLOCK // len(self.support), min(x.shape[1], MAX_BLOCK_ROWS), 1
+        )
         for columns, group in groupby(self.expansions, lambda expansion: expansion.columns):
             terms = list(group)
             used = slice(None) if columns is None else list(columns)

@@ -12,6 +12,8 @@ import numpy as np
 
 from bids_painpredict.machines import filters
 from bids_painpredict.machines.engine import (
+    ROWS_PER_TARGET,
+    EigenPath,
     Folds,
     Mixing,
     Moments,
@@ -19,6 +21,7 @@ from bids_painpredict.machines.engine import (
     Solution,
     as_mixtures,
     block_sizes,
+    solve_by_eigenvectors,
     solve_dual,
     solve_primal,
 )
@@ -64,8 +67,7 @@ NEARLY = 0.95  # a kernel is likely to lose once its error must exceed this shar
 NEST_PARTS = 2
 # The grid grows when this share of the model lies on its last few values.
 EDGE_SHARE, EDGE_VALUES = 0.25, 2
-# A coarse grid has every other width, and every third of the filter's values.
-COARSE_WIDTHS, COARSE_GRID = slice(1, None, 2), slice(None, None, 3)
+COARSE_WIDTHS = slice(1, None, 2)
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,9 @@ def make_system(kernels: Sequence[Kernel], x: Array, y: Array, problem: Problem)
         return OnRows(problem, kernels, None, x, y)
     if problem.outer_fold:
         return OnNest(problem, kernels, x, np.empty(0), y)
-    if kernels[0].name == "linear" and x.shape[1] < len(x):
+    # Each inner fold has a matrix of its own on the features, where all share one on the rows.
+    max_features = len(x) if len(x) > MAX_WIDE_ROWS else len(x) / 2
+    if kernels[0].name == "linear" and x.shape[1] < max_features:
         root = kernels[0].gain ** 0.5
         moments = Moments.of([x], y, problem.blocks).scaled(root)
         return OnFeatures(problem, kernels, None, moments, [np.float64(1 / root)], x)
@@ -146,9 +150,14 @@ class OnRows(System):
                 self.base, chosen, y, problem.blocks, [()], spectral, tolerance
             )
             return [solved[kernel][0] for kernel in chosen]
+        matrices, blocks = matrices_from(self.base, chosen), problem.blocks
+        if len(targets) * ROWS_PER_TARGET > len(y):
+            return [
+                solve_by_eigenvectors(m, y, blocks, spectral, problem.centres_folds)
+                for m in matrices
+            ]
         rules = spectral, tolerance, problem.centres_folds, mixing
-        matrices = matrices_from(self.base, chosen)
-        return [solve_dual(matrix, y, problem.blocks, *rules)[0] for matrix in matrices]
+        return [solve_dual(matrix, y, blocks, *rules)[0] for matrix in matrices]
 
 
 class OnNest(OnRows):
@@ -200,9 +209,17 @@ def _solve_until_beaten(
     kernels, solved = _widest_first(kernels), {}
     tolerance, best = tight, np.full(len(outer), np.inf)
     for kernel, matrix in zip(kernels, matrices_from(base, kernels), strict=True):
-        for attempt in dict.fromkeys([tolerance, tight]):
+        for attempt in dict.fromkeys([tolerance, max(tolerance / 4, tight), tight]):
+            # A loose solve stands only if the kernel loses, and then no model of it is needed.
             solved[kernel] = solve_dual(
-                matrix, y, blocks, spectral, attempt, outer=outer, with_bounds=True
+                matrix,
+                y,
+                blocks,
+                spectral,
+                attempt,
+                outer=outer,
+                with_bounds=True,
+                with_models=attempt == tight,
             )
             at_choice, at_end, lower_bound = np.transpose(
                 [*_errors(solved[kernel], y, blocks, outer)]
@@ -292,6 +309,8 @@ class SpectralMachine:
     def _candidates(self, problem: Problem, x: Array) -> tuple[list[Kernel], Sequence[Filter]]:
         """The kernels and the filters to tune over."""
         options, stages = problem.options, self.make_filters(problem.options)
+        if x.dtype == np.float32 and not options.exact:
+            stages = [spectral.tabulated for spectral in stages]
         if problem.is_gram:
             kernels = [Kernel("linear", gain=1 / float(x.diagonal().max() or 1))]
         else:
@@ -299,7 +318,7 @@ class SpectralMachine:
         if options.tunes and problem.is_coarse:
             if len(kernels) > 1 and not options.sigmas:
                 kernels = kernels[COARSE_WIDTHS]
-            return kernels, [stages[0].only(COARSE_GRID)]
+            return kernels, [stages[0].coarse]
         if options.tunes:
             return kernels, stages
         # The penalty is the kernel's mean eigenvalue, which the features alone decide.
@@ -353,7 +372,7 @@ class _Search:
         """Each kernel's coefficients (support, columns x outputs), or None if it has no weight."""
         result: list[Array | None] = [None] * weights.shape[1]
         for kernel in np.flatnonzero(weights.any(axis=(0, 2))).tolist():
-            paths = [solution.model for solution, _, _ in self.solved[kernel]]
+            paths = [solution.model for solution, _, _ in self.solved[kernel] if solution.model]
             result[kernel] = self.system.to_support(kernel, self._averaged(kernel, paths, weights))
         return result
 
@@ -366,7 +385,7 @@ class _Search:
         ]
         return np.vstack(parts).reshape(self.problem.y.shape)
 
-    def _averaged(self, kernel: int, paths: Sequence[Path], weights: Array) -> Array:
+    def _averaged(self, kernel: int, paths: Sequence[Path | EigenPath], weights: Array) -> Array:
         """The averaged vectors (size, columns x outputs). A later path overrides an earlier."""
         outputs, basis = self.problem.y.shape[2], paths[0].basis
         latest = np.zeros((basis.shape[-1], len(weights), outputs), basis.dtype)
@@ -381,9 +400,7 @@ class _Search:
 
 def _nu_filters(options: MachineOptions) -> list[Filter]:
     grids = _iteration_grids(options)
-    literal = [filters.nu_filter(options.nu, grid, options.averages_iterates) for grid in grids]
-    # The first of the default grids serves nearly every fit, so its table soon pays.
-    return literal if options.exact or len(grids) == 1 else [literal[0].tabulated, *literal[1:]]
+    return [filters.nu_filter(options.nu, grid, options.averages_iterates) for grid in grids]
 
 
 def _landweber_filters(options: MachineOptions) -> list[Filter]:

@@ -4,8 +4,13 @@ import numpy as np
 import pytest
 
 from bids_painpredict import leave_one_subject_out
-from bids_painpredict.machines.engine import Moments, solve_dual, solve_primal
-from bids_painpredict.machines.filters import lanczos, nu_filter
+from bids_painpredict.machines.engine import (
+    Moments,
+    solve_by_eigenvectors,
+    solve_dual,
+    solve_primal,
+)
+from bids_painpredict.machines.filters import lanczos, nu_filter, spaced_counts
 from bids_painpredict.machines.spectral import NU_METHOD
 from bids_painpredict.machines.tuning import MachineOptions, Problem
 from tests import literal
@@ -27,6 +32,30 @@ def test_held_out_sums_equal_those_of_the_literal_iterates(form):
     f = literal.nu_path(kernel[train, train], targets[train, 1], 40) @ kernel[train, :5]
     expected = [f.sum(axis=1), f @ targets[:5, 1], (f**2).sum(axis=1)]
     np.testing.assert_allclose(solution.sums[0, :, 1], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("centre", [False, True])
+def test_a_kernels_eigenvectors_give_the_literal_iterates(centre):
+    x, y, _ = literal.episodes(0, people=3, volumes=10, features=40)
+    x /= np.linalg.norm(x, axis=1).max()
+    targets = np.column_stack([np.roll(y, k) for k in range(9)])
+    blocks, last = [slice(0, 5), slice(5, 20), slice(20, 30)], np.eye(40)[[-1] * 9]
+    solution = solve_by_eigenvectors(x @ x.T, targets, blocks, nu_filter(1.0, range(1, 41)), centre)
+    for path, train in ((solution.inner[0], slice(5, 30)), (solution.model, slice(30))):
+        centred, y = x - centre * x[train].mean(axis=0), targets[train, 3]
+        kernel = centred[train] @ centred.T
+        expected = literal.nu_path(kernel[:, train], y - centre * y.mean(), 40)[-1]
+        expected = expected if path is solution.model else expected @ kernel[:, :5]
+        np.testing.assert_allclose(path.averaged(last)[:, 3], expected, rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize(("nu", "iterations"), [(1.0, 200), (1.0, 3200), (3.0, 800)])
+def test_a_filters_table_is_close_to_its_recurrence(nu, iterations):
+    spectral = nu_filter(nu, spaced_counts(iterations))
+    theta = np.append(np.random.default_rng(0).random(500) ** 8, [0, 1])
+    exact, tabulated = spectral.response(theta), spectral.tabulated.response(theta)
+    assert 0 < np.abs((tabulated - exact) * theta).max() < 2e-4
+    np.testing.assert_array_equal(spectral.tabulated.coarse.response(theta), tabulated[::3])
 
 
 def test_residuals_are_those_of_the_shifted_systems():
