@@ -2,17 +2,20 @@
 
 import asyncio
 import logging
+import multiprocessing
 import os
 import pickle
 import pkgutil
+import signal
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from bids_painpredict import __version__
 from bids_painpredict.errors import (
@@ -32,6 +35,9 @@ log = logging.getLogger(__name__)
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+# Threads suit large products. Small fits spend their time in Python, where threads take turns.
+# Forks start at once, where `can_fork`. Other processes take a second or two, and copy all data.
+Pool = Literal["threads", "forks", "processes"]
 
 
 def usable_cpus(requested: int | None = None) -> int:
@@ -64,8 +70,11 @@ def progress(items: Iterable[Job], description: str, total: int | None = None) -
     from tqdm import tqdm
     from tqdm.contrib.logging import logging_redirect_tqdm
 
+    class Bar(tqdm):
+        monitor_interval = 0  # its thread would stay, and rule out forks
+
     with logging_redirect_tqdm([logging.getLogger(__package__)]):
-        yield from tqdm(items, description, total, leave=False, delay=1)
+        yield from Bar(items, description, total, leave=False, delay=1)
 
 
 def _logged_progress(items: Iterable[Job], description: str, total: int | None) -> Iterator[Job]:
@@ -83,44 +92,92 @@ def run_jobs(
     jobs: Sequence[Job],
     execution: Execution,
     description: str,
-    processes: bool = False,
+    pool: Pool = "threads",
 ) -> Iterator[Result]:
-    """Yield `work(shared, job)` in order, from threads, processes or a Dask cluster.
+    """Yield `work(shared, job)` in order, from a local `pool` of workers or a Dask cluster.
 
     Each job gets one BLAS thread, so its result does not depend on how many run beside it.
     """
+    workers = min(usable_cpus(execution.nprocs), len(jobs))
     if execution.dask_scheduler:
         results = _on_cluster(work, shared, jobs, execution.dask_scheduler)
-        yield from progress(results, description, len(jobs))
-        return
-    workers = min(usable_cpus(execution.nprocs), len(jobs))
-    if workers <= 1:
+    elif workers <= 1:
         for job in progress(jobs, description, len(jobs)):
             with limited_threads(1):
                 result = work(shared, job)
             yield result
         return
-    from joblib import Parallel, delayed
-    from joblib.externals.loky.process_executor import TerminatedWorkerError
-
-    backend: dict[str, Any] = {"backend": "threading"}
-    if processes:
-        backend = {"backend": "loky", "initializer": _end_with, "initargs": (os.getpid(),)}
-    pool = Parallel(workers, return_as="generator", batch_size=1, **backend)
+    elif pool == "forks":
+        results = _in_forks(work, shared, jobs, workers)
+    else:
+        results = _with_joblib(work, shared, jobs, workers, pool)
     try:
-        with limited_threads(1):
-            results = pool(delayed(_single_threaded)(work, shared, job) for job in jobs)
-            try:
-                yield from progress(results, description, len(jobs))
-            except BaseException:
-                with warnings.catch_warnings(action="ignore"):  # joblib counts the cancelled jobs
-                    results.close()
-                raise
-    except TerminatedWorkerError as error:
+        with closing(results):
+            yield from progress(results, description, len(jobs))
+    except BrokenExecutor as error:
         raise OutOfMemoryError(
             "A worker process was killed, most likely for want of memory. Ask for more, or give a "
             "lower --nprocs, and run the same command again."
         ) from error
+
+
+def _with_joblib(
+    work: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job], workers: int, pool: Pool
+) -> Generator[Result, None, None]:
+    from joblib import Parallel, delayed
+
+    backend: dict[str, Any] = {"backend": "threading"}
+    if pool == "processes":
+        backend = {"backend": "loky", "initializer": _end_with, "initargs": (os.getpid(),)}
+    parallel = Parallel(workers, return_as="generator", batch_size=1, **backend)
+    with limited_threads(1):
+        results = parallel(delayed(_single_threaded)(work, shared, job) for job in jobs)
+        try:
+            for result in results:  # noqa: UP028  (yield from would close it, with a warning)
+                yield result
+        except BaseException:
+            with warnings.catch_warnings(action="ignore"):  # joblib counts the cancelled jobs
+                results.close()
+            raise
+
+
+def can_fork() -> bool:
+    """Whether a copy of this process would work. Another thread could leave a lock held in it."""
+    may_have_children = not multiprocessing.current_process().daemon
+    return sys.platform == "linux" and threading.active_count() == 1 and may_have_children
+
+
+def _in_forks(
+    work: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job], workers: int
+) -> Generator[Result, None, None]:
+    """Forks inherit the study and all that folds have shared, so only results are sent."""
+    context, others = multiprocessing.get_context("fork"), multiprocessing.active_children()
+    start = os.getpid(), lambda place: work(shared, jobs[place])
+    with limited_threads(1), ProcessPoolExecutor(workers, context, _start_fork, start) as executor:
+        try:
+            futures = [executor.submit(_run_in_fork, place) for place in range(len(jobs))]
+            while futures:
+                yield futures.pop(0).result()
+        except BaseException:
+            for fork in set(multiprocessing.active_children()).difference(others):
+                fork.kill()
+            raise
+
+
+_work_of_fork: list[Callable[[int], Any]] = []  # empty in the parent
+
+
+def _start_fork(parent: int, work: Callable[[int], Any]) -> None:
+    # The parent answers these signals, and ends its forks.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _work_of_fork.append(work)
+    _end_with(parent)
+
+
+def _run_in_fork(place: int) -> Any:
+    return _work_of_fork[-1](place)
 
 
 def _end_with(parent: int) -> None:
@@ -141,7 +198,7 @@ def _single_threaded(work: Callable[[Any, Job], Result], shared: Any, job: Job) 
 
 def _on_cluster(
     work: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job], address: str
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     payload = pickle.dumps((work, shared))
     # As bytes, so that Dask neither looks inside a job nor rebuilds it.
     packed = [pickle.dumps(job) for job in jobs]

@@ -27,7 +27,7 @@ from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.memo import Memo
 from bids_painpredict.models.recipe import BrainLearner
-from bids_painpredict.parallel import run_jobs, usable_cpus
+from bids_painpredict.parallel import Pool, can_fork, run_jobs, usable_cpus
 from bids_painpredict.settings import Execution
 from bids_painpredict.study import Array
 
@@ -37,7 +37,7 @@ UNITS = {"family": "families", "person": "people", "session": "sessions", "run":
 ENOUGH_TO_STOP = 20
 # Permutations that share a fit. The first few show a large p, and the rest then need no fit.
 FIRST_SHARED, MAX_SHARED = 60, 1000
-MAX_SEPARATE = 40  # those of one job, where each needs a fit of its own
+MAX_SEPARATE = 32  # those of one job, where each needs a fit of its own
 MAX_ROWS_PER_JOB = 100_000  # a job holds the features of all of those
 MAX_REFITS_IN_THREADS = 250
 
@@ -137,7 +137,7 @@ def p_of_each_person(scores: Scores, test: Test) -> Array | None:
     if len(statistic.people) == 1:
         return np.array([test.p_value])
     if statistic.personal:
-        tests = (test_without_refits(scores.of_person(rows)) for rows in statistic.people)
+        tests = map(test_without_refits, scores.by_person)
         return np.array([personal.p_value if personal else np.nan for personal in tests])
     # A held-out person's ratings trained nothing, so their own permutations are exact.
     rng, p_values = np.random.default_rng(scores.learner.analysis.random_seed), []
@@ -225,11 +225,12 @@ class PermutationTest:
             jobs = [([fold], targets) for targets in batches.values() for fold in folds]
         else:
             jobs = [(list(folds), targets) for targets in batches.values()]
-        # Starting processes takes a second or two, which only a long test earns back.
-        is_long = not self._shares_fits and count * len(folds) > MAX_REFITS_IN_THREADS
+        pool: Pool = "threads"
+        if not self._shares_fits and count * len(folds) > MAX_REFITS_IN_THREADS:
+            pool = "forks" if learner.survives_fork and can_fork() else "processes"
         shared = self.statistic, learner, self._shares_fits
         results = chain.from_iterable(
-            run_jobs(_refit, shared, jobs, self.execution, description, is_long)
+            run_jobs(_refit, shared, jobs, self.execution, description, pool)
         )
         for key, targets in batches.items():
             decisions = np.full((*targets.shape, learner.kind.outputs), np.nan)
@@ -249,6 +250,8 @@ def _refit(
     shared: tuple[Statistic, BrainLearner, bool], job: tuple[Sequence[Fold], Array]
 ) -> list[FoldResult]:
     (statistic, learner, shares_fits), (folds, targets) = shared, job
-    # What one job's permutations select is of no use to another's.
-    learner = learner if shares_fits else replace(learner, memo=Memo())
-    return [decide_columns(statistic.study, learner, fold, targets) for fold in folds]
+    study = statistic.study
+    if not shares_fits:
+        # What one job's permutations select is of no use to another's.
+        study, learner = study.with_voxels_held(), replace(learner, memo=Memo())
+    return [decide_columns(study, learner, fold, targets) for fold in folds]

@@ -44,8 +44,9 @@ def permutations(statistic: Statistic, name: str, seed: int) -> Iterator[Array]:
     observed = statistic.adjusted(statistic.targets) if name == SHIFT else statistic.targets
     seen, repeats = {hash(canonical(observed[rated]).tobytes())}, 0
     while True:
-        for targets in permute(rng, PERMUTATIONS_AT_ONCE):
-            key = hash(canonical(targets[rated]).tobytes())
+        batch = permute(rng, PERMUTATIONS_AT_ONCE)
+        for targets, known in zip(batch, batch.compress(rated, axis=1), strict=True):
+            key = hash(canonical(known).tobytes())
             repeats = repeats + 1 if key in seen else 0
             if repeats > 10 * len(seen) + 20:
                 return
@@ -113,7 +114,9 @@ def curve_swaps(statistic: Statistic) -> Null:
     def permute(rng: np.random.Generator, count: int) -> Array:
         permuted = np.tile(statistic.targets, (count, 1))
         for person, others in zip(receivers, blocks.permuted_rows(rng, count).T, strict=True):
-            permuted[:, people[person]] = [curve(other, person) for other in others.tolist()]
+            distinct, places = np.unique(others, return_inverse=True)
+            curves = np.array([curve(other, person) for other in distinct.tolist()])
+            permuted[:, people[person]] = curves[places]
         return permuted
 
     return permute

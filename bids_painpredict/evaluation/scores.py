@@ -164,13 +164,12 @@ class Scores:
         )
         return mean_estimate(values, ratio, BOUNDS.get(metric, (0, np.inf)))
 
-    def of_person(self, rows: Array) -> "Scores":
-        """The scores of one person's own models, over their held-out sessions or runs."""
+    @cached_property
+    def by_person(self) -> list["Scores"]:
+        """The scores of each person's own models, over their held-out sessions or runs."""
         if len(self.people) == 1:
-            return self
-        targets = np.full(len(self.statistic.targets), np.nan)
-        targets[rows] = self.statistic.targets[rows]
-        return Scores(replace(self.statistic, targets=targets), self.validation)
+            return [self]
+        return [Scores(statistic, self.validation) for statistic in self.statistic.by_person]
 
     def estimate(self, metric: str) -> Estimate:
         values = self.contributions[metric].to_numpy()

@@ -5,7 +5,7 @@ alone, it is taken across them, as one group with a row for each person.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -58,6 +58,15 @@ class Statistic:
     @cached_property
     def people(self) -> list[Array]:
         return rated_rows(self.study.person_of_row, self.targets)
+
+    @cached_property
+    def by_person(self) -> list["Statistic"]:
+        """For each of `people`, the statistic of their targets alone."""
+        owners = self.study.person_of_row
+        return [
+            replace(self, targets=np.where(owners == owners[rows[0]], self.targets, np.nan))
+            for rows in self.people
+        ]
 
     @cached_property
     def across_people(self) -> bool:

@@ -36,13 +36,14 @@ class Anchor:
         anchored, runs = values.copy(), study.run_of_row[rows]
         resting = np.flatnonzero(np.isin(rows, rows_within(self.stretches, study, rows)))
         early = study.onsets[rows] <= self.stretches[0, 1]
+        rows_of_run = {runs[places[0]]: places for places in groups_of(runs)}
         for places in groups_of(runs[resting]):
             at_rest = resting[places]
             # A pain that outlasts the training people's raises the later stretches. It cannot
             # lower them, so they count only where they lie below the first.
             parts = at_rest[early[at_rest]], at_rest[~early[at_rest]]
             means = [values[part].mean(axis=0) for part in parts if len(part) >= MIN_VOLUMES]
-            anchored[runs == runs[at_rest[0]]] += self.value - np.min(means, axis=0)
+            anchored[rows_of_run[runs[at_rest[0]]]] += self.value - np.min(means, axis=0)
         return anchored if self.least is None else np.maximum(anchored, self.least)
 
 

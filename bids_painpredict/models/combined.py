@@ -17,7 +17,7 @@ from bids_painpredict.models.model import BrainModel, Model
 from bids_painpredict.models.recipe import BrainLearner
 from bids_painpredict.models.training import Training
 from bids_painpredict.signals.scaling import centre_within
-from bids_painpredict.study import Array, Study, fingerprint, groups_of
+from bids_painpredict.study import Array, Study, groups_of
 
 INNER_FOLDS = 3
 
@@ -77,7 +77,7 @@ class Combined(Learner):
 
     def fit_one(self, training: Training) -> CombinedModel:
         # Every baseline is joined to the same fits of the brain.
-        key = "inner", self.recipe, training.study, fingerprint(training.rows, training.targets)
+        key = "inner", self.recipe, training.study, training.key
         brain = self.recipe.fit_one(training)
         inner_values = (
             _tuning_values if brain.inner and not self.recipe.selects else _refitted_values

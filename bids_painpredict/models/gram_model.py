@@ -19,7 +19,7 @@ from bids_painpredict.models.steps import Centre, DropConstant, Project, RemoveR
 from bids_painpredict.models.training import Training, included_regions
 from bids_painpredict.settings import Analysis
 from bids_painpredict.signals.scaling import centre_within
-from bids_painpredict.study import Array, Study, fingerprint
+from bids_painpredict.study import Array, Study
 
 # With fewer features than these, the features themselves are as quick as their Gram matrix.
 MIN_FEATURES, MIN_FEATURES_PER_ROW = 1000, 1.5
@@ -63,7 +63,7 @@ def factorisation_for(
     outer = training.outer
     if outer and outer.window == training.window and not is_dual:
         return factorisation_for(outer, extractor, steps, is_dual)
-    key = extractor, is_dual, fingerprint(training.rows, training.targets)
+    key = extractor, is_dual, training.key
     return training.fold_memo.get(
         key, partial(_factorise, training, extractor, steps, is_dual, groups)
     )

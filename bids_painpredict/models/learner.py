@@ -54,6 +54,11 @@ class Learner(ABC):
         """Whether it learns more than a scale, so that the folds' scores depend on each other."""
         return True
 
+    @property
+    def survives_fork(self) -> bool:
+        """Whether it can be fitted in a fork, as another library's thread pool or GPU cannot."""
+        return False
+
     def fault(self, study: Study) -> str | None:
         """Why it cannot be fitted to this study, if it cannot."""
         return None

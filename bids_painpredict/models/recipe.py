@@ -33,7 +33,7 @@ from bids_painpredict.models.steps import (
 from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis, Signals
 from bids_painpredict.signals.scaling import centre_within
-from bids_painpredict.study import Array, Study, fingerprint
+from bids_painpredict.study import Array, Study
 from bids_painpredict.target_kinds import target_kind
 
 # The machines that learn the same from any coordinates that keep the samples' inner products.
@@ -70,6 +70,10 @@ class BrainLearner(Learner):
         return by_features or bool(self.analysis.keep_features)
 
     @property
+    def survives_fork(self) -> bool:
+        return self.pipeline.is_spectral
+
+    @property
     def anchors(self) -> bool:
         return self.can_anchor and not self.analysis.preset
 
@@ -93,7 +97,7 @@ class BrainLearner(Learner):
 
     def fit_one(self, training: Training) -> BrainModel:
         # One fit serves the model's own row, and those that join it to a baseline.
-        key = self, fingerprint(training.rows, training.targets)
+        key = self, training.key
         (extractor,) = self.extractors(training)
         model = training.fold_memo.get(key, partial(self.fit_on, training, extractor))
         wants_pattern = self.conditions is not None and self.role == "model"

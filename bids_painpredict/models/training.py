@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -17,7 +17,7 @@ from bids_painpredict.models.anchor import pain_free_stretches
 from bids_painpredict.models.steps import Batch
 from bids_painpredict.settings import Analysis, Signals
 from bids_painpredict.signals.scaling import centre_within
-from bids_painpredict.study import Array, Atlas, Study, groups_of
+from bids_painpredict.study import Array, Atlas, Study, fingerprint, groups_of
 from bids_painpredict.study.runs import NO_SCALE, Scale
 from bids_painpredict.target_kinds import TargetKind
 
@@ -89,6 +89,11 @@ class Training:
         return [replace(self, targets=column[:, None]) for column in self.targets.T]
 
     @cached_property
+    def key(self) -> bytes:
+        """What identifies its rows and targets in a memo."""
+        return fingerprint(self.rows, self.targets)
+
+    @cached_property
     def y(self) -> Array:
         """The targets as machines take them: (rows, columns, outputs)."""
         return self.kind.encode(self.targets)
@@ -158,7 +163,8 @@ class Training:
         """The stretches of a continuous run to anchor on, if the study has any."""
         are_ratings = not self.kind.classifies and self.refit != "permutation"
         ratings = self.targets[:, 0] if are_ratings else self.study.ratings[self.rows]
-        return pain_free_stretches(self.study, self.rows, ratings, self.analysis.pain_free)
+        find = partial(pain_free_stretches, self.study, self.rows, ratings, self.analysis.pain_free)
+        return self.fold_memo.get((pain_free_stretches, fingerprint(self.rows, ratings)), find)
 
     def batch(self, x: Array, sampling: Sampling, signals: SignalKind) -> Batch:
         """The training data before any step, given their features."""

@@ -282,7 +282,7 @@ def _metrics_table(scores: Scores) -> pd.DataFrame:
         test["p_value"] = np.nan if tested is None else tested[index]
         if scores.statistic.personal:
             name = scores.statistic.name
-            test |= scores.of_person(rows).estimate(name).columns(name)
+            test |= scores.by_person[index].estimate(name).columns(name)
         test["note"] = scores.why_undefined(index)
         own_folds = [fold for fold in np.unique(fold_of_row[rows]) if fold >= 0]
         if len(own_folds) == 1 and (tuning := validation.results[own_folds[0]].tuning):

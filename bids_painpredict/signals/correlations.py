@@ -4,6 +4,9 @@ The first give the clusters of Prato et al. (2009): correlate, threshold, keep c
 The second give functional connectivity, within weighted stretches of a run.
 """
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 from scipy import sparse
 
@@ -70,40 +73,45 @@ def find_clusters(statistic: Array, threshold: float, atlas: Atlas, min_mm3: flo
 
 
 def cluster_of_voxel(signs: Array, atlas: Atlas) -> Array:
-    """Each voxel's position in `cluster_names`, or -1."""
-    return np.where(signs != 0, 2 * atlas.voxel_regions + (signs < 0), -1)
+    """Each voxel's position in `cluster_names`, or -1. `signs` may have a column per selection."""
+    firsts = (2 * atlas.voxel_regions).astype(np.int32)
+    return np.where(signs != 0, (firsts + (signs < 0).T).T, -1)
 
 
 def average_voxels(
     voxels: Array, column_of_voxel: Array, columns: int, skip_empty: bool = True
 ) -> Array:
     """Mean signals (volumes, columns) over the voxels inside the scan; NaN where there are none."""
-    members = np.flatnonzero(column_of_voxel >= 0)
-    return _means(voxels, members, column_of_voxel[members], columns, skip_empty)
+    return Membership.of(column_of_voxel[:, None], columns).means(voxels, skip_empty, float)
 
 
-def cluster_means(voxels: Array, signs: Array, atlas: Atlas, skip_empty: bool = True) -> Array:
-    """As `average_voxels`, but (volumes, selections, clusters), for signs (voxels, selections)."""
-    places = np.flatnonzero(signs != 0)
-    members, selection = np.divmod(places, signs.shape[1])
-    count = 2 * len(atlas.regions)
-    owners = selection * count + 2 * atlas.voxel_regions[members] + (signs.take(places) < 0)
-    means = _means(voxels, members, owners, signs.shape[1] * count, skip_empty)
-    return means.reshape(len(means), -1, count)
+@dataclass(frozen=True, eq=False)
+class Membership:
+    """Sets of voxels to average. A voxel is read once, however many sets it belongs to."""
 
+    matrix: sparse.csc_array  # (sets, voxels)
+    members: Array  # the voxels that are in any
+    sizes: Array
 
-def _means(voxels: Array, members: Array, owners: Array, columns: int, skip_empty: bool) -> Array:
-    """`members` are in order, so a voxel is read once, however many columns it belongs to."""
-    voxels, uses = np.asarray(voxels), np.bincount(members, minlength=len(voxels))
-    ones, pointers = np.ones(len(members), voxels.dtype), np.append(0, uses.cumsum())
-    membership = sparse.csc_array((ones, owners, pointers), (columns, len(voxels)))
-    inside = uses > 0
-    if skip_empty:
-        doubtful = np.flatnonzero(inside)[voxels[inside, 0] == 0]
-        inside[doubtful] = voxels[doubtful].any(axis=1)
-    counts = np.bincount(owners, inside[members], columns).astype(float)
-    counts[counts == 0] = np.nan
-    return np.asarray((membership @ voxels).T / counts)
+    @classmethod
+    def of(cls, set_of_voxel: Array, count: int) -> Self:
+        """From (voxels, selections): each voxel's set among a selection's `count`, or -1."""
+        voxels, selections = set_of_voxel.shape
+        places = np.flatnonzero(set_of_voxel >= 0)
+        sets = places % selections * count + set_of_voxel.take(places)
+        uses = np.bincount(places // selections, minlength=voxels)
+        cells = np.ones(len(sets), np.float32), sets, np.append(0, uses.cumsum())
+        matrix = sparse.csc_array(cells, (selections * count, voxels))
+        return cls(matrix, np.flatnonzero(uses), np.bincount(sets, minlength=selections * count))
+
+    def means(self, voxels: Array, skip_empty: bool, dtype: type = np.float32) -> Array:
+        """(volumes, sets), with NaN for a set that has no voxel inside the scan."""
+        voxels, sizes = np.asarray(voxels), self.sizes
+        sums = self.matrix @ voxels
+        doubtful = self.members[voxels[self.members, 0] == 0] if skip_empty else self.members[:0]
+        if len(empty := doubtful[~voxels[doubtful].any(axis=1)]):
+            sizes = sizes - self.matrix[:, empty].sum(axis=1)
+        return np.asarray(sums.T / np.where(sizes, sizes, np.nan).astype(dtype))
 
 
 def fisher_z(r: Array, out: Array | None = None) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from bids_painpredict.memo import once_for_each
 from bids_painpredict.study import Array, Run
 
-MANY_COLUMNS, MANY_VALUES_PER_GROUP = 1000, 50_000
+MANY_COLUMNS, MANY_VALUES_PER_GROUP = 1000, 4000
 
 
 def centred(series: Array, kept: Array) -> Array:
@@ -48,13 +48,14 @@ def around_mean(series: Array, run: Run, standardise: bool) -> Array:
 
 def centre_within(values: Array, groups: list[Array]) -> Array:
     """`values` less the mean of each group of rows. A constant becomes exactly zero."""
-    result = values.copy()
+    covers_all = sum(map(len, groups)) == len(values)
+    result = np.empty_like(values, order="C") if covers_all else values.copy()
     if values[0].size > MANY_COLUMNS or values.size > MANY_VALUES_PER_GROUP * len(groups):
         for rows in groups:
             # Large arrays are slow to copy, so consecutive rows are centred where they lie.
-            in_place = (np.diff(rows) == 1).all()
-            shifted = result[rows[0] : rows[-1] + 1] if in_place else values[rows]
-            shifted -= values[rows[0]]
+            in_place, span = (rows[1:] - rows[:-1] == 1).all(), slice(rows[0], rows[-1] + 1)
+            given, out = (values[span], result[span]) if in_place else (values[rows], None)
+            shifted = np.subtract(given, given[0], out=out)
             shifted -= shifted.mean(axis=0)
             if not in_place:
                 result[rows] = shifted

@@ -31,5 +31,6 @@ def short_digest(content: bytes) -> str:
 def fingerprint(*arrays: Array) -> bytes:
     digest = hashlib.sha256()
     for array in arrays:
-        digest.update(repr(array.shape).encode() + np.ascontiguousarray(array).tobytes())
+        digest.update(repr(array.shape).encode())
+        digest.update(np.ascontiguousarray(array).view(np.uint8).data)
     return digest.digest()

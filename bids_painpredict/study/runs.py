@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import ClassVar, Self
@@ -25,6 +25,7 @@ Scale = tuple[float, float]  # its ends; infinite where they are not declared
 NO_SCALE: Scale = (-np.inf, np.inf)
 
 PREFIX = "signature_"  # of the stored arrays of `Projections`
+MAX_OPEN_RUNS = 32  # each takes a file descriptor
 
 
 def is_declared(scale: Scale) -> bool:
@@ -236,6 +237,14 @@ class Study:
         return replace(
             self,
             runs=[replace(r, design=design, samples=sample, scale=NO_SCALE) for r in self.runs],
+        )
+
+    def with_voxels_held(self) -> Study:
+        """The same study, whose stored voxels stay open, for work that reads them many times."""
+        if len(self.runs) > MAX_OPEN_RUNS:
+            return self
+        return replace(
+            self, runs=[replace(r, voxels=r.voxels and cache(r.voxels)) for r in self.runs]
         )
 
     @cached_property

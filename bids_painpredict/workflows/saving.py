@@ -14,7 +14,7 @@ from bids_painpredict.designs.catalogue import design_of
 from bids_painpredict.designs.design import Sampling
 from bids_painpredict.evaluation.estimates import Estimate, prediction_margin
 from bids_painpredict.evaluation.scores import Scores
-from bids_painpredict.evaluation.statistic import Statistic, rated_rows
+from bids_painpredict.evaluation.statistic import Statistic, first_rows, rated_rows
 from bids_painpredict.machines.registry import MACHINES, machine_name
 from bids_painpredict.models.features.multiscale import BUNDLED_PRIOR, PRIOR
 from bids_painpredict.models.model import BrainModel
@@ -141,7 +141,8 @@ def _training_sample(scores: Scores, rows: Array, plan: Plan) -> TrainingSample:
     if not statistic.personal:
         score = scores.estimate(statistic.name)
     elif len(people) == 1:
-        score = scores.of_person(study.person_of_row == people[0]).estimate(statistic.name)
+        place = np.searchsorted(study.person_of_row[first_rows(statistic.people)], people[0])
+        score = scores.by_person[place].estimate(statistic.name)
     else:
         score = Estimate()  # personal folds never tested a model of everyone
     return TrainingSample(

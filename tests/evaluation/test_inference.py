@@ -113,6 +113,17 @@ def test_a_permutation_is_the_whole_analysis_of_permuted_ratings(features):
         assert null[place] == pytest.approx(expected, abs=0.03)
 
 
+def test_permutations_that_share_a_persons_map_select_as_they_would_alone():
+    study, recipe = study_of(TRIALS, people=6, runs=1, volumes=150), Recipe("clusters")
+    flipped = islice(permutations(statistic_of(study), FLIP, 0), 6)
+    targets, rows = np.column_stack([study.ratings, *flipped]), np.arange(len(study.ratings))
+    together = recipe.extractors(recipe.training(study, rows, targets))
+    assert len({extractor.signs.tobytes() for extractor in together}) == 7
+    for extractor, column in zip(together, targets.T, strict=True):
+        (alone,) = recipe.extractors(recipe.training(study, rows, column[:, None]))
+        np.testing.assert_array_equal(extractor.signs, alone.signs)
+
+
 def test_permutations_resume_and_ignore_the_number_of_workers(monkeypatch):
     monkeypatch.setattr("bids_painpredict.evaluation.inference.MAX_SEPARATE", 2)
     study, finished, saves = study_of(TRIALS), {}, []

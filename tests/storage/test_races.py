@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from benchmarks.common import ROOT
 from bids_painpredict.cli.main import main, parse
 from bids_painpredict.outputs.cohort import holding_runs
 from bids_painpredict.outputs.results import Results
@@ -67,7 +68,7 @@ def test_running_out_of_memory_is_a_message(study, monkeypatch, capsys):
 
 
 WORKERS = """
-import os, time
+import os, sys, time
 from bids_painpredict import parallel
 from bids_painpredict.errors import UserError
 from bids_painpredict.settings import Execution
@@ -78,19 +79,48 @@ def work(_, job):
 
 parallel.usable_cpus = lambda _: 2
 try:
-    list(parallel.run_jobs(work, None, [1, 2], Execution(), "", processes=True))
+    list(parallel.run_jobs(work, None, [1, 2], Execution(), "", sys.argv[1]))
 except UserError as error:
     print(error)
 """
 
 
+@pytest.mark.parametrize("pool", ["forks", "processes"])
 @pytest.mark.parametrize("victim", ["parent", "worker"])
-def test_a_kill_leaves_no_worker_and_no_traceback(victim):
+def test_a_kill_leaves_no_worker_and_no_traceback(victim, pool):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", WORKERS], **pipes) as parent:
+    with subprocess.Popen([sys.executable, "-c", WORKERS, pool], **pipes) as parent:
         workers = [int(parent.stdout.readline()) for _ in range(2)]
         os.kill(parent.pid if victim == "parent" else workers[0], signal.SIGKILL)
         # The pipes stay open for as long as any worker lives.
         message, errors = parent.communicate(timeout=60)
     assert "Traceback" not in errors
     assert ("want of memory" in message) == (victim == "worker")
+
+
+POOLS = """
+import multiprocessing
+from bids_painpredict import analyse, parallel
+from bids_painpredict.settings import Execution
+from tests.studies import TRIALS, study_of
+
+forked, in_forks = [], parallel._in_forks
+parallel._in_forks = lambda work, *rest: forked.append(work.__name__) or in_forks(work, *rest)
+parallel.usable_cpus = lambda requested: requested
+study = study_of(TRIALS, people=9, runs=1, volumes=120)
+one, two = (analyse(study, features="clusters", n_permutations=39, nprocs=n) for n in (1, 2))
+assert one.summary.equals(two.summary)
+assert set(forked) == {"_refit", "_validate_alike"}, forked
+
+try:
+    list(parallel.run_jobs(divmod, 1, [1, 0, 2], Execution(2), "", "forks"))
+except ZeroDivisionError:
+    print(multiprocessing.active_children())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks.")
+def test_forks_change_no_result_and_end_with_a_failed_job():
+    """In a process of its own, since one with other threads does not fork."""
+    result = subprocess.run([sys.executable, "-c", POOLS], capture_output=True, text=True, cwd=ROOT)
+    assert (result.stdout, result.returncode) == ("[]\n", 0), result.stderr

@@ -15,6 +15,7 @@ from bids_painpredict.models.training import Training
 from bids_painpredict.settings import Analysis
 from bids_painpredict.signals import correlations
 from bids_painpredict.signals.correlations import (
+    Membership,
     cluster_of_voxel,
     correlate,
     find_clusters,
@@ -56,16 +57,24 @@ class ClusterMeans(FeatureSet):
         return super().fault(study, kind, analysis)
 
     @abstractmethod
-    def signs_in(self, run: Run) -> Array:
-        """+1 or -1 for each voxel of a cluster, else 0; or such a column for each selection."""
+    def membership_in(self, run: Run) -> Membership:
+        """The voxels of each of a run's signals."""
+
+    def _membership(self, signs: Array, atlas: Atlas) -> Membership:
+        """`signs` has +1 or -1 for each voxel of a cluster, else 0; or a column per selection."""
+        signals = self._signal_of_voxel(signs.reshape(len(signs), -1), atlas)
+        return Membership.of(signals, 2 * int(self.included.sum()))
+
+    def _signal_of_voxel(self, signs: Array, atlas: Atlas) -> Array:
+        cluster = cluster_of_voxel(signs, atlas)
+        if self.included.all():
+            return cluster
+        return np.where(cluster >= 0, positions_among(np.repeat(self.included, 2))[cluster], -1)
 
     def series(self, study: Study, run: Run) -> Array:
         assert run.voxels is not None
-        signs = self.signs_in(run).reshape(len(run.atlas.voxel_regions), -1)
         # Among images, which voxels are empty throughout would depend on the other images.
-        skip_empty = design_of(run).has_time_series
-        means = correlations.cluster_means(run.voxels(), signs, run.atlas, skip_empty)
-        return means[..., np.repeat(self.included, 2)].reshape(len(means), -1)
+        return self.membership_in(run).means(run.voxels(), design_of(run).has_time_series)
 
     def signal_names(self, atlas: Atlas) -> list[str]:
         return list(np.array(correlations.cluster_names(atlas))[np.repeat(self.included, 2)])
@@ -108,16 +117,15 @@ class GroupClusters(ClusterMeans):
         every = GroupClusters(included, sampling, np.ascontiguousarray(np.transpose(signs)))
         return [_OneOfMany(included, sampling, one, every, i) for i, one in enumerate(signs)]
 
-    def signs_in(self, run: Run) -> Array:
-        return self.signs
+    def membership_in(self, run: Run) -> Membership:
+        return self.memo.get(Membership, partial(self._membership, self.signs, run.atlas))
 
     @property
     def selected_signs(self) -> Array:
         return self.signs
 
     def signal_of_voxel(self, atlas: Atlas) -> Array:
-        cluster = cluster_of_voxel(self.signs, atlas)
-        return np.where(cluster >= 0, positions_among(np.repeat(self.included, 2))[cluster], -1)
+        return self._signal_of_voxel(self.signs, atlas)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,6 +175,15 @@ def _t_maps(training: Training) -> Array:
 
 def _mean_z_map(study: Study, rows: Array, targets: Array, window: Window) -> Array:
     """(columns, voxels): Fisher's z between voxels and targets, averaged over the rows' runs."""
+    if targets.shape[1] > 1:
+        # A flip of the targets only flips their map, and many permutations give the same targets.
+        deviations = targets - targets.mean(axis=0)
+        signs = np.sign(deviations[(deviations != 0).argmax(axis=0), range(targets.shape[1])])
+        rounded = (deviations * signs + 0.0).astype(np.float32)
+        _, firsts, places = np.unique(rounded, True, True, axis=1)
+        if len(firsts) < len(signs):
+            maps = _mean_z_map(study, rows, targets[:, firsts] * signs[firsts], window)[places]
+            return np.multiply(maps, signs[:, None].astype(np.float32), out=maps)
     if not design_of(study).has_time_series:
         # Images keep their level, and a run may have only one, so a person's count together.
         images = [run.voxels()[:, at] for run, _, at in study.split_by_run(rows) if run.voxels]
@@ -231,5 +248,5 @@ class OwnClusters(ClusterMeans):
                 )
         return [cls(training.included, sampling, signs) for signs in picks]
 
-    def signs_in(self, run: Run) -> Array:
-        return self.signs[run]
+    def membership_in(self, run: Run) -> Membership:
+        return self._membership(self.signs[run], run.atlas)
