@@ -1,6 +1,7 @@
 """Workers and threads: how many, and where independent jobs run."""
 
 import asyncio
+import gc
 import logging
 import multiprocessing
 import os
@@ -37,7 +38,8 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 # Threads suit large products. Small fits spend their time in Python, where threads take turns.
 # Forks start at once, where `can_fork`. Other processes take a second or two, and copy all data.
-Pool = Literal["threads", "forks", "processes"]
+Pool = Literal["threads", "threads, then forks", "forks", "processes"]
+MIN_SECONDS_FOR_FORKS = 0.25
 
 
 def usable_cpus(requested: int | None = None) -> int:
@@ -109,6 +111,8 @@ def run_jobs(
         return
     elif pool == "forks":
         results = _in_forks(work, shared, jobs, workers)
+    elif pool == "threads, then forks":
+        results = _in_threads_and_forks(work, shared, jobs, workers)
     else:
         results = _with_joblib(work, shared, jobs, workers, pool)
     try:
@@ -147,6 +151,19 @@ def can_fork() -> bool:
     return sys.platform == "linux" and threading.active_count() == 1 and may_have_children
 
 
+def _in_threads_and_forks(
+    work: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job], workers: int
+) -> Generator[Result, None, None]:
+    """The first jobs fill the memos in threads, so that forks inherit what all jobs share."""
+    start, rest = time.monotonic(), jobs[workers:]
+    yield from _with_joblib(work, shared, jobs[:workers], workers, "threads")
+    seconds_left = (time.monotonic() - start) * len(rest) / workers
+    if len(rest) > workers and seconds_left > MIN_SECONDS_FOR_FORKS and can_fork():
+        yield from _in_forks(work, shared, rest, workers)
+    elif rest:
+        yield from _with_joblib(work, shared, rest, workers, "threads")
+
+
 def _in_forks(
     work: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job], workers: int
 ) -> Generator[Result, None, None]:
@@ -172,6 +189,7 @@ def _start_fork(parent: int, work: Callable[[int], Any]) -> None:
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()  # a collection would touch, and so copy, every inherited object
     _work_of_fork.append(work)
     _end_with(parent)
 

@@ -15,12 +15,9 @@ from bids_painpredict.machines.tuning import Tuning
 from bids_painpredict.memo import Memo
 from bids_painpredict.models.learner import Learner
 from bids_painpredict.models.model import BrainModel, Model
-from bids_painpredict.parallel import Pool, can_fork, run_jobs
+from bids_painpredict.parallel import Pool, run_jobs
 from bids_painpredict.settings import Execution
 from bids_painpredict.study import Array, Study, fingerprint, groups_of
-
-# The jackknife's fits run in forks where they are many, and too small for threads to overlap.
-MAX_FITS_IN_THREADS, MAX_ROWS_OF_SMALL_FIT = 30, 1200
 
 
 @dataclass(frozen=True)
@@ -147,10 +144,14 @@ def validate_together(
     for learner in learners:
         learner.check(study, targets, len(rows))
     tested, shared = folds or [Fold(rows[:0], rows)], (study, learners, targets[:, None])
-    by_fold = list(run_jobs(_validate_fold, shared, tested, execution, "folds"))
+    by_fold = list(run_jobs(_validate_fold, shared, tested, execution, "folds", pool_for(learners)))
     by_learner = zip(learners, zip(*by_fold, strict=True), strict=True)
     validations = [_collected(study, learner, tested, results) for learner, results in by_learner]
     return validations if folds else [replace(v, folds=(), results=()) for v in validations]
+
+
+def pool_for(learners: Sequence[Learner]) -> Pool:
+    return "threads, then forks" if all(each.survives_fork for each in learners) else "threads"
 
 
 def _collected(
@@ -193,10 +194,7 @@ def jackknifed(
     for fold in (fold for folds in folds_without.values() for fold in folds):
         alike[fingerprint(fold.train[rated[fold.train]])].append(fold)
     jobs, shared = list(alike.values()), (study, learner, targets[:, None])
-    are_small = max(len(folds[0].train) for folds in jobs) <= MAX_ROWS_OF_SMALL_FIT
-    forks = len(jobs) > MAX_FITS_IN_THREADS and are_small and learner.survives_fork and can_fork()
-    pool: Pool = "forks" if forks else "threads"
-    fitted = run_jobs(_validate_alike, shared, jobs, execution, "jackknife", pool)
+    fitted = run_jobs(_validate_alike, shared, jobs, execution, "jackknife", pool_for([learner]))
     result_of = {
         id(fold): result
         for folds, results in zip(jobs, fitted, strict=True)

@@ -10,7 +10,12 @@ from itertools import chain, islice
 
 import numpy as np
 
-from bids_painpredict.evaluation.crossval import FoldResult, decide_columns, without_fold_offsets
+from bids_painpredict.evaluation.crossval import (
+    FoldResult,
+    decide_columns,
+    pool_for,
+    without_fold_offsets,
+)
 from bids_painpredict.evaluation.estimates import ROUNDING, Test, p_above
 from bids_painpredict.evaluation.folds import Fold
 from bids_painpredict.evaluation.nulls import (
@@ -27,7 +32,7 @@ from bids_painpredict.evaluation.scores import Scores
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.memo import Memo
 from bids_painpredict.models.recipe import BrainLearner
-from bids_painpredict.parallel import Pool, can_fork, run_jobs, usable_cpus
+from bids_painpredict.parallel import can_fork, run_jobs, usable_cpus
 from bids_painpredict.settings import Execution
 from bids_painpredict.study import Array
 
@@ -225,7 +230,7 @@ class PermutationTest:
             jobs = [([fold], targets) for targets in batches.values() for fold in folds]
         else:
             jobs = [(list(folds), targets) for targets in batches.values()]
-        pool: Pool = "threads"
+        pool = pool_for([learner])
         if not self._shares_fits and count * len(folds) > MAX_REFITS_IN_THREADS:
             pool = "forks" if learner.survives_fork and can_fork() else "processes"
         shared = self.statistic, learner, self._shares_fits

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bids_painpredict.designs.catalogue import design_of
 from bids_painpredict.evaluation.statistic import Statistic, first_rows, split_rows
@@ -180,15 +181,16 @@ class ExchangeabilityBlocks:
         rows, lengths = np.concatenate(self.runs), np.array([len(run) for run in self.runs])
         starts, parts = lengths.cumsum() - lengths, []
         for length, others in zip(lengths, self.permuted_runs(rng, count).T, strict=True):
-            places = np.tile(np.arange(length), (count, 1))
             if self.is_timed:
-                places = (places + rng.integers(length, size=(count, 1))) % length
+                shifted = sliding_window_view(np.tile(np.arange(length), 2), length)
+                places = shifted[rng.integers(length, size=count)]
             else:
-                places = rng.permuted(places, axis=1)
-            # A run of another length is stretched to fit.
-            stretched = (2 * places + 1) * lengths[others, None] // (2 * length)
-            parts.append(starts[others, None] + stretched)
-        return np.asarray(rows[np.hstack(parts)])
+                places = rng.permuted(np.tile(np.arange(length), (count, 1)), axis=1)
+            if np.ptp(lengths):  # a run of another length is stretched to fit
+                places = (2 * places + 1) * lengths[others, None] // (2 * length)
+            places += starts[others, None]
+            parts.append(places)
+        return rows.take(np.hstack(parts))
 
     def products(self, y: Array, f: Array, rng: np.random.Generator, count: int) -> Array:
         """The inner product of `f` with many permutations of `y`. Both are (rows, k)."""
@@ -197,7 +199,7 @@ class ExchangeabilityBlocks:
             (rows,) = self.runs
             spectra = np.fft.rfft(y[rows], axis=0).conj() * np.fft.rfft(f[rows], axis=0)
             return np.fft.irfft(spectra.sum(axis=1), len(rows))[1:]
-        permuted = y[self.permuted_rows(rng, count)].reshape(count, -1)
+        permuted = y.take(self.permuted_rows(rng, count), axis=0).reshape(count, -1)
         return np.asarray(permuted @ f[np.concatenate(self.runs)].ravel())
 
 

@@ -72,6 +72,10 @@ class Combined(Learner):
         features, machine = self.recipe.label
         return f"{self.baseline.knows}+{features}", machine
 
+    @property
+    def survives_fork(self) -> bool:
+        return self.recipe.survives_fork
+
     def level_fault(self, study: Study, targets: Array) -> str | None:
         return self.recipe.level_fault(study, targets)
 

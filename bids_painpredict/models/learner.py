@@ -57,7 +57,7 @@ class Learner(ABC):
     @property
     def survives_fork(self) -> bool:
         """Whether it can be fitted in a fork, as another library's thread pool or GPU cannot."""
-        return False
+        return True
 
     def fault(self, study: Study) -> str | None:
         """Why it cannot be fitted to this study, if it cannot."""
