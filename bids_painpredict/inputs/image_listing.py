@@ -99,7 +99,8 @@ class Listing:
         if column:  # everyone's together, since one run may have too few to show an outlier
             values = numbers(self.cells[column].iloc[chosen])
             ratings[chosen] = scale.screen(values, self.path, np.array(owners)[chosen])
-        samples = self._other_columns(column).assign(rating=ratings)
+        # A copy joins the columns, which makes each run's rows much quicker to take.
+        samples = self._other_columns(column).assign(rating=ratings).copy()
         runs: dict[str, list[ImageRun]] = {person: [] for person in people}
         for rows in sorted(rows_of.values(), key=lambda r: layout.run_order(self.entities[r[0]])):
             locations = [self.locations[row] for row in rows]

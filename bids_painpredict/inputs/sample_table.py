@@ -21,7 +21,7 @@ from bids_painpredict.inputs.reading import listed
 from bids_painpredict.inputs.tables import matching_columns
 from bids_painpredict.settings import Settings
 from bids_painpredict.study import Array, ParcelAtlas, Run, Study
-from bids_painpredict.study.labels import as_number, same_label
+from bids_painpredict.study.labels import same_label
 from bids_painpredict.study.runs import Projections, in_time_order
 from bids_painpredict.target_kinds import Numbers
 
@@ -67,18 +67,21 @@ def read_sample_table(settings: Settings) -> SampleTable:
     row_runs = [(person, run) for person, runs in people.items() for run in runs]
     selected = cells.loc[[line for _, run in row_runs for line in run.samples.index]]
     chosen = list(dict.fromkeys([*features, *signatures.values()]))
-    _refuse_answers(selected, chosen, rating_column, settings)
-    measures = pd.DataFrame({name: _numbers(selected[name]) for name in chosen}, selected.index)
+    measures = _measures(selected, chosen, rating_column, settings)
     _name_gaps(measures, features, path)
 
     atlas, task = ParcelAtlas(path.name, tuple(features)), selection.task or DEFAULT_TASK
-    runs = []
+    # A table may have a thousand runs, and pandas takes a millisecond for each step.
+    regions = measures[features].to_numpy(np.float32)
+    responses = measures[list(signatures.values())].to_numpy(float)
+    others = row_runs[0][1].samples.columns.difference(features, sort=False)
+    samples = pd.concat([run.samples for _, run in row_runs], ignore_index=True)[others]
+    is_whole, runs, end = ~np.isnan(regions).any(axis=1), [], 0
     for person, run in row_runs:
-        values = measures.loc[run.samples.index].dropna(subset=features)
-        if not len(values):
+        start, end = end, end + len(run.samples)
+        own = start + np.flatnonzero(is_whole[start:end])
+        if not len(own):
             continue
-        samples = run.samples.loc[values.index].drop(columns=features, errors="ignore")
-        responses = values[list(signatures.values())].to_numpy(float)
         runs.append(
             Run(
                 person,
@@ -86,13 +89,15 @@ def read_sample_table(settings: Settings) -> SampleTable:
                 "table",
                 tr=None,
                 start_time=0.0,
-                samples=samples.reset_index(drop=True),
-                kept=np.ones(len(values), bool),
-                regions=values[features].to_numpy(np.float32),
-                confounds=pd.DataFrame(index=range(len(values))),
+                samples=samples.take(own).reset_index(drop=True),
+                kept=np.ones(len(own), bool),
+                regions=regions[own],
+                confounds=pd.DataFrame(index=range(len(own))),
                 atlas=atlas,
                 scale=scale.ends,
-                projections=_as_projections(list(signatures), responses) if signatures else None,
+                projections=_as_projections(list(signatures), responses[own])
+                if signatures
+                else None,
             )
         )
     if not runs:
@@ -140,10 +145,10 @@ def _refuse_unusable_options(settings: Settings, path: Path, features: Sequence[
         )
 
 
-def _refuse_answers(
+def _measures(
     cells: pd.DataFrame, chosen: Sequence[str], rating_column: str | None, settings: Settings
-) -> None:
-    """Refuse features that give away what is to be predicted or compared."""
+) -> pd.DataFrame:
+    """The chosen columns as numbers. None may give away what is to be predicted or compared."""
     target, path = settings.target, tables.path_of(cells)
     roles = {
         "the stimulus": settings.analysis.stimulus_column,
@@ -151,12 +156,12 @@ def _refuse_answers(
         "the rating": rating_column,
     }
     taken = {tables.find_column(cells, name): role for role, name in roles.items() if name}
+    measures = {name: _numbers(cells[name]) for name in chosen if name not in taken}
     if rating_column:
         ratings = tables.numbers(cells[rating_column])
-        for name in chosen:
-            values = cells[name].map(as_number).to_numpy(float)
+        for name, values in measures.items():
             known = np.isfinite(values)
-            if known.any() and Numbers().is_copy(values[known], ratings[known]):
+            if Numbers().is_copy(values[known], ratings[known]):
                 taken[name] = "the rating"
     for name in chosen:
         if name in taken:
@@ -164,6 +169,7 @@ def _refuse_answers(
                 f'Column "{name}" of {path} is {taken[name]} itself, and no measure of the brain. '
                 "Leave it out of --measure-columns and --signature."
             )
+    return pd.DataFrame(measures, cells.index)
 
 
 def _numbers(cells: pd.Series) -> Array:
