@@ -9,11 +9,13 @@ from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.loops import cached_loop
 from bids_painpredict import load_study
 from bids_painpredict.simulation import write_study
+from bids_painpredict.study import ParcelAtlas, Run, Study
 from tests.literal import episodes
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -22,11 +24,22 @@ PUBLIC_DATA = Path(os.environ.get("BENCHMARK_DATA", ROOT.parent / "shared" / "da
 UNIT_VARIABLE = "BENCHMARK_UNIT"
 SECTION = "<!-- section {} -->"
 # A child inherits its parent's peak memory, so a small process stands between us and it.
+# Forks share pages, so while there are any, Linux is asked for each process's part of them.
 MEASURE = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+import psutil, resource, sys, threading, time
+together = [0]
+def watch():
+    while time.sleep(0.2) or sys.platform == "linux":
+        try:
+            if forks := command.children():
+                together.append(sum(each.memory_full_info().pss for each in [command, *forks]))
+        except psutil.Error:
+            pass
+start, command = time.perf_counter(), psutil.Popen(sys.argv[1:])
+threading.Thread(target=watch, daemon=True).start()
+failed, seconds = command.wait(), time.perf_counter() - start
+print(seconds, max(max(together) / 1024, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
+sys.exit(failed)
 """
 
 
@@ -64,6 +77,15 @@ def command(bids, out, level, *options, report=False):
     return measure("-m", "bids_painpredict", bids, out, level, *quiet, *options)
 
 
+def words_of(options):
+    """The keywords of `analyse`, as a command line's words."""
+    return [word for key, v in options.items() for word in (f"--{key.replace('_', '-')}", str(v))]
+
+
+def beside_a_script(whole, ours, peer):
+    return f"{whole:.1f} s", f"{ours:.1f} s; script {peer:.1f} s, {peer / ours:.1f}x"
+
+
 def dataset(scenario):
     """The scenario's BIDS dataset, written once."""
     changed = [f for f in fields(scenario) if getattr(scenario, f.name) != f.default]
@@ -90,6 +112,15 @@ def public_study(name, *options):
     """One of the public datasets, after the participant level."""
     command(PUBLIC_DATA / name, FOLDER / name, "participant", *options)
     return load_study(FOLDER / name)
+
+
+def table_study(trials):
+    """A study with one run for each person, whose signals are the columns roi_*."""
+    atlas, runs = ParcelAtlas("table", tuple(trials.filter(like="roi_"))), []
+    for person, rows in trials.groupby("participant_id"):
+        signals, kept = rows[list(atlas.regions)].to_numpy(np.float32), np.ones(len(rows), bool)
+        runs.append(Run(person, {}, "table", None, 0, rows, kept, signals, rows[[]], atlas))
+    return Study(runs)
 
 
 def group_table(out, name, label="main"):

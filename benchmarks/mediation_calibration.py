@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.common import heading, row
+from benchmarks.common import heading, row, table_study
 from bids_painpredict import Recipe, cross_validate
 from bids_painpredict.evaluation.contrasts import Treatment
 from bids_painpredict.evaluation.crossval import jackknifed
@@ -22,7 +22,6 @@ from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.questions.mediation_paths import PathModel, mediate
 from bids_painpredict.questions.question import predicted_values
 from bids_painpredict.settings import Execution
-from bids_painpredict.study import ParcelAtlas, Run, Study
 from bids_painpredict.workflows.significance import MAX_JACKKNIFE_UNITS
 from tests.tables.builders import trial_table
 
@@ -47,11 +46,7 @@ def simulate(people, seed, has_b):
     hot_cue = np.random.default_rng([seed, 1]).random(len(trials)) < chances
     trials = trials.assign(cue=trials["cue"] == "high", hot_cue=hot_cue)
     trials["rating"] += 5 * trials["hot_cue"]
-    atlas, runs = ParcelAtlas("table", tuple(trials.filter(like="roi_"))), []
-    for person, rows in trials.groupby("participant_id"):
-        signals, kept = rows[list(atlas.regions)].to_numpy(np.float32), np.ones(len(rows), bool)
-        runs.append(Run(person, {}, "table", None, 0, rows, kept, signals, rows[[]], atlas))
-    return Study(runs)
+    return table_study(trials)
 
 
 def held_out_predictions(study, columns):

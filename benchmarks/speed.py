@@ -26,13 +26,15 @@ from bids_painpredict.evaluation.nulls import PERMUTATIONS, nulls_for
 from bids_painpredict.evaluation.statistic import Statistic
 from bids_painpredict.outputs.writing import write_json, write_table
 from bids_painpredict.settings import Execution
+from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.simulation import Scenario, simulate_study
+from bids_painpredict.workflows.significance import FEWER_PERMUTATIONS
 
 # 24 trials in each of two sessions.
 DRUG = Scenario(people=16, sessions=2, design="trials", volumes=365, tr=2.0, voxel_mm=8.0)
 DRUG = replace(DRUG, relief=0.3, signal=0.6, pattern_spread=0.3, shared_noise=0.4, seed=31)
 PARCELS = 60
-PEERS_PERMUTATIONS, SELECTING_PERMUTATIONS = 20, 160
+PEERS_PERMUTATIONS = 20
 
 
 def drug_study():
@@ -76,8 +78,9 @@ def seconds_of_test(study, features, count):
 def against_scikit_learn(study):
     """Its ridge is tuned by the closed form for leaving one out, the quickest that it has."""
     ours, _ = seconds_of_test(study, "regions", PERMUTATIONS)
-    script = Script(study, "regions")
-    arguments = RidgeCV(np.logspace(-1, 5, 13)), script.fixed("regions")[0], script.y
+    script = Script(study)
+    x = centre_within(script.fixed("regions"), script.runs)
+    arguments = RidgeCV(np.logspace(-1, 5, 13)), x, script.y[:, 0]
     options = {"groups": study.person_of_row, "cv": LeaveOneGroupOut(), "n_jobs": -1}
     permutation_test_score(*arguments, n_permutations=2, **options)  # this starts its workers
     peer, _ = timed(
@@ -90,10 +93,10 @@ def against_scikit_learn(study):
 
 
 def with_voxel_selection(study):
-    seconds, refits = seconds_of_test(study, "clusters", SELECTING_PERMUTATIONS)
-    script = Script(study, "clusters")
-    script.prepare()
-    ours, peer = seconds / refits, script.seconds_per_refit() * len(script.folds)
+    seconds, refits = seconds_of_test(study, "clusters", FEWER_PERMUTATIONS)
+    script = Script(study)
+    script.predict("clusters", script.folds[0].train, script.folds[0].test)  # this reads the scans
+    ours, peer = seconds / refits, script.seconds_of_selecting()
     cells = f"{ours:.3f} s", f"1/{unit() / ours:.0f}", f"a script, {peer:.2f} s"
     row("One permutation of the demo, with voxel selection", *cells, f"{peer / ours:.0f}x")
 

@@ -39,7 +39,8 @@ Result = TypeVar("Result")
 # Threads suit large products. Small fits spend their time in Python, where threads take turns.
 # Forks start at once, where `can_fork`. Other processes take a second or two, and copy all data.
 Pool = Literal["threads", "threads, then forks", "forks", "processes"]
-MIN_SECONDS_FOR_FORKS = 0.25
+# Forks copy the pages that they touch, which a few jobs for each, or quick ones, do not earn back.
+MIN_JOBS_PER_FORK, MIN_SECONDS_FOR_FORKS = 5, 0.25
 
 
 def usable_cpus(requested: int | None = None) -> int:
@@ -111,7 +112,7 @@ def run_jobs(
         return
     elif pool == "forks":
         results = _in_forks(work, shared, jobs, workers)
-    elif pool == "threads, then forks":
+    elif pool == "threads, then forks" and len(jobs) >= MIN_JOBS_PER_FORK * workers:
         results = _in_threads_and_forks(work, shared, jobs, workers)
     else:
         results = _with_joblib(work, shared, jobs, workers, pool)
@@ -158,9 +159,9 @@ def _in_threads_and_forks(
     start, rest = time.monotonic(), jobs[workers:]
     yield from _with_joblib(work, shared, jobs[:workers], workers, "threads")
     seconds_left = (time.monotonic() - start) * len(rest) / workers
-    if len(rest) > workers and seconds_left > MIN_SECONDS_FOR_FORKS and can_fork():
+    if seconds_left > MIN_SECONDS_FOR_FORKS and can_fork():
         yield from _in_forks(work, shared, rest, workers)
-    elif rest:
+    else:
         yield from _with_joblib(work, shared, rest, workers, "threads")
 
 

@@ -30,6 +30,7 @@ MAX_UNPACKED_BYTES = 8 * 2**30
 # NumPy reads headers with the ast module, which in Python 3.11 can fail in two threads at once.
 array_headers = threading.Lock()
 TEMPLATEFLOW_SPACES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym", "MNI152Lin", "fsLR")
+MAX_SHORT_ROWS = 1000
 STAGING = ".staging-"
 # Set as the process exits, so that no thread writes into what has just been cleared away.
 process_ending = threading.Event()
@@ -132,7 +133,17 @@ def write_table(path: Path, table: pd.DataFrame, sidecar: Mapping[str, Any] | No
     if sidecar is not None:
         write_json(path.with_suffix(".json"), sidecar)
     with atomic(path) as partial:
-        protected(table).to_csv(partial, sep="\t", na_rep="n/a", index=False, lineterminator="\n")
+        cells = protected(table)
+        if len(cells) > MAX_SHORT_ROWS:
+            for place in np.flatnonzero(cells.dtypes == np.float64).tolist():
+                cells.isetitem(place, _as_text(cells.iloc[:, place].to_numpy()))
+        cells.to_csv(partial, sep="\t", na_rep="n/a", index=False, lineterminator="\n")
+
+
+def _as_text(values: Array) -> pd.Index:
+    """The text that pandas would write, but made once for each distinct number."""
+    places, distinct = pd.factorize(values + 0.0)
+    return pd.Index(np.array([*map(repr, distinct.tolist()), None], object)[places], object)
 
 
 def write_image(path: Path, volume: Array, affine: Array) -> None:

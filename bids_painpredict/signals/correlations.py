@@ -32,12 +32,14 @@ def correlate(voxels: Array, sampler: Array, targets: Array) -> Array:
     varies = np.ptp(targets, axis=0) > 0
     unit = centred * varies / np.where(varies, np.linalg.norm(centred, axis=0), 1)
     r = np.zeros((len(voxels), targets.shape[1]), np.float32)
-    ones = np.ones(len(targets))
+    # Permutations need no more than single precision, which is twice as fast.
+    dtype = np.float32 if targets.shape[1] > 1 and sampler.ndim == 1 else float
+    unit, ones = unit.astype(dtype), np.ones(len(targets), dtype)
     for start in range(0, len(voxels), VOXELS_PER_BLOCK):
         block = np.asarray(voxels[start : start + VOXELS_PER_BLOCK])
         block = block.take(sampler, axis=1) if sampler.ndim == 1 else block
         # Taking off the first value makes a constant voxel exactly zero, whatever its level.
-        block = (block - block[:, :1]).astype(float)
+        block = (block - block[:, :1]).astype(dtype, copy=False)
         block = block if sampler.ndim == 1 else block @ sampler.T
         squares = np.vecdot(block, block) - (block @ ones) ** 2 / len(ones)
         norms = np.sqrt(np.maximum(squares, 0))[:, None]
