@@ -100,8 +100,9 @@ class BrainLearner(Learner):
         key = self, training.key
         (extractor,) = self.extractors(training)
         model = training.fold_memo.get(key, partial(self.fit_on, training, extractor))
-        wants_pattern = self.conditions is not None and self.role == "model"
-        return with_pattern(model, training) if wants_pattern else model
+        if self.conditions is None or self.role != "model":
+            return model
+        return training.fold_memo.get((*key, Pattern), partial(with_pattern, model, training))
 
     def fit_columns(self, training: Training) -> list[Model]:
         if training.targets.shape[1] == 1:

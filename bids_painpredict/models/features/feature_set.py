@@ -21,6 +21,7 @@ from bids_painpredict.signals.single_trials import clear_rating_response, mean_r
 from bids_painpredict.study import Array, Atlas, Run, Study, fingerprint
 from bids_painpredict.target_kinds import TargetKind
 
+MANY_RUNS, MAX_STACKED_VALUES = 24, 2_000_000  # for a second copy, which spares a loop over runs
 MAX_VALUES = 500_000_000  # of a study's features, samples times columns
 COLUMNS_PER_BLOCK = 4096
 ROWS_PER_PRODUCT = 256
@@ -88,6 +89,8 @@ class FeatureSet(ABC):
 
     def extract(self, study: Study, rows: Array) -> Array:
         """The features of some of a study's samples, as (rows, features)."""
+        if len(study.runs) >= MANY_RUNS and (stacked := self._stacked(study)) is not None:
+            return stacked.take(rows, axis=0)
         features = np.empty((0, 0), np.float32)
         for run, places, own_rows in study.split_by_run(rows):
             whole = self.remembered(study, run)
@@ -95,6 +98,17 @@ class FeatureSet(ABC):
                 features = np.empty((len(rows), whole.shape[1]), np.float32)
             features[places] = whole[own_rows]
         return features
+
+    def _stacked(self, study: Study) -> Array | None:
+        """The features of all samples, if they are few and every run's have been made."""
+        if study not in self.memo and not all(run in self.memo for run in study.runs):
+            return None
+
+        def stack() -> Array | None:
+            parts = [self.remembered(study, run) for run in study.runs]
+            return np.vstack(parts) if sum(map(np.size, parts)) <= MAX_STACKED_VALUES else None
+
+        return self.memo.get(study, stack)
 
     def batch(self, training: Training, x: Array) -> Batch:
         """The training data before any step, given `x` (training rows, features)."""
