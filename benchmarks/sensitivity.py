@@ -44,7 +44,6 @@ FAST = Scenario(people=12, design="trials", fast_trials=True, tr=2.0, voxel_mm=6
 DRIFT_ALONE = Scenario(signal=0.0, drift=1.2, volumes=150, tr=8.0, voxel_mm=6.0)
 NO_PRIOR, SPLITS = Analysis(prior="none"), 50
 # The drug takes away 30% of the pain, about 15 points. With relief=0, only its side effect is left.
-WEAK_DRUG = replace(WEAK["blobs"], sessions=2, relief=0.3, side_effect=0.5)
 
 
 def mean_r(study, recipe):

@@ -2,6 +2,6 @@
 
 from bids_painpredict import public_names
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 __all__ = sorted(public_names.HOMES)
 __getattr__ = public_names.load_public_name

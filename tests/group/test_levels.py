@@ -96,7 +96,9 @@ def test_groups_are_compared_by_welchs_test_and_keep_their_levels(tmp_path):
     assert predicted["difference"] > 0.4 * rated["difference"] and predicted["p_value"] < 0.05
 
 
-@pytest.mark.parametrize("features", ["clusters", "regions", "voxels", "connectivity"])
+@pytest.mark.parametrize(
+    "features", ["multiscale", "clusters", "regions", "voxels", "connectivity"]
+)
 def test_a_trial_stands_alone(features):
     training, study = study_of(TRIALS), study_of(TRIALS, tones=True, seed=3)
     model = Recipe(features).fit(training, np.arange(len(training.ratings)), training.ratings)

@@ -23,6 +23,15 @@ def held_out(study, *arguments, **options):
     return cross_validate(study, Recipe(*arguments, **options)).predictions
 
 
+def test_clusters_are_found_where_each_run_has_only_two_trials():
+    def extremes(samples):
+        return samples.loc[sorted([samples["rating"].idxmin(), samples["rating"].idxmax()])]
+
+    whole = study_of(TRIALS, people=6, runs=3)
+    study = replace(whole, runs=[replace(r, samples=extremes(r.samples)) for r in whole.runs])
+    assert mean_r(study, held_out(study, "clusters")) > 0.7
+
+
 def test_a_two_per_cent_signal_is_predicted_on_the_ratings_scale():
     study = study_of(people=7, volumes=100, tr=12.0, voxel_mm=6.0)
     predictions = held_out(study)

@@ -31,11 +31,17 @@ T_THRESHOLDS = (2.0, 1.5, 1.0, 0.5, 0.0)
 MIN_SHARE_OF_REGIONS = 0.1  # that must have a cluster, for a threshold to serve
 
 
-def correlation_map(run: Run, rows: Array, targets: Array, window: Window) -> Array:
+def correlation_map(
+    run: Run,
+    rows: Array,
+    targets: Array,
+    window: Window,
+    min_samples: int = MIN_SAMPLES_TO_CORRELATE,
+) -> Array:
     """r (voxels, columns) between a run's voxels and its targets at `rows`."""
     assert run.voxels is not None
     sampler, usable = design_of(run).usable_sampler(run, rows, window)
-    if usable.sum() < MIN_SAMPLES_TO_CORRELATE:
+    if usable.sum() < min_samples:
         return np.zeros((len(run.atlas.voxel_regions), targets.shape[1]), np.float32)
     return correlations.correlate(run.voxels(), sampler, targets[usable])
 
@@ -155,10 +161,14 @@ def _t_maps(training: Training) -> Array:
     """(columns, voxels): a one-sample t over the training people's Fisher-z maps."""
     study, window = training.study, training.window
     maps, targets = [], _blind_targets(training)
+    # Two samples give only a sign, which would drown longer runs' maps. So it is a last resort.
+    longest = np.bincount(study.run_of_row[training.rows]).max()
+    min_samples = MIN_SAMPLES_TO_CORRELATE if longest >= MIN_SAMPLES_TO_CORRELATE else 2
     for places in groups_of(training.units):
         rows, unit_targets = training.rows[places], targets[places]
-        key = "z", study, window, fingerprint(rows, unit_targets)
-        maps.append(training.memo.get(key, partial(_mean_z_map, study, rows, unit_targets, window)))
+        key = "z", study, window, min_samples, fingerprint(rows, unit_targets)
+        find = partial(_mean_z_map, study, rows, unit_targets, window, min_samples)
+        maps.append(training.memo.get(key, find))
     mean, squares, scratch = np.zeros((3, *maps[0].shape), np.float32)
     for z in maps:
         mean += z
@@ -173,7 +183,9 @@ def _t_maps(training: Training) -> Array:
     return np.asarray(mean / np.maximum(spread, 1e-6))
 
 
-def _mean_z_map(study: Study, rows: Array, targets: Array, window: Window) -> Array:
+def _mean_z_map(
+    study: Study, rows: Array, targets: Array, window: Window, min_samples: int
+) -> Array:
     """(columns, voxels): Fisher's z between voxels and targets, averaged over the rows' runs."""
     if targets.shape[1] > 1:
         # A flip of the targets only flips their map, and many permutations give the same targets.
@@ -182,7 +194,8 @@ def _mean_z_map(study: Study, rows: Array, targets: Array, window: Window) -> Ar
         rounded = (deviations * signs + 0.0).astype(np.float32)
         _, firsts, places = np.unique(rounded, True, True, axis=1)
         if len(firsts) < len(signs):
-            maps = _mean_z_map(study, rows, targets[:, firsts] * signs[firsts], window)[places]
+            distinct = targets[:, firsts] * signs[firsts]
+            maps = _mean_z_map(study, rows, distinct, window, min_samples)[places]
             return np.multiply(maps, signs[:, None].astype(np.float32), out=maps)
     if not design_of(study).has_time_series:
         # Images keep their level, and a run may have only one, so a person's count together.
@@ -191,7 +204,7 @@ def _mean_z_map(study: Study, rows: Array, targets: Array, window: Window) -> Ar
         r = correlate(np.hstack(images), np.arange(len(rows)), targets[order])
         return np.ascontiguousarray(fisher_z(r).T, np.float32)
     total = sum(
-        len(places) * fisher_z(correlation_map(run, own_rows, targets[places], window))
+        len(places) * fisher_z(correlation_map(run, own_rows, targets[places], window, min_samples))
         for run, places, own_rows in study.split_by_run(rows)
     )
     return np.ascontiguousarray(np.transpose(total) / len(rows), np.float32)
