@@ -39,8 +39,9 @@ Result = TypeVar("Result")
 # Threads suit large products. Small fits spend their time in Python, where threads take turns.
 # Forks start at once, where `can_fork`. Other processes take a second or two, and copy all data.
 Pool = Literal["threads", "threads, then forks", "forks", "processes"]
-# Forks copy the pages that they touch, which a few jobs for each, or quick ones, do not earn back.
-MIN_JOBS_PER_FORK, MIN_SECONDS_FOR_FORKS = 5, 0.25
+# Forks copy the pages that they touch. Many jobs earn that back, and so do a few that leave threads
+# idle for much of their time.
+MANY_JOBS_PER_FORK, MIN_BUSY_SHARE, MIN_SECONDS_FOR_FORKS = 5, 0.75, 0.25
 
 
 def usable_cpus(requested: int | None = None) -> int:
@@ -112,7 +113,7 @@ def run_jobs(
         return
     elif pool == "forks":
         results = _in_forks(work, shared, jobs, workers)
-    elif pool == "threads, then forks" and len(jobs) >= MIN_JOBS_PER_FORK * workers:
+    elif pool == "threads, then forks" and len(jobs) > 2 * workers:
         results = _in_threads_and_forks(work, shared, jobs, workers)
     else:
         results = _with_joblib(work, shared, jobs, workers, pool)
@@ -149,17 +150,20 @@ def _with_joblib(
 def can_fork() -> bool:
     """Whether a copy of this process would work. Another thread could leave a lock held in it."""
     may_have_children = not multiprocessing.current_process().daemon
-    return sys.platform == "linux" and threading.active_count() == 1 and may_have_children
+    has_semaphores = sys.platform == "linux" and os.access("/dev/shm", os.W_OK)
+    return has_semaphores and threading.active_count() == 1 and may_have_children
 
 
 def _in_threads_and_forks(
     work: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job], workers: int
 ) -> Generator[Result, None, None]:
     """The first jobs fill the memos in threads, so that forks inherit what all jobs share."""
-    start, rest = time.monotonic(), jobs[workers:]
+    start, cpu_start, rest = time.monotonic(), time.process_time(), jobs[workers:]
     yield from _with_joblib(work, shared, jobs[:workers], workers, "threads")
-    seconds_left = (time.monotonic() - start) * len(rest) / workers
-    if seconds_left > MIN_SECONDS_FOR_FORKS and can_fork():
+    seconds = time.monotonic() - start
+    took_turns = time.process_time() - cpu_start < MIN_BUSY_SHARE * workers * seconds
+    would_gain = took_turns or len(jobs) >= MANY_JOBS_PER_FORK * workers
+    if would_gain and seconds * len(rest) / workers > MIN_SECONDS_FOR_FORKS and can_fork():
         yield from _in_forks(work, shared, rest, workers)
     else:
         yield from _with_joblib(work, shared, rest, workers, "threads")

@@ -62,10 +62,9 @@ def anchored(
 def rows_within(stretches: Array, study: Study, rows: Array) -> Array:
     """All rows of the runs of `rows` that lie in a stretch, but for runs that lack the first."""
     whole = study.whole_runs(rows)
-    onsets = study.onsets[whole, None]
-    inside = (onsets >= stretches[:, 0]) & (onsets <= stretches[:, 1])
-    counts = np.bincount(study.run_of_row[whole], inside[:, 0])
-    return whole[inside.any(axis=1) & (counts[study.run_of_row[whole]] >= MIN_VOLUMES)]
+    onsets, runs = study.onsets[whole], study.run_of_row[whole]
+    inside = (onsets >= stretches[:, :1]) & (onsets <= stretches[:, 1:])
+    return whole[inside.any(axis=0) & (np.bincount(runs, inside[0])[runs] >= MIN_VOLUMES)]
 
 
 def covers(stretches: Array, study: Study, rows: Array) -> bool:

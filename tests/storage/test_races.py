@@ -107,10 +107,11 @@ from tests.studies import TRIALS, study_of
 forked, in_forks = [], parallel._in_forks
 parallel._in_forks = lambda work, *rest: forked.append(work.__name__) or in_forks(work, *rest)
 parallel.usable_cpus = lambda requested: requested
+parallel.MANY_JOBS_PER_FORK, parallel.MIN_SECONDS_FOR_FORKS = 2, 0
 study = study_of(TRIALS, people=9, runs=1, volumes=120)
-one, two = (analyse(study, features="clusters", n_permutations=39, nprocs=n) for n in (1, 2))
+one, two = (analyse(study, features="clusters", n_permutations=33, nprocs=n) for n in (1, 2))
 assert one.summary.equals(two.summary)
-assert set(forked) == {"_refit", "_validate_alike"}, forked
+assert set(forked) == {"_validate_fold", "_validate_alike", "_refit"}, forked
 
 try:
     list(parallel.run_jobs(divmod, 1, [1, 0, 2], Execution(2), "", "forks"))
