@@ -22,7 +22,7 @@ demo: $(VENV)/.runtime ## Simulate a study and analyse it, in ./demo
 test: $(VENV)/.dev ## Run the tests that need only Python
 	$(PYTEST) -n 2
 
-test-studies: $(VENV)/.dev ## Follow the manual's walk-throughs, and analyse the real studies
+test-studies: $(VENV)/.dev ## Follow the manual's walk-throughs, and analyse whole studies
 	$(PYTEST) -n 2 -m studies
 
 test-browser: $(VENV)/.dev ## Open the reports in Chromium

@@ -98,7 +98,6 @@ def on_real_data():
 
 def against_exact():
     """A weak signal leaves the approximations room to show."""
-    section("exact")
     signals = (2.0, 1.0, 0.7)
     heading(
         "Machine", "People", *(f"{signal}% signal: r, and with `--exact`" for signal in signals)

@@ -8,6 +8,8 @@ startup        one participant of a dataset of 1,000, against a dataset of one; 
 long           3,000 volumes against 300
 betas          single-trial betas, against a NumPy script with one linear model for each trial
 comparability  the check of units, outliers and masks, against a NumPy script
+
+`startup` and `long` run only when they are named.
 """
 
 import json
@@ -107,7 +109,7 @@ def speed(folder):
             f"| NiftiLabelsMasker, 300 volumes at 2 mm, {data} | {wall:.1f} s, {cpu:.1f} s of CPU "
             f"| {memory:.0f} MB |"
         )
-        for options in ("", "--smoothing-fwhm 6", "--denoise none"):
+        for options in ("", "--smoothing-fwhm 6"):
             ours, peak, our_cpu = with_cpu(participant, folder / "bids", *options.split())
             assert any(folder.rglob("*_brain.npy"))
             print(
@@ -115,6 +117,7 @@ def speed(folder):
                 f"{ours:.1f} s ({wall / ours:.1f}x faster), {our_cpu:.1f} s of CPU "
                 f"({cpu / our_cpu:.1f}x) | {peak:.0f} MB (1/{memory / peak:.1f}) |"
             )
+        participant(folder / "bids", "--denoise", "none")  # the masker's means are raw
         regions = pd.read_csv(next(folder.rglob("*desc-regions_timeseries.tsv")), sep="\t")
         np.testing.assert_allclose(regions, np.load(folder / "nilearn.npy"), rtol=1e-5)
 
@@ -228,6 +231,6 @@ if __name__ == "__main__":
     parts = {"speed": speed, "startup": startup, "long": long}
     parts |= {"betas": betas, "comparability": comparability}
     print("| Case | Time | Peak memory |\n|---|---|---|")
-    for name in sys.argv[1:] or parts:
+    for name in sys.argv[1:] or ["speed", "betas", "comparability"]:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](Path(scratch))

@@ -132,6 +132,7 @@ def test_a_cluster_gives_the_same_results(group, output, expected, cluster):
     assert len(cluster.client.get_task_stream()) > len(SAVES)
 
 
+@pytest.mark.studies
 def test_a_cluster_gives_the_same_maps(study, output, cluster):
     def maps(*options):
         kinds = "--maps", "weights", "regions", "searchlight", "glm"

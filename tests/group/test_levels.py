@@ -135,6 +135,7 @@ def test_a_target_that_only_runs_differ_in_is_refused_without_a_level():
         analyse(with_ratings(study, 30.0 + study.run_of_row % 2 * 20))
 
 
+@pytest.mark.studies
 def test_one_patients_sessions_are_followed(tmp_path):
     study = study_of(PATIENT)
     found = analyse(study, tmp_path, features="connectivity", folds="session", no_report=True)

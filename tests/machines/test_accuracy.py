@@ -22,6 +22,7 @@ def test_each_regression_machine_predicts_simulated_people(name):
         ("trial_type", ("nu-method", "kernel-fisher"), 0.70),
     ],
 )
+@pytest.mark.studies
 def test_haxbys_objects_are_told_apart(public_data, tmp_path, events, machines, least):
     bids = public_data / "haxby"
     options = "--atlas", bids / "code" / "slice_dseg.nii.gz", "--target-column", "trial_type"

@@ -39,6 +39,7 @@ def passed(logp):
 
 @pytest.mark.parametrize("features", ["clusters", "multiscale"])
 @pytest.mark.parametrize("scenario", [CONTINUOUS, TRIALS], ids=["continuous", "trials"])
+@pytest.mark.studies
 def test_every_map_finds_the_sources(scenario, features):
     study = study_of(scenario, people=8, voxel_mm=8.0, noise=0.3, drift=0.3)
     images, tables = maps_of(study, features)
@@ -76,6 +77,7 @@ def test_every_map_finds_the_sources(scenario, features):
 
 
 @pytest.mark.parametrize("shared_clock", [False, True])
+@pytest.mark.studies
 def test_drift_alone_is_seldom_found(shared_clock):
     alarms = []
     for seed in range(5):

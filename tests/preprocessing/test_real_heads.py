@@ -9,6 +9,7 @@ from bids_painpredict.preprocessing.tissues import CSF, GREY, WHITE
 from bids_painpredict.preprocessing.volume import Volume
 from tests.preprocessing import heads, real_heads
 
+pytestmark = pytest.mark.studies
 POINTS = real_heads.atlas_points()
 
 

@@ -157,6 +157,7 @@ def test_jobs_with_no_home_share_a_page_quietly(study, tmp_path):
     assert "2 usable runs of 2" in Report(study.out / "sub-01.html").text
 
 
+@pytest.mark.studies
 def test_a_raw_scan_shows_its_registration(public_data, tmp_path, svg_only):
     bids = shutil.copytree(
         public_data / "raw-scan", tmp_path / "bids", copy_function=shutil.copyfile

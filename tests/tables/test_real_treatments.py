@@ -8,6 +8,8 @@ from bids_painpredict.outputs.results import Results
 from bids_painpredict.report.plots import plot
 from tests.studies import table
 
+pytestmark = pytest.mark.studies
+
 
 @pytest.fixture
 def analysed(public_data, tmp_path):
