@@ -158,10 +158,14 @@ def _in_threads_and_forks(
     work: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job], workers: int
 ) -> Generator[Result, None, None]:
     """The first jobs fill the memos in threads, so that forks inherit what all jobs share."""
+    earlier = threading.enumerate()
     start, cpu_start, rest = time.monotonic(), time.process_time(), jobs[workers:]
     yield from _with_joblib(work, shared, jobs[:workers], workers, "threads")
     seconds = time.monotonic() - start
     took_turns = time.process_time() - cpu_start < MIN_BUSY_SHARE * workers * seconds
+    for thread in set(threading.enumerate()).difference(earlier):
+        if thread.is_alive():
+            thread.join(0.1)  # joblib does not wait for its threads, and one would rule out forks
     would_gain = took_turns or len(jobs) >= MANY_JOBS_PER_FORK * workers
     if would_gain and seconds * len(rest) / workers > MIN_SECONDS_FOR_FORKS and can_fork():
         yield from _in_forks(work, shared, rest, workers)
