@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from bids_painpredict.designs.catalogue import design_of
@@ -19,6 +18,7 @@ from bids_painpredict.models.model import BrainModel, Model
 from bids_painpredict.parallel import Pool, run_jobs
 from bids_painpredict.settings import Execution
 from bids_painpredict.study import Array, Study, fingerprint, groups_of
+from bids_painpredict.study.arrays import distinct_columns
 
 
 @dataclass(frozen=True)
@@ -239,8 +239,10 @@ def fit_fold(
 def decide_columns(study: Study, learner: Learner, fold: Fold, targets: Array) -> FoldResult:
     """Held-out decisions (rows, columns, outputs) and offsets, for many columns of targets."""
     # Permutations may differ only in rows that this fold does not train on.
-    firsts, places = _distinct_columns(targets if learner.circular else targets[fold.train])
-    models = fit_fold(study, learner, fold, targets[:, firsts])
+    firsts, places = distinct_columns(targets if learner.circular else targets[fold.train])
+    if len(firsts) == 1:  # it would be tuned more finely than the other folds' permutations
+        firsts = places = np.arange(len(places))
+    models = fit_fold(study, learner, fold, targets.take(firsts, axis=1))
     parts = [model.decide(study, fold.test) for model in models]
     offsets = [
         model.mean_offset + np.zeros(part[0].size)
@@ -249,16 +251,6 @@ def decide_columns(study: Study, learner: Learner, fold: Fold, targets: Array) -
     decisions = np.concatenate(parts, axis=1)
     by_column = np.reshape(offsets, decisions.shape[1:])
     return FoldResult(decisions[:, places], np.empty(0), by_column[places])
-
-
-def _distinct_columns(values: Array) -> tuple[Array | slice, Array | slice]:
-    """The first of each distinct column, in order, and each column's place among those."""
-    known = np.isfinite(values[:, 0])
-    weights = np.random.default_rng(0).standard_normal(known.sum())
-    places = pd.factorize(np.einsum("i,ij->j", weights, values[known]), use_na_sentinel=False)[0]
-    firsts = np.unique(places, return_index=True)[1]
-    # One column alone would be tuned more finely than the other folds' permutations.
-    return (firsts, places) if 1 < len(firsts) < len(places) else (slice(None), slice(None))
 
 
 def held_out(model: Model, study: Study, fold: Fold) -> Array:

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -16,6 +17,14 @@ def groups_of(labels: Array) -> list[Array]:
     ordered = labels[order]
     bounds = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(order)]
     return [order[start:stop] for start, stop in pairwise(bounds) if stop]
+
+
+def distinct_columns(values: Array) -> tuple[Array, Array]:
+    """The first of each distinct column, in order, and each column's place among those."""
+    known = np.isfinite(values[:, 0])
+    weights = np.random.default_rng(0).standard_normal(known.sum())
+    places = pd.factorize(np.einsum("i,ij->j", weights, values[known]), use_na_sentinel=False)[0]
+    return np.unique(places, return_index=True)[1], places
 
 
 def finite_mean(values: Array) -> float:

@@ -29,7 +29,17 @@ def test_clusters_are_found_where_each_run_has_only_two_trials():
 
     whole = study_of(TRIALS, people=6, runs=3)
     study = replace(whole, runs=[replace(r, samples=extremes(r.samples)) for r in whole.runs])
-    assert mean_r(study, held_out(study, "clusters")) > 0.7
+    predictions, first = held_out(study, "clusters"), study.person_of_row == 0
+    assert mean_r(study, predictions) > 0.7
+    changed = with_ratings(study, np.where(first, study.ratings[::-1], study.ratings))
+    np.testing.assert_array_equal(held_out(changed, "clusters")[first], predictions[first])
+
+
+def test_among_many_runs_a_prediction_stands_alone():
+    study = study_of(TRIALS, people=6, runs=4)
+    model = fit_on_everyone(study, Recipe("regions"))
+    alone = model.predict(replace(study, runs=study.runs[5:6]))
+    np.testing.assert_allclose(model.predict(study)[study.run_of_row == 5], alone, atol=1e-3)
 
 
 def test_a_two_per_cent_signal_is_predicted_on_the_ratings_scale():

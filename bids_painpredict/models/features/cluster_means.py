@@ -23,6 +23,7 @@ from bids_painpredict.signals.correlations import (
 )
 from bids_painpredict.signals.scaling import centre_within
 from bids_painpredict.study import Array, Atlas, Run, Study, fingerprint, groups_of
+from bids_painpredict.study.arrays import distinct_columns
 from bids_painpredict.target_kinds import TargetKind
 
 MIN_SAMPLES_TO_CORRELATE = 3
@@ -191,8 +192,7 @@ def _mean_z_map(
         # A flip of the targets only flips their map, and many permutations give the same targets.
         deviations = targets - targets.mean(axis=0)
         signs = np.sign(deviations[(deviations != 0).argmax(axis=0), range(targets.shape[1])])
-        rounded = (deviations * signs + 0.0).astype(np.float32)
-        _, firsts, places = np.unique(rounded, True, True, axis=1)
+        firsts, places = distinct_columns((deviations * signs).astype(np.float32))
         if len(firsts) < len(signs):
             distinct = targets[:, firsts] * signs[firsts]
             maps = _mean_z_map(study, rows, distinct, window, min_samples)[places]
